@@ -12,7 +12,7 @@ from common import report
 from scipy.stats import spearmanr
 
 import action_gap
-from action_gap.experiments.ope import estimate_policy
+from action_gap.evaluation.ope import estimate_policy
 
 GAMMA = 0.99
 # At 600 steps the discount has fallen to 0.002, so these returns cover what the estimates do.

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
-from action_gap.experiments.evaluation import evaluate
-from action_gap.experiments.fitting import fit
-from action_gap.experiments.runs import Run
-from action_gap.experiments.training import train
-from action_gap.experiments.workspace import DamagedCheckpoint
+from action_gap.evaluation.evaluating import evaluate
 from action_gap.files import atomic_output
 from action_gap.options import flag_name
+from action_gap.runs.folder import Run
+from action_gap.runs.workspace import DamagedCheckpoint
+from action_gap.training.fitting import fit
+from action_gap.training.online import train
 
 # What a cell's row takes from `evaluate`, and from the run's summary.
 MEASURES = (

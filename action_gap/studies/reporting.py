@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from action_gap import __version__
-from action_gap.data.formats.spreadsheet import write_text_safely
+from action_gap.data.formats.tables.spreadsheet import write_text_safely
 from action_gap.errors import DataError, brief
-from action_gap.experiments.runs import RUNS
 from action_gap.files import PathLike, atomic_output, refuse_existing
 from action_gap.plots.studies import against_irresolution
+from action_gap.runs.folder import RUNS
 from action_gap.studies.cells import command_line
 from action_gap.studies.summary import MEASURES, summarise
 from action_gap.studies.sweeping import RESULTS

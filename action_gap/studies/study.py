@@ -15,11 +15,11 @@ from action_gap.agents import AGENT, AGENTS
 from action_gap.envs.recipe import RANDOM_NET, UNIFORM, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError, brief
-from action_gap.experiments.fitting import learner_config, with_preset
 from action_gap.files import PathLike
 from action_gap.offline import ALGORITHM, ALGORITHMS
 from action_gap.offline.configs import PRESETS
 from action_gap.options import BELOW_ONE, COUNT, FLAG, POSITIVE, SEED, Options, Rule, one_of, whole
+from action_gap.training.fitting import learner_config, with_preset
 
 MAX_CELLS = 100_000
 _TEXT = Rule(str, lambda value: isinstance(value, str) and bool(value), "text", "TEXT")

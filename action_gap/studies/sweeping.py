@@ -13,10 +13,11 @@ from action_gap.data.columns import Fingerprint
 from action_gap.data.dataset import Dataset
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.errors import DataError, UsageError
-from action_gap.experiments.runs import RUNS, folder_name
-from action_gap.experiments.sources import eval_sibling
 from action_gap.files import PathLike, atomic_output, exclusive
 from action_gap.progress import progress_bar
+from action_gap.runs.folder import RUNS
+from action_gap.runs.sources import eval_sibling
+from action_gap.runs.writing import folder_name
 from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
 from action_gap.studies.study import Cell, Study, read_study
 from action_gap.workers import executor, limited

@@ -11,7 +11,8 @@ import pytest
 import action_gap
 from action_gap import DataError, Dataset, Memory, check_dataset, export_dataset, import_dataset, import_to_file
 from action_gap.data import dataset, parquet
-from action_gap.data.formats import delimited, limits
+from action_gap.data.formats import limits
+from action_gap.data.formats.tables import delimited
 
 pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 

@@ -3,7 +3,7 @@ import pytest
 from builders import NEXT, REWARDS, small_logs, table_spec
 
 from action_gap import Memory, Policy
-from action_gap.experiments.ope import estimate_policy
+from action_gap.evaluation.ope import estimate_policy
 from action_gap.metrics.importance import ImportanceWeights, doubly_robust
 from action_gap.metrics.resampling import bootstrap_interval
 

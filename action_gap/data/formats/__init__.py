@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Any
 from action_gap.data.building import table_from_frame
 from action_gap.data.columns import Columns
 from action_gap.data.dataset import Dataset, opened, write_dataset
-from action_gap.data.formats import arrow_files, d3rlpy, d4rl, minari_storage
-from action_gap.data.formats.action_gap_rl import read_action_gap_rl
-from action_gap.data.formats.containers import open_arrays
-from action_gap.data.formats.delimited import read_delimited
-from action_gap.data.formats.flat import read_flat
-from action_gap.data.formats.json_lines import read_json_lines
+from action_gap.data.formats.arrays import d3rlpy, d4rl
+from action_gap.data.formats.arrays.action_gap_rl import read_action_gap_rl
+from action_gap.data.formats.arrays.containers import open_arrays
+from action_gap.data.formats.arrays.flat import read_flat
+from action_gap.data.formats.joining_pieces import united
 from action_gap.data.formats.limits import resumed, within_limit
-from action_gap.data.formats.minari_export import write_minari
-from action_gap.data.formats.source import Source
-from action_gap.data.formats.spreadsheet import write_csv
-from action_gap.data.formats.table import read_table
-from action_gap.data.formats.uniting import united
+from action_gap.data.formats.minari import storage as minari_storage
+from action_gap.data.formats.minari.writing import write_minari
+from action_gap.data.formats.tables import arrow_files
+from action_gap.data.formats.tables.delimited import read_delimited
+from action_gap.data.formats.tables.json_lines import read_json_lines
+from action_gap.data.formats.tables.source import TableSource
+from action_gap.data.formats.tables.spreadsheet import write_csv
+from action_gap.data.formats.tables.table import read_table
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
@@ -37,7 +39,7 @@ __all__ = ["export_dataset", "import_dataset", "import_to_file"]
 Reader = Callable[[Path, ImportOptions, Notes], Iterator[Memory]]
 
 
-def _text_table(read: Callable[[Path, ImportOptions, Notes], Iterator[Source]]) -> Reader:
+def _text_table(read: Callable[[Path, ImportOptions, Notes], Iterator[TableSource]]) -> Reader:
     return lambda path, options, notes: read_table(read(path, options, notes), options, notes)
 
 
@@ -51,7 +53,7 @@ def _read_parquet(path: Path, options: ImportOptions, notes: Notes) -> Iterator[
         notes.append(f"The rows of {len(files):,} files are joined, in the order of their names.")
     if read and arrow_files.is_own_dataset(read[0]) and not options.given():
         return Dataset(path).parts()
-    return read_table(Source.blocks(resumed(read, tables)), options, notes)
+    return read_table(TableSource.blocks(resumed(read, tables)), options, notes)
 
 
 def _read_hdf5_or_npz(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
@@ -146,7 +148,7 @@ def _read_path(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Mem
     if not path.exists():
         raise DataError("There is no such file.")
     if folder := minari_storage.data_folder(path):
-        from action_gap.data.formats.minari import read_minari  # it loads Gymnasium
+        from action_gap.data.formats.minari.reading import read_minari  # it loads Gymnasium
 
         return read_minari(folder, options, notes)
     reader = _read_parquet if path.is_dir() else _READERS.get(path.suffix.lower())
@@ -166,4 +168,4 @@ def _read_frame(frame: "pd.DataFrame", options: ImportOptions) -> Iterator[Memor
     named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     table = table_from_frame(frame.reset_index(named_levels) if named_levels else frame)
     notes = Notes("Imported from a DataFrame.")
-    return united(read_table(Source.blocks([table]), options, notes), notes)
+    return united(read_table(TableSource.blocks([table]), options, notes), notes)

@@ -1,0 +1,1 @@
+"""Files of named arrays: D4RL, d3rlpy, NPZ and the reference pickle."""

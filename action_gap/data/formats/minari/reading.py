@@ -1,0 +1,194 @@
+"""Minari datasets: episodes of T steps and T + 1 observations."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from action_gap.data.columns import Columns, flags, numeric
+from action_gap.data.episodes import continued, positions
+from action_gap.data.formats import hdf5_export
+from action_gap.data.formats.limits import batches, check_observation_shape
+from action_gap.data.formats.log_to_memory import array_extras, finish
+from action_gap.data.formats.minari import spaces as minari_spaces
+from action_gap.data.formats.minari import storage as minari_storage
+from action_gap.data.formats.minari.storage import PER_STEP, Episode
+from action_gap.data.import_options import ImportOptions
+from action_gap.data.memory import Memory
+from action_gap.data.notes import Notes
+from action_gap.data.spaces import spec_from_spaces
+from action_gap.errors import DataError, brief
+from action_gap.spec import ContinuousActions, Part, Spec
+
+
+def read_minari(folder: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
+    stored = minari_storage.read_metadata(folder)
+    action_space = _read_space(stored, "action_space")
+    spec = spec_from_spaces(_read_space(stored, "observation_space"), action_space)
+    options.allow_only({"discrete"} if options.discrete == spec.discrete else (), "a Minari dataset")
+    episodes, count = minari_storage.read_episodes(folder, stored["data_format"]), 0
+    for batch in batches(episodes, lambda item: sum(array.nbytes for array in item[1].values())):
+        count += len(batch)
+        yield _memory(dict(batch), stored, spec, options, notes)
+    if not count or count != stored.get("total_episodes", count):
+        raise DataError(
+            f"There are {count:,} episodes, and the metadata counts {stored.get('total_episodes')}. "
+            "Copy the whole dataset again."
+        )
+
+
+def _memory(
+    episodes: Mapping[int, Episode], stored: Mapping[str, Any], spec: Spec, options: ImportOptions, notes: Notes
+) -> Memory:
+    columns, infos = _rows(episodes, spec), _infos(episodes)
+    if hdf5_export.OWN in stored:
+        record = {
+            name.removeprefix(hdf5_export.RECORD): infos.pop(name)
+            for name in list(infos)
+            if name.startswith(hdf5_export.RECORD)
+        }
+        columns = replace(columns, extras=array_extras(infos, len(columns), notes))
+        return hdf5_export.restored(columns, record, stored[hdf5_export.OWN], options, notes)
+
+    notes.append("The kind of action is that of the dataset's action space.")
+    if isinstance(spec.actions, ContinuousActions):
+        spec = replace(spec, actions=_widened(spec.actions, columns.action, notes))
+    else:
+        columns = replace(columns, action=_indices(columns.action, _read_space(stored, "action_space")))
+    unflagged = ~continued(columns) & ~columns.terminated & ~columns.truncated
+    notes.tally("Took {count} as truncated.", unflagged.sum(), "unflagged end")
+    if named := re.search(r'"id":\s*"([\w/.-]+)"', str(stored.get("env_spec"))):
+        notes.append(f"It was recorded in {named[1]}, which is built only if you name it with `eval --env`.")
+    if infos:
+        notes.append("Each row's extras are the info that its step returned.")
+    extras = array_extras(infos, len(columns), notes)
+    return finish(replace(columns, truncated=columns.truncated | unflagged, extras=extras), spec, notes)
+
+
+def _read_space(metadata: Mapping[str, Any], key: str) -> Space:
+    if key not in metadata:
+        raise DataError(
+            f"metadata.json has no {key}. Minari would build the environment to find it, which runs code. "
+            "Save the dataset again with its spaces."
+        )
+    try:
+        return _space(json.loads(metadata[key]))
+    except DataError:
+        raise
+    except (AssertionError, AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise DataError(f"The {key} in metadata.json is damaged ({brief(error)}).") from error
+
+
+def _space(stored: Mapping[str, Any]) -> Space:
+    match stored["type"]:
+        case "Box":
+            check_observation_shape(stored["shape"])
+            low, high = (np.array(stored[side], np.float32).reshape(stored["shape"]) for side in ("low", "high"))
+            return spaces.Box(low, high, tuple(stored["shape"]))
+        case "Discrete":
+            return spaces.Discrete(stored["n"], start=stored["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(stored["nvec"], start=stored.get("start"))
+        case "MultiBinary":
+            check_observation_shape(np.atleast_1d(stored["n"]).tolist())
+            return spaces.MultiBinary(stored["n"])
+        case "Dict":
+            return spaces.Dict({key: _space(member) for key, member in stored["subspaces"].items()})
+        case "Tuple":
+            return spaces.Tuple([_space(member) for member in stored["subspaces"]])
+    raise DataError(f"{stored['type']} spaces are not supported. Use Box, Discrete, Tuple or Dict.")
+
+
+def _rows(episodes: Mapping[int, Episode], spec: Spec) -> Columns:
+    states, steps = [], []
+    for number, episode in episodes.items():
+        try:
+            parts = [_part(episode, part) for part in spec.parts]
+            arrays = [episode[name] for name in PER_STEP]
+            lengths = [len(array) for array in (*arrays, *parts)]
+        except (KeyError, TypeError) as error:
+            raise DataError(f"Episode {number} lacks an array that its spaces call for ({brief(error)}).") from error
+        if not lengths[0] or lengths != [lengths[0]] * len(arrays) + [lengths[0] + 1] * len(parts):
+            found = ", ".join(
+                f"{n} {k:,}" for n, k in zip((*PER_STEP, *["observations"] * len(parts)), lengths, strict=True)
+            )
+            raise DataError(
+                f"The arrays of episode {number} differ in length: {found}. Expected T, and T + 1 observations."
+            )
+        states.append(np.hstack(parts))
+        steps.append([array.reshape(len(array), -1) for array in arrays])
+    try:
+        action, reward, terminated, truncated = map(np.concatenate, zip(*steps, strict=True))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The episodes' arrays do not fit together ({brief(error)}).") from error
+    ids = np.repeat(list(episodes), [len(state) - 1 for state in states])
+    return Columns(
+        episode=ids,
+        step=positions(np.diff(ids, prepend=-1) != 0),
+        observation=np.concatenate([state[:-1] for state in states]),
+        action=action,
+        reward=reward,
+        next_observation=np.concatenate([state[1:] for state in states]),
+        terminated=flags(terminated, "terminations"),
+        truncated=flags(truncated, "truncations"),
+        duration=np.ones(len(ids), np.int64),
+        extras={},
+    )
+
+
+def _part(episode: Episode, part: Part) -> np.ndarray:
+    name = minari_spaces.array_name("observations", part)
+    # Arrow names a tuple's members 0 and 1.
+    values = episode[name if name in episode else "/".join(["observations", *map(str, part.path)])]
+    return numeric(values, [name] * math.prod(part.shape))
+
+
+def _infos(episodes: Mapping[int, Episode]) -> dict[str, np.ndarray]:
+    """An array for each info. One that does not fit every episode comes out empty, to be reported and left out."""
+    infos = {}
+    for name in dict.fromkeys(name for episode in episodes.values() for name in episode if name.startswith("infos/")):
+        pieces = []
+        for episode in episodes.values():
+            values, steps = np.atleast_1d(episode.get(name, ())), len(episode["rewards"])
+            if len(values) in (steps, steps + 1):  # the first of T + 1 came from the reset
+                pieces.append(values[-steps:])
+        alike = len({(piece.shape[1:], piece.dtype.kind in "biuf") for piece in pieces}) == 1
+        fits = alike and len(pieces) == len(episodes)
+        infos[name.removeprefix("infos/")] = np.concatenate(pieces) if fits else np.empty(0)
+    return infos
+
+
+def _indices(actions: np.ndarray, space: Space) -> np.ndarray:
+    """The position of each action in the spec's list, which runs through the last dimension first."""
+    if isinstance(space, spaces.Discrete):
+        counts, starts = np.array([space.n]), np.array([space.start])
+    elif isinstance(space, spaces.MultiDiscrete):
+        counts, starts = space.nvec.ravel(), space.start.ravel()
+    else:
+        counts = np.full(math.prod(space.shape or ()), 2)
+        starts = np.zeros_like(counts)
+    codes = numeric(actions, ["actions"] * len(counts)) - starts
+    if (outside := np.flatnonzero(((codes < 0) | (codes >= counts) | (codes != np.round(codes))).any(axis=1))).size:
+        raise DataError(f"The action at row {outside[0]}, {actions[outside[0]]}, is not in the dataset's {space}.")
+    return np.asarray(np.ravel_multi_index(tuple(codes.astype(np.int64).T), tuple(counts)))
+
+
+def _widened(space: ContinuousActions, actions: np.ndarray, notes: Notes) -> ContinuousActions:
+    """Many datasets log actions before the environment clips them."""
+    with np.errstate(over="ignore"):
+        actions = numeric(actions, ["actions"] * len(space.names)).astype(np.float32)
+    low, high = space.bounds
+    outside = ((actions < low) | (actions > high)).any(axis=1)
+    if not outside.any() or not np.isfinite(actions).all():  # the dataset's own checks report the latter
+        return space
+    template = "Actions lie outside the declared bounds on {count}. They are kept, and the bounds widened to hold them."
+    notes.tally(template, outside.sum(), "row", caution=True)
+    wide = np.minimum(low, actions.min(axis=0)), np.maximum(high, actions.max(axis=0))
+    lows, highs = (tuple(float(bound) if np.isfinite(bound) else None for bound in side) for side in wide)
+    return replace(space, low=lows, high=highs)

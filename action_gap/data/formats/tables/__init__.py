@@ -1,0 +1,1 @@
+"""Tables with a row for each step: CSV, JSON Lines, and other tools' Parquet and Arrow."""

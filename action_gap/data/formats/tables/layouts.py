@@ -1,0 +1,49 @@
+"""Tables whose columns are known, so that they need no mapping: RLlib's, and this package's own."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.source import TableSource, is_text
+from action_gap.errors import DataError
+
+Layout = Mapping[str, Sequence[str]]
+
+# Beside the indices in an exported CSV file, what each discrete action means.
+ACTION_LABEL = "action_label"
+_RLLIB = {"episode": "eps_id", "obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs"}
+_RLLIB_OPTIONAL = {"terminated": "terminateds", "truncated": "truncateds", "step": "t"}
+
+
+def own_layout(source: TableSource) -> Layout:
+    """The columns of a dataset that has lost its metadata, as a CSV file has."""
+    names = list(source.columns)
+    observations = [name for name in names if name.startswith("obs_") and f"next_{name}" in source.columns]
+    if not observations or not {"episode", "step", "reward", "terminated", "truncated"} <= set(names):
+        return {}
+    if "action" in names:
+        actions = [ACTION_LABEL if ACTION_LABEL in names else "action"]
+    else:
+        # Extras come after the reward, and their names may start in the same way.
+        actions = [n for n in names[: names.index("reward")] if n.startswith("action_") and n != "action_prob"]
+    return {"obs": observations, "action": actions, "next_obs": [f"next_{n}" for n in observations]} if actions else {}
+
+
+def rllib_layout(source: TableSource) -> Layout:
+    if list(source.columns) == ["item"] and pa.types.is_binary(source.columns["item"].type):
+        raise DataError("RLlib wrote whole episodes as packed objects. Record again with output_write_episodes=False.")
+    layout = {
+        role: [name for name in source.columns if name.partition(".")[0] == stem]
+        for role, stem in (_RLLIB | _RLLIB_OPTIONAL).items()
+    }
+    if not all(layout[role] for role in _RLLIB):
+        return {}
+    for name in (*layout["obs"], *layout["action"]):
+        column = source.columns[name]
+        if pa.types.is_binary(column.type) or (is_text(column) and not Cells(source, name).seems_numeric()):
+            raise DataError(
+                f"RLlib stored {name} as compressed pickles, which could run code. "
+                "Record again with output_compress_columns=[]."
+            )
+    return {role: names for role, names in layout.items() if names}

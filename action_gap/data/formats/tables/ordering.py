@@ -1,0 +1,131 @@
+"""Putting a table's rows in order: by episode, then by time."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.source import natural_order
+from action_gap.data.notes import Notes
+from action_gap.errors import DataError
+
+_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0+)?")
+_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]{2}")
+
+
+@dataclass(frozen=True)
+class Order:
+    """`rows` are the table's rows in time order, or None if they already are. The rest are as in a `Log`."""
+
+    rows: np.ndarray | None = None
+    ends: np.ndarray | None = None
+    episode: np.ndarray | None = None
+    counter: np.ndarray | None = None
+
+
+def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray]:
+    """Whole numbers [N], and the ids as logged. Ids that are not whole numbers are numbered in sorted order."""
+    if pa.types.is_floating(cells.column.type):
+        values = cells.scalars()
+        cells.refuse_any(np.isnan(values), "Every row needs its episode.")
+        too_large = np.abs(values) >= 2 ** (np.finfo(values.dtype).nmant + 1)
+        cells.refuse_any(too_large, "Ids this large lose digits as floats. Store them as integers or text.")
+        if (values == np.round(values)).all():
+            return values.astype(np.int64), pa.chunked_array([values.astype(np.int64)])
+    labels, codes = cells.labels()
+    cells.refuse_any(codes < 0, "Every row needs its episode.")
+    if all(map(_WHOLE.fullmatch, labels)):
+        numbers = np.array([int(label.partition(".")[0]) for label in labels])
+        if len(np.unique(numbers)) < len(numbers):
+            twice = np.flatnonzero(numbers == np.sort(numbers)[np.argmin(np.diff(np.sort(numbers)))])
+            cells.refuse(int(np.argmax(codes == twice[1])), f"It is also written {labels[twice[0]]}. Use one spelling.")
+        return numbers[codes], pa.chunked_array([numbers[codes]])
+    for code, label in enumerate(labels):
+        if _ROUNDED.fullmatch(label):
+            cells.refuse(int(np.argmax(codes == code)), "A spreadsheet has rounded this id. Export the ids as text.")
+    ranks = np.argsort(sorted(range(len(labels)), key=lambda code: natural_order(labels[code])))
+    if len({label.casefold() for label in labels}) < len(labels):
+        notes.caution(f"Some ids in {cells.name} differ only in letter case. They are taken as different episodes.")
+    notes.append(f"Episodes are numbered from 0 in the sorted order of {cells.name}.")
+    return ranks[codes], pa.chunked_array([pa.array(labels).take(codes)])
+
+
+def order_by_time(
+    ids: np.ndarray | None, times: np.ndarray, steps: Cells, actionless: np.ndarray, notes: Notes
+) -> Order:
+    unknown = np.isnan(times)
+    steps.refuse_any(unknown & ~actionless | np.isinf(times), "Every row with an action needs its step.")
+    ends = None
+    if ids is None:
+        rows, ends = _order_without_ids(steps, times, unknown, notes)
+    elif _is_sorted(ids, times):
+        rows = None
+    else:
+        rows = np.lexsort((times, ids))  # a missing step sorts last, where an end state belongs
+    if rows is not None:
+        ids, times, unknown = None if ids is None else ids[rows], times[rows], unknown[rows]
+    if ids is not None:
+        ends = np.append(ids[1:] != ids[:-1], True)
+        if rows is not None and (repeats := np.flatnonzero(~ends[:-1] & (times[1:] == times[:-1]))).size:
+            _refuse_repeat(steps, rows[repeats[0] :], "Both are in one episode, so remove or correct one.")
+    if rows is not None and (np.diff(rows) < 0).any():
+        notes.append(f"Rows are sorted by {'' if ids is None else 'episode and '}{steps.name}.")
+    counter = _counter(times, unknown)
+    if counter is None:
+        notes.append(f"{steps.name} gives only the order: each row is one step, however much time passed.")
+    return Order(rows, ends, ids, counter)
+
+
+def order_as_written(ids: np.ndarray, cells: Cells, states: tuple[np.ndarray, np.ndarray] | None) -> Order:
+    """`states` are the observations and the logged next ones, which can prove that an episode's pieces join up."""
+    rows = None if (ids[1:] >= ids[:-1]).all() else np.argsort(ids, kind="stable")
+    if rows is not None:
+        ids = ids[rows]
+        joins = np.flatnonzero((ids[1:] == ids[:-1]) & (np.diff(rows) > 1))
+        if states is not None:
+            joins = joins[(states[0][rows[joins + 1]] != states[1][rows[joins]]).any(axis=1)]
+        if joins.size:
+            cells.refuse(
+                rows[joins[0] + 1],
+                f"That episode was last seen at {cells.source.where(rows[joins[0]])}, with others between. "
+                "Say what orders its rows with --step, or give separate episodes separate ids.",
+            )
+    return Order(rows, np.append(ids[1:] != ids[:-1], True), ids)
+
+
+def _is_sorted(ids: np.ndarray, times: np.ndarray) -> bool:
+    return bool(((ids[1:] > ids[:-1]) | ((ids[1:] == ids[:-1]) & (times[1:] > times[:-1]))).all())
+
+
+def _order_without_ids(
+    steps: Cells, times: np.ndarray, unknown: np.ndarray, notes: Notes
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Steps are either one clock for the whole log, or a count that starts again with each episode."""
+    rows = np.argsort(times, kind="stable")
+    repeats = np.flatnonzero(times[rows][1:] == times[rows][:-1])
+    if not repeats.size and not unknown.any():
+        return rows, None
+    restarts = np.append(False, (times[1:] <= times[:-1]) | unknown[:-1])
+    if times.dtype.kind in "mM" or not restarts.any() or (times[restarts] != times[0]).any():
+        if not repeats.size:
+            steps.refuse_any(unknown, "Without --episode, every row needs its step.")
+        _refuse_repeat(steps, rows[repeats[0] :], "Name the column of episode ids with --episode.")
+    notes.append(f"A new episode begins wherever {steps.name} starts again.")
+    return None, np.roll(restarts, -1)
+
+
+def _refuse_repeat(steps: Cells, rows: np.ndarray, advice: str) -> None:
+    first, second = (steps.source.where(row) for row in rows[:2])
+    raise DataError(f"{steps.name} {steps.column[int(rows[0])].as_py()} is repeated: {first} and {second}. {advice}")
+
+
+def _counter(times: np.ndarray, unknown: np.ndarray) -> np.ndarray | None:
+    """The steps, if they are whole numbers. An end state without one is numbered after the row before."""
+    if times.dtype.kind in "mM":
+        return None
+    if unknown.any():
+        times = np.where(unknown, np.nan_to_num(np.roll(times, 1)) + 1, times)
+    is_whole = times.dtype.kind != "f" or ((times == np.round(times)).all() and np.abs(times).max() < 2**53)
+    return times.astype(np.int64) if is_whole else None

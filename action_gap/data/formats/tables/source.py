@@ -1,0 +1,125 @@
+"""A foreign table, as its reader hands it over."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from action_gap.data.formats.limits import MAX_COLUMNS, batches
+from action_gap.errors import DataError, brief
+from action_gap.spec import refuse_above
+
+
+def match_key(name: str) -> str:
+    """What a column's name is matched by: letter case and the kind of spacing do not count."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def blank_cells(column: pa.ChunkedArray) -> np.ndarray:
+    if is_text(column):
+        return pc.fill_null(pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)), True).to_numpy()
+    return pc.is_null(column, nan_is_null=True).to_numpy()
+
+
+def natural_order(name: str | Path) -> list[str | int]:
+    """A sort key under which part-2 comes before part-10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split("([0-9]{1,18})", str(name)))]
+
+
+@dataclass(frozen=True)
+class TableSource:
+    """Columns by name. `rows` are their rows' numbers in the whole table, and `line` finds one in a text file.
+
+    `untyped` says that the file has no types, so that text may stand for numbers, save in the columns `known_text`.
+    """
+
+    columns: dict[str, pa.ChunkedArray]
+    rows: np.ndarray
+    line: Callable[[int], int | None] | None = None
+    untyped: bool = False
+    known_text: frozenset[str] = frozenset()
+
+    @classmethod
+    def blocks(
+        cls, tables: Iterable[pa.Table], line: Callable[[int], int | None] | None = None, untyped: bool = False
+    ) -> Iterator[Self]:
+        """Consecutive tables, joined into blocks of about the size that is read at once. Blank rows go."""
+        first, any_rows = 0, False
+        for batch in batches(tables):
+            table = cls._flat(joined_tables(batch))
+            if len(kept := _filled_rows(table)):
+                filled, any_rows = table.take(kept) if len(kept) < len(table) else table, True
+                yield cls(dict(zip(table.column_names, filled.columns, strict=True)), first + kept, line, untyped)
+            first += len(table)
+        if not any_rows:
+            raise DataError("The table has no rows.")
+
+    @classmethod
+    def joined(cls, sources: Sequence[Self]) -> Self:
+        table = joined_tables([pa.table(source.columns) for source in sources])
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        return replace(sources[0], columns=columns, rows=np.concatenate([source.rows for source in sources]))
+
+    @staticmethod
+    def _flat(table: pa.Table) -> pa.Table:
+        """Struct members become columns."""
+        while any(pa.types.is_struct(field.type) for field in table.schema):
+            table = table.flatten()
+        refuse_above(table.num_columns, MAX_COLUMNS, "columns")
+        seen: dict[str, str] = {}
+        for name in table.column_names:
+            if match_key(name) in seen:
+                raise DataError(f"Two columns have the same name, {seen[match_key(name)]!r} and {name!r}. Rename one.")
+            seen[match_key(name)] = name
+        return pa.table([_plain(column) for column in table.columns], names=table.column_names)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, columns={name: c.take(rows) for name, c in self.columns.items()}, rows=self.rows[rows])
+
+    def where(self, row: int) -> str:
+        """A row as the user would find it."""
+        number = self.line(int(self.rows[row])) if self.line else None
+        return f"row {self.rows[row]}" + (f" (line {number})" if number else "")
+
+
+def joined_tables(tables: Sequence[pa.Table]) -> pa.Table:
+    try:
+        return pa.concat_tables(tables, promote_options="permissive") if len(tables) > 1 else tables[0]
+    except pa.ArrowException as error:
+        raise DataError(f"A column's type changes along the rows: {brief(error)}.") from error
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if isinstance(column.type, pa.BaseExtensionType):
+        return _plain(pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type))
+    if pa.types.is_dictionary(column.type):
+        return column.cast(column.type.value_type)
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+
+
+def _filled_rows(table: pa.Table) -> np.ndarray:
+    blank = np.ones(len(table), bool)
+    for column in table.columns:
+        if not blank.any():
+            break
+        blank &= blank_cells(column)
+    return np.flatnonzero(~blank)

@@ -1,0 +1,87 @@
+"""CSV export. Text that a spreadsheet would run or convert gets the apostrophe that marks it as text."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from action_gap.data.dataset import Dataset, parts_of
+from action_gap.data.downsampling import per_row_probabilities
+from action_gap.data.formats.tables.layouts import ACTION_LABEL
+from action_gap.data.formats.tables.source import TableSource, is_text
+from action_gap.data.memory import Memory
+from action_gap.data.notes import Notes
+from action_gap.data.tables import to_table
+from action_gap.errors import DataError
+from action_gap.spec import DiscreteActions
+
+# The start of a formula, also in full-width signs; a number, date or truth value; or the mark itself.
+_NOT_LEFT_AS_TEXT = (
+    r"(?i)^([\t\r\n']|\s*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\s$(.]*\d[\d\s.,:/e%)+-]*$|(true|false)$)"
+)
+
+
+def write_csv(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
+    write_text_safely((_table(part, notes) for part in parts_of(dataset)), path)
+
+
+def write_text_safely(tables: Iterable[pa.Table], path: Path) -> None:
+    from pyarrow import csv
+
+    with path.open("wb") as file:
+        file.write("\ufeff".encode())  # without it, Excel does not read UTF-8
+        for index, table in enumerate(tables):
+            names = _marked(pa.array(table.column_names)).to_pylist()
+            printable = pa.table([_printable(column) for column in table.columns], names=names)
+            csv.write_csv(printable, file, csv.WriteOptions(include_header=index == 0))
+
+
+def _table(part: Memory, notes: Notes) -> pa.Table:
+    columns, spec, metadata = part._columns, part.spec, part.metadata
+    if metadata.hold > 1 and "action_prob" in columns.extras:
+        columns = per_row_probabilities(columns, metadata)
+        notes.append("action_prob is 1 on rows that held an earlier decision, as CSV cannot record the hold.")
+    if metadata.gamma not in (None, 1):
+        notes.caution(f"Rewards were discounted by {metadata.gamma:g} inside each row, which CSV cannot record.")
+    table = to_table(columns, spec)
+    if isinstance(spec.actions, DiscreteActions) and spec.actions.values != tuple(range(spec.actions.count)):
+        if ACTION_LABEL in table.column_names:
+            raise DataError(f"An extra column is named {ACTION_LABEL}, which the export needs. Rename it.")
+        labels = pa.array(spec.actions.values).take(columns.action)
+        table = table.add_column(table.column_names.index("action") + 1, ACTION_LABEL, labels)
+        notes.append(f"action holds indices, and {ACTION_LABEL} what they mean.")
+    return table
+
+
+def without_text_marks(source: TableSource) -> TableSource:
+    """Undo the marks in a file that was exported from here."""
+    columns, known_text = {}, set()
+    for marked_name, column in source.columns.items():
+        name = marked_name.removeprefix("'")
+        if pc.any(pc.starts_with(column, "'")).as_py():
+            column = pc.replace_substring_regex(column, "^'", "", max_replacements=1)
+            known_text.add(name)
+        columns[name] = column
+    return replace(source, columns=columns, known_text=frozenset(known_text))
+
+
+def _marked(text: Any) -> Any:
+    return pc.if_else(pc.match_substring_regex(text, _NOT_LEFT_AS_TEXT), pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
+        return column
+    if not is_text(column):
+        texts = [
+            value if value is None or isinstance(value, str) else json.dumps(value, default=str)
+            for value in column.to_pylist()
+        ]
+        column = pa.chunked_array([texts], pa.large_string())
+    return _marked(column)

@@ -1,0 +1,1 @@
+"""Judging a policy: against a reference, on held-out rows, and from logs alone."""

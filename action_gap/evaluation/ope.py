@@ -1,0 +1,255 @@
+"""Off-policy evaluation: what a policy would earn, estimated from logs alone.
+
+Only the evaluation data is used. On its own training data a policy would be credited with the noise that it fitted.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from action_gap.data.memory import Memory
+from action_gap.errors import DivergenceError, warn
+from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
+from action_gap.metrics import mean_interval
+from action_gap.metrics.importance import ImportanceWeights, doubly_robust
+from action_gap.metrics.resampling import bootstrap_interval, interval_around
+from action_gap.metrics.support import unsupported_share
+from action_gap.options import COUNT
+from action_gap.policy import Policy
+from action_gap.progress import progress_bar
+from action_gap.runs.folder import Run, record_of
+from action_gap.runs.storage import on_device
+from action_gap.spec import listing
+
+if TYPE_CHECKING:
+    from action_gap.offline.fqe import FittedEvaluation
+
+KEYS = (
+    *("fqe_value", "fqe_interval", "fqe_settled", "fqe_steps", "unsupported_share"),
+    *("dr_value", "dr_interval", "wpdis_value", "wpdis_interval", "effective_episodes"),
+    *("logged_discounted_return", "logged_discounted_interval", "behaviour_value", "behaviour_value_interval"),
+    *("ope_data", "ope_episodes", "ope_longest_episode"),
+)
+_RESAMPLES, _CHECKPOINTS, _MOST_START_STATES = 10, 20, 20_000
+# Shares: of an estimate's size, by which it may still move; of a return, that is too little to count; of states.
+_SETTLED, _NEGLIGIBLE, _UNSUPPORTED = 0.05, 0.01, 0.1
+_FEW_EPISODES = 10
+
+
+def estimate(
+    run: Run, policy: Policy, memory: Memory, device: str, seed: int, steps: int | None = None
+) -> dict[str, Any]:
+    """`KEYS`, "notes" and "warnings" for a run. `memory` has the run's features and actions."""
+    record = record_of(run)
+    result = estimate_policy(policy, memory, record.gamma, device=device, seed=seed, steps=steps)
+    if record.options.get("bins") and result["fqe_value"] is not None:
+        result["notes"].append("Logged actions were moved to the run's nearest bins, which biases its estimates.")
+    for message in result["warnings"]:
+        warn(f"{run}: {message}")
+    return result
+
+
+def estimate_policy(
+    policy: Policy, memory: Memory, gamma: float, *, device: str = "auto", seed: int = 0, steps: int | None = None
+) -> dict[str, Any]:
+    """The same for any policy. Its warnings are returned, not issued."""
+    with on_device(device):
+        return _Estimates(
+            policy, memory, gamma, seed, None if steps is None else COUNT.check("--ope-steps", steps)
+        ).result
+
+
+class _Estimates:
+    def __init__(self, policy: Policy, memory: Memory, gamma: float, seed: int, steps: int | None) -> None:
+        self.policy, self.logs, self.gamma, self.seed, self.steps = policy, memory, gamma, seed, steps
+        self.memory = _in_windows(memory, policy.irresolution, gamma)
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.result: dict[str, Any] = dict.fromkeys(KEYS) | {"notes": self.notes, "warnings": self.warnings}
+        self.fitted: FittedEvaluation | None = None
+        self._describe()
+        for name, measure in (
+            ("no fitted Q evaluation", self._fitted_q),
+            ("no importance sampling or doubly robust estimate", self._weighted),
+            ("no value for the logged behaviour", self._behaviour),
+        ):
+            try:
+                measure()
+            except NoEstimate as reason:
+                self.notes.append(f"There is {name}: {reason}.")
+
+    def _describe(self) -> None:
+        logs = self.logs
+        # Binned and unbinned runs see the same episodes under other actions, so those stay out of the hash.
+        identity = Memory.from_arrays(logs.steps, np.zeros(len(logs)), logs.rewards, episode=logs.episode_ids)
+        lengths = np.bincount(np.unique(logs.episode_ids, return_inverse=True)[1], logs.durations)
+        self.result |= {
+            "ope_data": identity.fingerprint()[:12],
+            "ope_episodes": len(lengths),
+            "ope_longest_episode": int(lengths.max()),
+        }
+        if len(lengths) < _FEW_EPISODES:
+            self.warnings.append(
+                f"Off-policy estimates from {len(lengths)} episode(s) are rough, and so are their intervals. "
+                "Raise --holdout when fitting, or name more data with --dataset."
+            )
+
+    def _fitted_q(self) -> None:
+        from action_gap.offline.fqe import FittedEvaluation, Problem
+
+        memory, policy = self.memory, self.policy
+        opens = memory.steps == 0
+        if not opens.any():
+            raise NoEstimate("the data lacks the first step of every episode")
+        _refuse_without_values(memory, self.gamma)
+        chosen = policy.decide(memory.observations)
+        self._check_support(chosen)
+        problem = Problem(memory, self.gamma, policy)
+        steps = self.steps or problem.default_steps()
+        fitted = FittedEvaluation(problem, steps, _RESAMPLES, self.seed)
+        starts, first_actions = memory.observations[opens], chosen[opens]
+        every = len(starts) // _MOST_START_STATES + 1
+        trace = _traced_fit(fitted, steps, starts[::every], first_actions[::every])
+        counts = fitted.counts[np.unique(memory.episode_ids, return_inverse=True)[1][opens]]
+        drew_a_start = counts.any(axis=0)
+        value, *resampled = np.average(
+            fitted.values(starts, first_actions)[:, drew_a_start], axis=0, weights=counts[:, drew_a_start]
+        )
+        self.result |= {"fqe_value": float(value), "fqe_steps": steps}
+        if (episodes := len(starts)) > 1 and len(resampled) > 1:
+            error = np.std(resampled, ddof=1) * np.sqrt(episodes / (episodes - 1))
+            self.result["fqe_interval"] = interval_around(float(value), error, min(len(resampled), episodes) - 1)
+        self._check_settled(trace, steps)
+        self.fitted = fitted
+
+    def _check_support(self, chosen: np.ndarray) -> None:
+        memory = self.memory
+        if memory.spec.discrete and len(unseen := np.setdiff1d(chosen, memory.actions[memory.usable])):
+            labels = listing(memory.spec.actions.decode(unseen).tolist())
+            raise NoEstimate(f"the policy takes an action whose outcome this data never shows ({labels})")
+        share = unsupported_share(memory.observations, memory.actions, chosen, memory.episode_ids)
+        self.result["unsupported_share"] = share
+        if share is not None and share > _UNSUPPORTED:
+            self.warnings.append(
+                f"In {share:.0%} of logged states the policy does something unlike anything in the logs, so its "
+                "estimates are guesses there. Prefer a learner that stays closer to the logs."
+            )
+
+    def _check_settled(self, trace: np.ndarray, steps: int) -> None:
+        """Compare the last two quarters of the fit. A value near 0 is judged by the size of a reward instead."""
+        _, _, earlier, later = (float(quarter.mean()) for quarter in np.array_split(trace, 4))
+        size = max(abs(later), float(np.sqrt(np.mean(self.memory.rewards**2))))
+        self.result["fqe_settled"] = steps >= _CHECKPOINTS and abs(later - earlier) <= _SETTLED * size
+        if not self.result["fqe_settled"]:
+            self.warnings.append(
+                f"Fitted Q evaluation has not settled: it moved from {earlier:.4g} to {later:.4g} late in its "
+                f"{steps:,} updates. Raise --ope-steps, or fit with a lower --gamma."
+            )
+
+    def _weighted(self) -> None:
+        paths = LoggedPaths.of(self.memory, self.gamma)
+        memory, probabilities = paths.memory, paths.probabilities()
+        actions = paths.actions_of(self.policy)
+        weights = ImportanceWeights((actions == memory.actions) / probabilities, memory.steps)
+        paths.refuse_impossible(weights.followed, probabilities)
+        effective = weights.effective_episodes(int(memory.steps[paths.discounts >= _NEGLIGIBLE].max()))
+        self.result["effective_episodes"] = effective
+        if not effective:
+            raise NoEstimate("no logged episode follows the policy to its end")
+        if effective < _FEW_EPISODES:
+            self.warnings.append(
+                f"Importance sampling rests on {effective:.1f} effective episode(s) of {weights.episodes:,}, too few "
+                "to rank by it or by the doubly robust estimate."
+            )
+        rewards = paths.discounts * memory.rewards
+        statistics = {"wpdis": lambda counts: weights.total(rewards, counts)}
+        if self.fitted:
+            start_values, errors = self._model_terms(self.fitted, paths, actions)
+            statistics["dr"] = lambda counts: doubly_robust(weights, start_values, errors, counts)
+        for name, statistic in statistics.items():
+            self.result[f"{name}_value"] = statistic(np.ones(weights.episodes))
+            self.result[f"{name}_interval"] = bootstrap_interval(statistic, weights.episodes, effective, self.seed)
+
+    def _model_terms(
+        self, fitted: "FittedEvaluation", paths: LoggedPaths, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Start values [E] and discounted Bellman errors [N], by the networks that never saw each episode.
+
+        A network that has seen a row has fitted some of its noise, which would then go uncorrected.
+        """
+        memory, stages = paths.memory, paths.stages(self.policy)
+        judges = fitted.counts == 0
+        judges[:, 0] = ~judges.any(axis=1)
+        judges = judges[paths.episode]
+        values = np.average(fitted.values(memory.observations, actions, stages), axis=1, weights=judges)
+        next_values = np.roll(values, -1)
+        next_values[paths.last] = 0.0
+        if len(cut := paths.last[(memory.usable & ~memory.terminated)[paths.last]]):
+            reached = memory.next_observations[cut]
+            next_stages = (stages[cut] + 1) % (self.policy.irresolution // memory.irresolution)
+            next_actions = np.where(next_stages > 0, actions[cut], self.policy.decide(reached))
+            next_values[cut] = np.average(fitted.values(reached, next_actions, next_stages), 1, judges[cut])
+        errors = memory.rewards + self.gamma**memory.durations * next_values - values
+        return values[paths.first], paths.discounts * np.where(memory.usable, errors, 0.0)
+
+    def _behaviour(self) -> None:
+        paths = LoggedPaths.of(self.logs, self.gamma)
+        returns = paths.returns()
+        self.result["logged_discounted_return"], self.result["logged_discounted_interval"] = _with_interval(returns)
+        self.result["behaviour_value"], self.result["behaviour_value_interval"] = _with_interval(
+            returns + self._unlogged_tails(paths)
+        )
+
+    def _unlogged_tails(self, paths: LoggedPaths) -> np.ndarray:
+        """What the behaviour would have gone on to earn [E] in episodes that were cut short, discounted."""
+        from action_gap.offline.fqe import FittedEvaluation, Problem
+
+        memory, last = paths.memory, paths.last
+        known, is_cut = memory.usable[last], ~memory.terminated[last]
+        if (is_cut * paths.discounts[last]).mean() < _NEGLIGIBLE**2:
+            return np.zeros(len(last))
+        _refuse_without_values(memory, self.gamma)
+        problem = Problem(memory, self.gamma)
+        steps = self.steps or problem.default_steps()
+        fitted = FittedEvaluation(problem, steps, 0, self.seed)
+        states = np.where((known & is_cut)[:, None], memory.next_observations[last], memory.observations[last])
+        _traced_fit(fitted, steps, states[:1], problem.decide(states[:1]))
+        values = fitted.values(states, problem.decide(states))[:, 0]
+        # With no end state, the last row's own value stands in for its reward and all that follows.
+        tails = np.where(known, self.gamma ** memory.durations[last] * values, values - memory.rewards[last])
+        return is_cut * paths.discounts[last] * tails
+
+
+def _in_windows(memory: Memory, irresolution: int, gamma: float) -> Memory:
+    """One row for each of the policy's decisions if that is exact, since values then have less far to travel."""
+    exact = memory.exact_irresolutions()
+    if (exact is None or irresolution in exact) and memory.metadata.gamma in (None, gamma):
+        windows = memory.downsample(irresolution, gamma=gamma)
+        return windows if windows.usable.any() else memory
+    return memory
+
+
+def _refuse_without_values(memory: Memory, gamma: float) -> None:
+    if not memory.usable.any():
+        raise NoEstimate("no row has a next observation or terminates")
+    if gamma == 1 and not memory.terminated.any():
+        raise NoEstimate("with gamma 1 and no episode that terminates, values are unbounded")
+
+
+def _traced_fit(fitted: "FittedEvaluation", steps: int, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Run the fit, and return the mean value of those pairs at evenly spaced points along it."""
+    trace = []
+    with progress_bar("Estimating values", steps) as advance:
+        for count in np.diff(np.linspace(0, steps, _CHECKPOINTS + 1).astype(int)).tolist():
+            try:
+                fitted.loop.run(count)
+            except DivergenceError as error:
+                raise NoEstimate("its fit diverged") from error
+            trace.append(fitted.values(states, actions).mean())
+            advance(count)
+    return np.array(trace)
+
+
+def _with_interval(samples: np.ndarray) -> tuple[float, tuple[float | None, float | None] | None]:
+    mean, low, high = mean_interval(samples)
+    return mean, None if low is None else (low, high)

@@ -1,1 +1,0 @@
-"""Run folders, and the jobs that write and read them."""

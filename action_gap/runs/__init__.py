@@ -1,0 +1,1 @@
+"""The run folder: its record, its policy's files and its checkpoints."""

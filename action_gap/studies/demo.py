@@ -1,0 +1,24 @@
+"""The main job from end to end."""
+
+from pathlib import Path
+from typing import Any
+
+from action_gap.envs.generated_files import generate_dataset
+from action_gap.evaluation.evaluating import evaluate
+from action_gap.files import PathLike
+from action_gap.runs.storage import on_device
+from action_gap.runs.writing import refuse_unless_replaceable
+from action_gap.training.fitting import fit
+
+
+def demo(out: PathLike = "demo", *, device: str = "auto", seed: int = 0, force: bool = False) -> list[dict[str, Any]]:
+    """Generate Pendulum logs under `out`, fit max-Q iteration and the planner to them, and evaluate both."""
+    folders = {algo: Path(out, "runs", algo) for algo in ("fqi", "planner")}
+    for folder in folders.values():
+        refuse_unless_replaceable(folder, force)
+    with on_device(device):  # an absent device is refused before anything is written
+        training, _ = generate_dataset("pendulum", out=Path(out, "datasets"), seed=seed, force=force)
+    runs = [
+        fit(training, algo=algo, device=device, seed=seed, out=folder, force=force) for algo, folder in folders.items()
+    ]
+    return evaluate(runs, device=device, seed=seed)

@@ -1,0 +1,1 @@
+"""From a dataset or an environment to a policy and its run."""

@@ -1,0 +1,224 @@
+"""`train`: from an environment to a run folder."""
+
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from action_gap.agents import AGENT, AGENTS, refuse_unsuitable
+from action_gap.agents.configs import AgentConfig
+from action_gap.envs.returns import measure_returns
+from action_gap.envs.stream import Stream
+from action_gap.envs.tasks import Task
+from action_gap.errors import ActionGapError, UsageError, warn
+from action_gap.files import PathLike, refuse_existing
+from action_gap.metrics import mean_interval
+from action_gap.plots.canvas import save_figure
+from action_gap.plots.learning import learning_curves
+from action_gap.progress import progress_bar
+from action_gap.runs.checkpoints import TrainingFolder
+from action_gap.runs.folder import Record, Run
+from action_gap.runs.storage import on_device
+from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_early, workspace
+from action_gap.training.online_log import TrainingLog, require_tensorboard
+
+_ROWS, _CHECKPOINTS = 50, 10
+_EVALUATION = ("eval_return", "eval_low", "eval_high")
+_RESCUED_FILE = "recorded.parquet"
+
+
+def train(
+    agent: str,
+    env: str,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    record: PathLike | None = None,
+    tensorboard: bool = False,
+    device: str = "auto",
+    out: PathLike | None = None,
+    resume: bool = False,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    force: bool = False,
+    **options: Any,
+) -> Run:
+    """Train an agent in a Gymnasium environment, and write it to `out` or to a new folder under `runs/`.
+
+    `options` are the agent's, as `actiongap train --help` lists them. `record` names a dataset for every step
+    taken. If training stops early, the folder keeps the last good checkpoint, and `resume` goes on with it.
+    """
+    started = time.perf_counter()
+    agent = AGENT.check("AGENT", agent)
+    kind = AGENTS[agent]
+    kind.config.refuse_unknown(list(options), agent)
+    config = kind.config(**options)
+    refuse_early(out, resume, force, checkpoint_seconds, options)
+    if tensorboard:
+        require_tensorboard()
+    task = Task.named(env, env_kwargs)
+    refuse_unsuitable(agent, task.spec, task.id)
+    identity = {"algo": agent, "env": task.id, "env_kwargs": task.kwargs, **config.to_json(), "record": bool(record)}
+    name = f"{task.id}-{agent}-k{config.irresolution}"
+    with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds) as space:
+        if space.finished:
+            return space.finished
+        if record is not None:
+            _check_record_path(Path(record), out, force)
+        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
+        with closing(stream), on_device(device):
+            return _Job(agent, config, stream, space, record, tensorboard, started).run(force)
+
+
+def _check_record_path(record: Path, out: PathLike | None, force: bool) -> None:
+    if record.suffix.lower() != ".parquet" or record.is_dir():
+        raise UsageError(f"--record must name a .parquet file, not {record}.")
+    if out is not None and record.resolve().is_relative_to(Path(out).resolve()):
+        raise UsageError("--record must be outside --out, which is written whole.")
+    refuse_existing(record, force)
+
+
+class _Job:
+    def __init__(
+        self,
+        agent: str,
+        config: AgentConfig,
+        stream: Stream,
+        space: Workspace,
+        record: PathLike | None,
+        tensorboard: bool,
+        started: float,
+    ) -> None:
+        from action_gap.nn.variables import collecting
+
+        self.agent, self.config, self.stream, self.space, self.record = agent, config, stream, space, record
+        own_networks = [getattr(config, role, None) for role in ("actor_network", "critic_network")]
+        self.variables = [variable for network in own_networks for variable in getattr(network, "variables", ())]
+        with collecting(self.variables):
+            self.loop = AGENTS[agent].start(config, stream, space.saved and space.saved["loop"])
+        self.folder = TrainingFolder(space.out, space.saved["folder"] if space.saved else None)
+        self.log = TrainingLog(stream, started, self.folder.path / "tensorboard" if tensorboard else None)
+        self.saved: dict[str, Any] | None = None  # the latest checkpoint's row
+
+    def run(self, force: bool) -> Run:
+        try:
+            if self.space.saved:
+                self._restore(self.space.saved)
+            else:
+                self._save()
+            with closing(self.log):
+                self.learn()
+            return self.finish(force)
+        except BaseException as error:
+            kept = self.keep_last_good()
+            if kept and isinstance(error, ActionGapError):
+                raise type(error)(f"{error} {kept}") from error
+            if kept:
+                warn(kept)
+            raise
+
+    def _save(self) -> None:
+        from action_gap.nn.variables import values_of
+
+        parts = {"loop": self.loop.state(), "stream": self.stream.state(), "log": self.log.state()}
+        self.space.save({"folder": self.folder.path.resolve().name, "variables": values_of(self.variables), **parts})
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        from action_gap.nn.variables import restore
+
+        restore(self.variables, state["variables"])
+        self.loop.restore(state["loop"])
+        self.log.restore(state["log"])
+        if not self.stream.restore(state["stream"]):
+            warn(
+                "The environment did not repeat itself from the same seed and actions, so its open episodes start "
+                "afresh. Training goes on, but will not equal an uninterrupted run."
+            )
+
+    def learn(self) -> None:
+        stream, total = self.stream, self.config.steps
+        row_every, save_every = max(total // _ROWS, 1), self.config.eval_every or max(total // _CHECKPOINTS, 1)
+        with progress_bar(f"Training {self.agent}", total) as advance:
+            if not self.log.rows:
+                self._checkpoint()
+            advance(stream.steps)
+            while True:  # at least one round, even where the warm-up's last rollout reached the total
+                before = stream.steps
+                self.log.advance(self.loop)
+                advance(stream.steps - before)
+                if stream.steps >= total:
+                    break
+                if stream.steps // save_every > before // save_every:
+                    self._checkpoint()
+                elif stream.steps // row_every > before // row_every:
+                    self.log.add_row(dict.fromkeys(_EVALUATION))
+                    self.log.write_events()
+                if self.space.is_due():
+                    self._save()
+            self._checkpoint()
+
+    def finish(self, force: bool) -> Run:
+        if self.record is not None:
+            self.stream.memory(self.agent).save(self.record, force=force)
+        (self.folder.path / _RESCUED_FILE).unlink(missing_ok=True)
+        summary = self._summary() | {"record": None if self.record is None else str(self.record)}
+        figures = {"learning": learning_curves(self.log.rows, self._title())}
+        return self.folder.finish(self.loop.policy, self._record(True), summary, metrics=self.log.rows, figures=figures)
+
+    def keep_last_good(self) -> str:
+        """Add the curve and any recorded steps to the latest checkpoint, and say where it is."""
+        if self.saved is None:
+            self.folder.remove_if_empty()
+            if not self.space.saved:
+                self.space.discard()
+            return ""
+        kept = f"The last good checkpoint, from step {self.saved['step']:,}, is in {self.folder.path}."
+        with suppress(ActionGapError):  # a second failure must not hide the first
+            save_figure(learning_curves(self.log.rows, self._title()), self.folder.path / "plots/learning.png", True)
+        if self.record is not None and self.stream.steps:
+            with suppress(ActionGapError):
+                self.stream.memory(self.agent).save(self.folder.path / _RESCUED_FILE, force=True)
+                kept += f" The steps taken so far are in its {_RESCUED_FILE}."
+        return kept
+
+    def _checkpoint(self) -> None:
+        config, evaluation = self.config, dict.fromkeys(_EVALUATION)
+        if config.eval_episodes:  # in environments of its own, and with none of the agent's random numbers
+            returns = measure_returns(self.loop.policy, self.stream.task, config.eval_episodes, seed=config.seed)
+            evaluation = dict(zip(_EVALUATION, mean_interval(returns), strict=True))
+        self.log.add_row(evaluation)
+        name = f"step-{self.stream.steps:0{len(str(config.steps))}}"
+        self.folder.checkpoint(name, self.loop.policy, self._record(False), self._summary(), metrics=self.log.rows)
+        self.saved = self.log.rows[-1]
+        self.log.write_events()  # only now, as the first checkpoint needs an empty folder
+
+    def _title(self) -> str:
+        return f"{self.agent} on {self.stream.task.id}"
+
+    def _record(self, finished: bool) -> Record:
+        steps, total = self.stream.steps, self.config.steps
+        return Record(
+            algo=self.agent,
+            gamma=float(self.config.gamma),
+            options=self.config.to_json(),
+            objective=self.loop.objective,
+            environment=self.stream.task.id,
+            env_kwargs=self.stream.task.kwargs,
+            details={"steps": steps},
+            warnings=[f"This is a checkpoint, from step {steps:,} of {total:,}."] if steps < total else [],
+            finished=finished,
+        )
+
+    def _summary(self) -> dict[str, Any]:
+        row = self.log.rows[-1]
+        return {
+            "algo": self.agent,
+            "environment": self.stream.task.id,
+            "irresolution": self.config.irresolution,
+            "gamma": float(self.config.gamma),
+            "device": self.loop.device,
+            "steps": row["step"],
+            "episodes": row["episodes"],
+            "seconds": row["seconds"],
+            "steps_per_second": self.log.steps_per_second,
+            "eval_episodes": self.config.eval_episodes,
+            "eval_return": row["eval_return"],
+        }

@@ -1,0 +1,129 @@
+"""Optimal policies as runs, and the cache that spares solving them twice."""
+
+import hashlib
+import json
+import os
+import time
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from action_gap import __version__
+from action_gap.data.binning import even_levels
+from action_gap.envs.matching import check_fit
+from action_gap.envs.tasks import Task
+from action_gap.errors import DataError, UsageError
+from action_gap.files import PathLike, atomic_output
+from action_gap.offline.configs import DEFAULT_GAMMA
+from action_gap.offline.objective import Objective
+from action_gap.options import BELOW_ONE, NUMBERS, whole
+from action_gap.policy import ValuePolicy
+from action_gap.progress import progress_bar
+from action_gap.runs.folder import Record, Run
+from action_gap.runs.storage import read_arrays
+from action_gap.runs.writing import claim_folder, refuse_unless_replaceable, write_run
+from action_gap.spec import DiscreteActions, Spec
+from action_gap.tabular.oracles import DEFAULT_GRID, OracleProblem, grid_error, refuse_without_oracle
+
+_GRID = whole(8, 2048)
+_IRRESOLUTION = whole(1, 1000)
+
+
+def oracle(
+    env: str,
+    *,
+    irresolution: int = 1,
+    gamma: float = DEFAULT_GAMMA,
+    bins: int | None = None,
+    torques: Sequence[float] | None = None,
+    grid: int = DEFAULT_GRID,
+    env_kwargs: dict[str, Any] | None = None,
+    out: PathLike | None = None,
+    force: bool = False,
+) -> Run:
+    """Solve for the optimal Q, and write it to `out` or to a new folder under `runs/`.
+
+    Pendulum's actions are `torques`, or `bins` even levels: by default two. `grid` is the number of cells a side.
+    """
+    started = time.perf_counter()
+    refuse_unless_replaceable(out, force)
+    task = Task.named(env, env_kwargs)
+    refuse_without_oracle(task)
+    problem = OracleProblem(
+        task,
+        _spec(task, bins, torques),
+        float(BELOW_ONE.check("--gamma", gamma)),
+        _IRRESOLUTION.check("--irresolution", irresolution),
+        _GRID.check("--grid", grid),
+    )
+    policy, was_cached = solved(problem)
+    details = {"oracle_error": grid_error(policy)}
+    record = Record(
+        algo="oracle",
+        gamma=problem.gamma,
+        options={"grid": problem.grid},
+        objective=Objective(operator="bellman", gamma=problem.gamma),
+        environment=task.id,
+        env_kwargs=task.kwargs,
+        details=details,
+    )
+    summary = {
+        "environment": task.id,
+        "actions": problem.spec.actions.describe(),
+        "irresolution": problem.irresolution,
+        "gamma": problem.gamma,
+        "device": "/CPU:0",
+        "cached": was_cached,
+        "seconds": time.perf_counter() - started,
+        **details,
+    }
+    folder = claim_folder(f"{env}-oracle-k{irresolution}") if out is None else out
+    return write_run(folder, policy, record, summary, force=force)
+
+
+def solved(problem: OracleProblem) -> tuple[ValuePolicy, bool]:
+    """The optimal policy, and whether it came from the cache. A cache that cannot be used only costs time."""
+    path = _cache_folder() / f"oracle-{_key(problem)}.npz"
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return problem.policy(read_arrays(path)), True
+    with progress_bar(f"Solving {problem.task.id}", None):
+        arrays: dict[str, Any] = problem.solve()
+    with suppress(DataError), atomic_output(path, force=True) as draft:
+        np.savez(draft, **arrays)
+    return problem.policy(arrays), False
+
+
+def _spec(task: Task, bins: int | None, torques: Sequence[float] | None) -> Spec:
+    space = task.spec.actions
+    if isinstance(space, DiscreteActions):
+        if bins is not None or torques is not None:
+            raise UsageError(f"{task.id} has discrete actions, so --bins and --torques do not apply.")
+        return task.spec
+    if torques is None:
+        return replace(task.spec, actions=even_levels(space, 2 if bins is None else bins))
+    if bins is not None:
+        raise UsageError("Give either --bins or --torques, not both.")
+    levels = np.array(NUMBERS.check("--torques", torques), np.float32)[:, None]
+    if len(levels) < 2:
+        raise UsageError("A gap needs at least two --torques.")
+    spec = replace(task.spec, actions=DiscreteActions(tuple(levels)))
+    check_fit(spec, task)
+    return spec
+
+
+def _cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "actiongap")
+    return Path(os.environ.get("ACTIONGAP_CACHE") or default).expanduser()
+
+
+def _key(problem: OracleProblem) -> str:
+    actions = np.ravel(problem.spec.discrete_actions("An oracle").values).tolist()
+    identity = [problem.task.id, problem.task.kwargs, actions, problem.gamma, problem.irresolution, problem.grid]
+    text = json.dumps([__version__, gymnasium.__version__, *identity], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,0 +1,142 @@
+"""From a dataset to the rows that a learner sees. All of it fails before TensorFlow loads."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from action_gap.data.binning import even_levels
+from action_gap.data.columns import Columns
+from action_gap.data.dataset import Dataset, downsampled
+from action_gap.data.downsampling import Downsampler
+from action_gap.data.memory import Memory
+from action_gap.data.metadata import Metadata
+from action_gap.errors import DataError, UsageError
+from action_gap.files import PathLike
+from action_gap.offline import ALGORITHMS
+from action_gap.offline.configs import FitConfig
+from action_gap.runs import sources
+from action_gap.runs.alignment import aligned, refuse_finer
+from action_gap.runs.sources import DatasetSource
+from action_gap.spec import ContinuousActions
+from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`traced` has the rows to learn from as "train", and any "held_out" ones. With a `feed`, "train" is a sample."""
+
+    source: DatasetSource
+    held_out: DatasetSource | None
+    traced: dict[str, Memory]
+    feed: ShardFeed | None = None
+
+
+def prepare(
+    data: Memory | Dataset,
+    algo: str,
+    config: FitConfig,
+    eval_dataset: PathLike | Memory | None,
+    holdout: float | None,
+    gigabytes: float,
+) -> Prepared:
+    if eval_dataset is not None and holdout is not None:
+        raise UsageError("Give either --eval-dataset or --holdout, not both.")
+    if not config.bins:
+        ALGORITHMS[algo].refuse_other_actions(algo, data.spec)
+    windows = _windows(algo, config, data.metadata)
+    if isinstance(data, Dataset) and (need := needed_gigabytes(data)) > gigabytes:
+        if not ALGORITHMS[algo].streams:
+            raise DataError(
+                f"--algo {algo} cannot stream, and needs about {need:.2g} GB for these {len(data):,} rows. Raise "
+                "--max-memory if you have that much, or choose another learner."
+            )
+        return _streamed(data, algo, config, windows, eval_dataset, holdout)
+    source = DatasetSource.of(data)
+    held_out = sources.named_held_out(source.path, eval_dataset, holdout)
+    training, held_out = (source.memory, held_out) if held_out else sources.split(source.memory, holdout)
+    if config.bins:
+        training = training.discretize(config.bins)
+        ALGORITHMS[algo].refuse_other_actions(algo, training.spec)
+    traced = _held_out_in_terms_of(training, held_out, config)
+    (training,) = downsampled([training], windows)
+    return Prepared(source, held_out, {"train": training, **traced})
+
+
+def _streamed(
+    data: Dataset,
+    algo: str,
+    config: FitConfig,
+    windows: Downsampler,
+    eval_dataset: PathLike | Memory | None,
+    holdout: float | None,
+) -> Prepared:
+    if holdout:
+        raise UsageError("A streamed dataset holds out a few episodes by itself. For more, pass --eval-dataset.")
+    held_out = sources.named_held_out(data.path, eval_dataset, holdout)
+    levels = _levels(data, config.bins) if config.bins else None
+
+    def binned(part: Memory) -> Memory:
+        return part.discretize(levels) if levels else part
+
+    survey = Survey(data, config.gamma)
+    for part in downsampled(map(binned, survey.parts()), windows):
+        survey.keep(part)
+    sample, excluded = survey.sample(), np.empty(0, np.int64)
+    ALGORITHMS[algo].refuse_other_actions(algo, sample.spec)
+    if held_out is None and holdout is None:
+        held_out = _some_episodes(data, survey, sample)
+        excluded = np.unique(held_out.memory.episode_ids) if held_out else excluded
+
+    def for_learning(part: Memory) -> Memory | None:
+        columns = windows(replace(binned(part)._columns, extras={}))
+        if (is_excluded := np.isin(columns.episode, excluded)).any():
+            columns = columns.take(np.flatnonzero(~is_excluded))
+        return Memory(columns, sample.spec, sample.metadata) if len(columns) else None
+
+    training = sample.select(~np.isin(sample.episode_ids, excluded))
+    like_training = Memory(training._columns, training.spec, data.metadata)
+    traced = {"train": training, **_held_out_in_terms_of(like_training, held_out, config)}
+    source = DatasetSource(like_training, data.path, survey.fingerprint, len(data))
+    return Prepared(source, held_out, traced, ShardFeed(data, for_learning, config.seed))
+
+
+def _some_episodes(data: Dataset, survey: Survey, sample: Memory) -> DatasetSource | None:
+    """Random episodes as they are stored. The extreme ones stay, since the model's bounds come from them."""
+    ordinary = np.setdiff1d(sample.episode_ids, survey.extreme_episodes)
+    count = int(len(ordinary) * sources.default_share(len(ordinary), len(sample) * sample.irresolution))
+    if not count:
+        return None
+    chosen = np.random.default_rng(0).permutation(ordinary)[:count]
+    parts = [part._columns.take(np.flatnonzero(np.isin(part.episode_ids, chosen))) for part in data.parts()]
+    return DatasetSource(Memory(Columns.concatenate(parts), data.spec, data.metadata))
+
+
+def _levels(data: Dataset, bins: int) -> Any:
+    if not isinstance(data.spec.actions, ContinuousActions):
+        return bins  # the first part refuses it
+    ends = [end(part.actions, axis=0) for part in data.parts() for end in (np.min, np.max)]
+    return even_levels(data.spec.actions, bins, np.array(ends))
+
+
+def _windows(algo: str, config: FitConfig, metadata: Metadata) -> Downsampler:
+    """A learner that repeats actions by itself gets the rows as they are."""
+    if config.irresolution != "auto":
+        refuse_finer(config.irresolution, metadata)
+    if config.irresolution == metadata.irresolution:
+        metadata.bootstrap_gamma(config.gamma)
+    elif ALGORITHMS[algo].repeats:
+        metadata.refuse_other_gamma(config.gamma)
+    else:
+        return Downsampler(metadata, config.irresolution, config.gamma, config.mixed, {})
+    return Downsampler(metadata, metadata.irresolution, None, config.mixed, {})
+
+
+def _held_out_in_terms_of(training: Memory, held_out: DatasetSource | None, config: FitConfig) -> dict[str, Memory]:
+    if held_out is None:
+        return {}
+    try:
+        refuse_finer(training.irresolution, held_out.memory.metadata)
+        return {"held_out": aligned(held_out.memory, training.spec, training.metadata.environment, bool(config.bins))}
+    except DataError as error:
+        raise DataError(f"{held_out.path or 'eval_dataset'} cannot be the held-out set. {error}") from error

@@ -1,0 +1,124 @@
+"""A run that is stopped and resumed ends with the weights of one that never was."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from action_gap import ActionGapWarning, DataError, Memory, Run, fit, train
+from action_gap.runs.workspace import Workspace
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*(checkpoint, from|not settled|not trust)"),
+    pytest.mark.usefixtures("blank_plots"),
+]
+
+FIT = {"steps": 40, "hidden": (8,), "checkpoint_seconds": 0}
+TRAIN = {"steps": 330, "hidden": (8,), "batch_size": 16, "eval_episodes": 0, "checkpoint_seconds": 0, "eval_every": 200}
+
+
+@pytest.fixture
+def stopped(monkeypatch):
+    """Make a call, and press Ctrl-C just after its checkpoint of that number."""
+
+    def call(saves, function, *arguments, **options):
+        save, counts = Workspace.save, iter(range(1, 10**6))
+
+        def counted(space, state):
+            save(space, state)
+            if next(counts) == saves:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Workspace, "save", counted)
+            function(*arguments, **options)
+
+    return call
+
+
+def assert_same_weights(first, second):
+    for mine, theirs in zip(first.policy().model.get_weights(), second.policy().model.get_weights(), strict=True):
+        np.testing.assert_array_equal(mine, theirs)
+
+
+@pytest.mark.parametrize(("options", "saves"), [({"algo": "al"}, 17), ({"algo": "bcq"}, 30)], ids=["al", "two phases"])
+def test_a_fit(stopped, pendulum_files, options, saves):
+    whole = fit(pendulum_files[0], **FIT, **options, out="whole")
+    stopped(saves, fit, pendulum_files[0], **FIT, **options)
+    assert not list(Path("runs").glob("[!.]*"))
+    resumed = fit(pendulum_files[0], **FIT, **options, resume=True)
+    assert_same_weights(resumed, whole)
+    assert resumed.metrics.equals(whole.metrics)
+    assert resumed.summary["steps"] == whole.summary["steps"]
+    assert list(Path("runs").iterdir()) == [resumed.path]
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "options"),
+    [
+        ("td3", "pendulum", {"noise_process": "ou", "envs": 2, "irresolution": 3, "replay_size": 64}),
+        ("ppo", "cartpole", {"envs": 2, "rollout": 25, "surrogate": "kl"}),
+    ],
+)
+def test_an_agent(stopped, agent, env, options):
+    whole = train(agent, env, **TRAIN, **options, out="whole", record="whole.parquet")
+    stopped(4, train, agent, env, **TRAIN, **options, out="run", record="run.parquet")
+    assert not Run("run").config["finished"]
+    resumed = train(agent, env, **TRAIN, **options, out="run", record="run.parquet", resume=True)
+    assert_same_weights(resumed, whole)
+    assert resumed.metrics.drop(columns="seconds").equals(whole.metrics.drop(columns="seconds"))
+    assert Memory.load("run.parquet").fingerprint() == Memory.load("whole.parquet").fingerprint()
+
+
+def test_an_environment_that_ignores_its_seed_resumes_with_a_warning(stopped):
+    def make():
+        noise = np.random.default_rng()
+        return gym.wrappers.TransformObservation(gym.make("MountainCar-v0"), lambda state: state + noise.random(), None)
+
+    gym.register("Unseeded-v0", make)
+    stopped(3, train, "dqn", "Unseeded-v0", **TRAIN, out="run")
+    with pytest.warns(ActionGapWarning, match="did not repeat itself"):
+        assert train("dqn", "Unseeded-v0", **TRAIN, out="run", resume=True).config["finished"]
+
+
+def test_what_may_not_be_resumed(stopped, pendulum_files):
+    stopped(2, fit, pendulum_files[0], **FIT, out="run")
+    with pytest.raises(DataError, match=r"--lr was 0\.005, not 0\.1"):
+        fit(pendulum_files[0], **FIT, lr=0.1, out="run", resume=True)
+    with pytest.raises(DataError, match="the dataset differs"):
+        fit(pendulum_files[1], **FIT, out="run", resume=True)
+    with pytest.raises(DataError, match=r"--resume to go on.*--force to start again"):
+        fit(pendulum_files[0], **FIT, out="run")
+    state = Path(".run.unfinished/state.npz")
+    data = bytearray(state.read_bytes())
+    data[300] ^= 1
+    state.write_bytes(data)
+    with pytest.raises(DataError, match="checkpoint of run is damaged"):
+        fit(pendulum_files[0], **FIT, out="run", resume=True)
+
+
+def test_resuming_a_finished_run_changes_nothing(lake):
+    created = fit(lake[0], algo="tabular", out="run").config["created"]
+    assert fit(lake[0], algo="tabular", out="run", resume=True).config["created"] == created
+    with pytest.raises(DataError, match="--gamma was"):
+        fit(lake[0], algo="tabular", gamma=0.5, out="run", resume=True)
+
+
+def test_two_processes_cannot_write_one_run_and_a_killed_one_leaves_nothing_behind(cli, lake):
+    script = """
+from action_gap.runs.workspace import workspace
+from action_gap.files import atomic_output
+with workspace("run", "", {}, resume=False, force=False, seconds=5), atomic_output("run") as draft:
+    draft.write_text("half")
+    input("writing\\n")
+"""
+    arguments = ("fit", "--algo", "tabular", "--out", "run")
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        assert "Another process is writing run" in cli(*arguments, "--force").err
+        other.kill()
+    assert cli(*arguments).status == 0
+    assert sorted(path.name for path in Path().iterdir()) == ["datasets", "run"]
