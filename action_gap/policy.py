@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.errors import DataError
-from action_gap.spec import Spec
+from action_gap.spec import Spec, listing
 
 
 class Policy(ABC):
@@ -19,9 +19,28 @@ class Policy(ABC):
     def decide(self, features: np.ndarray) -> np.ndarray:
         """Features [B, D] to actions as a dataset stores them: indices [B] or values [B, A]."""
 
-    def act(self, observations: Any) -> np.ndarray:
-        """Greedy actions [B, ...], each ready for the environment's `step`."""
-        return self.spec.actions.decode(self.decide(self.spec.flatten_batch(observations)))
+    def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        """`decide`, but among the discrete actions that the booleans `allowed` [B, A] permit.
+
+        Where `decide` picks a forbidden action, a policy with values takes its best allowed action. Any other takes
+        the first allowed action, unless it overrides this method.
+        """
+        chosen = self.decide(features)
+        if allowed is not None and len(rows := np.flatnonzero(~allowed[np.arange(len(allowed)), chosen])):
+            chosen = np.array(chosen)
+            chosen[rows] = self._second_choice(features[rows], allowed[rows])
+        return chosen
+
+    def _second_choice(self, features: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        return allowed.argmax(axis=1)
+
+    def act(self, observations: Any, allowed: Any = None) -> np.ndarray:
+        """Greedy actions [B, ...], each ready for the environment's `step`.
+
+        `allowed` has a flag for each discrete action, either [B, A] or one row [A] for all observations.
+        """
+        features = self.spec.flatten_batch(observations)
+        return self.spec.actions.decode(self.choose(features, checked_mask(allowed, len(features), self.spec)))
 
 
 class ValuePolicy(Policy):
@@ -31,9 +50,20 @@ class ValuePolicy(Policy):
     def _values(self, features: np.ndarray) -> np.ndarray:
         """Checked features [B, D] to values [B, A]."""
 
-    def q_values(self, observations: Any) -> np.ndarray:
-        """Values [B, A] in reward units. An action that the training data never took is -inf."""
-        return self._values(self.spec.flatten_batch(observations))
+    def q_values(self, observations: Any, allowed: Any = None) -> np.ndarray:
+        """Values [B, A] in reward units. An action that the training data never took is -inf.
+
+        So is one that `allowed` forbids. It has a flag for each action, either [B, A] or one row [A] for all.
+        """
+        features = self.spec.flatten_batch(observations)
+        return self._allowed_values(features, checked_mask(allowed, len(features), self.spec))
+
+    def _allowed_values(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        values = self._values(features)
+        return values if allowed is None else np.where(allowed, values, -np.inf)
+
+    def _second_choice(self, features: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        return best_allowed(self._allowed_values(features, allowed), allowed)
 
     def decide(self, features: np.ndarray) -> np.ndarray:
         return self._values(features).argmax(axis=1)
@@ -59,3 +89,31 @@ class ContinuousValuePolicy(Policy):
         if actions.shape[:1] != shape[:1] or actions.size != shape[0] * shape[1] or not np.isfinite(actions).all():
             raise DataError(f"Expected one finite action for each observation, of shape {shape}, not {actions.shape}.")
         return np.asarray(self._action_values(features, actions.reshape(shape)), np.float64)
+
+
+def best_allowed(values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+    """The index [B] of the largest allowed value [B, A]. It is allowed even where every value is -inf."""
+    if allowed is None:
+        return values.argmax(axis=1)
+    best = np.where(allowed, values, -np.inf).argmax(axis=1)
+    return np.where(allowed[np.arange(len(best)), best], best, allowed.argmax(axis=1))
+
+
+def checked_mask(allowed: Any, rows: int, spec: Spec) -> np.ndarray | None:
+    """A user's flags as booleans [B, A]."""
+    if allowed is None:
+        return None
+    count = spec.discrete_actions("allowed=").count
+    wanted = f"allowed needs a flag (true or false, 1 or 0) for each of the {count} actions"
+    try:
+        flags = np.asarray(allowed, np.float64)
+    except (TypeError, ValueError):
+        raise DataError(f"{wanted}.") from None
+    if flags.shape not in ((count,), (rows, count)):
+        raise DataError(f"{wanted}: shape {(rows, count)} or {(count,)}, not {flags.shape}.")
+    if ((flags != 0) & (flags != 1)).any():
+        raise DataError(f"{wanted}, and holds other values.")
+    mask = np.broadcast_to(flags == 1, (rows, count))
+    if len(empty := np.flatnonzero(~mask.any(axis=1))):
+        raise DataError(f"No action is allowed at row(s) {listing(empty.tolist())}. Allow at least one in each.")
+    return mask

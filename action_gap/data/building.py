@@ -1,12 +1,14 @@
 """Columns and a spec from what users have: arrays or a DataFrame."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.columns import Columns, flags, numeric
+from action_gap.data import masks
+from action_gap.data.columns import Columns, flag_matrix, flags, mask_names, numeric
 from action_gap.data.episodes import positions
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError
@@ -47,6 +49,12 @@ def infer_spec(observations: np.ndarray, actions: np.ndarray, discrete: bool | N
     return Spec(features, space, (Part((), observations.shape[1:]),)), stored
 
 
+def with_flagged_actions(spec: Spec, stored: np.ndarray, count: int) -> tuple[Spec, np.ndarray]:
+    """An inferred spec and its stored actions, widened to the `count` actions that have flags."""
+    space = masks.actions_in_order(spec.actions, count)
+    return replace(spec, actions=space), masks.renumbered(stored, spec.discrete_actions("A mask"), space)
+
+
 def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, Any]) -> Columns:
     """Rows in time order. Episodes end where `episode` changes or, without it, at each flag."""
     rows = len(arrays["reward"])
@@ -71,7 +79,7 @@ def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, A
     if next_observation is None:
         next_observation = np.where(ends[:, None], np.float32(np.nan), np.roll(observation, -1, axis=0))
     keeps_ids = "episode" in arrays and arrays["episode"].dtype.kind in "iu"
-    return Columns(
+    columns = Columns(
         episode=arrays["episode"] if keeps_ids else np.cumsum(starts) - 1,
         step=positions(starts),
         observation=observation,
@@ -83,6 +91,16 @@ def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, A
         duration=np.ones(rows, np.int64),
         extras={name: extra_column(name, values) for name, values in extras.items()},
     )
+    if "allowed" not in arrays:
+        if "next_allowed" in arrays:
+            raise DataError("next_allowed needs allowed, the flags of the states that the rows leave.")
+        return columns
+    columns = replace(columns, next_observation=numeric(next_observation, ["next_obs"] * observation.shape[1]))
+    allowed, next_allowed = (
+        flag_matrix(arrays[name], mask_names(arrays[name][0].size, f"{name}_")) if name in arrays else None
+        for name in ("allowed", "next_allowed")
+    )
+    return masks.with_masks(columns, allowed, next_allowed)
 
 
 def table_from_frame(frame: Any) -> pa.Table:
@@ -92,7 +110,7 @@ def table_from_frame(frame: Any) -> pa.Table:
     return pa.table(columns, names=names)
 
 
-def spec_from_table(table: pa.Table) -> tuple[Spec, pa.Table]:
+def spec_from_table(table: pa.Table, flagged: int = 0) -> tuple[Spec, pa.Table]:
     """The spec of a table that has a dataset's column names but no metadata, and the table with stored actions."""
     features = tuple(Feature(name[4:]) for name in table.column_names if name.startswith("obs_"))
     names = [name for name in table.column_names if name.startswith("action_") and name != "action_prob"]
@@ -103,4 +121,7 @@ def spec_from_table(table: pa.Table) -> tuple[Spec, pa.Table]:
     if table["action"].null_count:
         raise DataError("Column action has missing values. Correct or remove those rows.")
     space, stored = infer_actions(table["action"].to_numpy())
-    return Spec(features, space), table.set_column(table.column_names.index("action"), "action", [stored.ravel()])
+    spec = Spec(features, space)
+    if flagged:
+        spec, stored = with_flagged_actions(spec, stored, flagged)
+    return spec, table.set_column(table.column_names.index("action"), "action", [stored.ravel()])

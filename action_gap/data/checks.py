@@ -15,7 +15,7 @@ from action_gap.data.downsampling import exact_irresolutions
 from action_gap.data.episodes import episode_starts
 from action_gap.data.faults import Finding, is_whole
 from action_gap.data.memory import Memory
-from action_gap.data.metadata import Metadata, from_json
+from action_gap.data.metadata import Metadata, from_json, has_masks
 from action_gap.errors import ActionGapWarning, DataError, UsageError
 from action_gap.files import PathLike
 from action_gap.spec import DiscreteActions, Spec, listing
@@ -85,11 +85,12 @@ class _Survey:
             next_observation=columns.next_observation.astype(np.float32, copy=False),
             action=columns.action.reshape(len(columns), -1),
         )
-        checks = (faults.value_faults, faults.action_faults, faults.probability_faults)
+        checks = (faults.value_faults, faults.action_faults, faults.mask_faults, faults.probability_faults)
         found = [finding for check in checks for finding in check(columns, self._spec)]
         timeline, order = _in_time_order(columns)
         if len(order):
             in_time = [*faults.boundary_faults(timeline), *faults.continuity_faults(timeline, self._spec)]
+            in_time += faults.next_mask_faults(timeline)
             found += [replace(finding, rows=np.sort(order[finding.rows]).tolist()) for finding in in_time]
             self._note_lengths(timeline, self.rows + order)
         is_hidden = len(order) < len(columns) or not np.isfinite(columns.action).all()
@@ -157,7 +158,8 @@ def _unvalidated(dataset: Any) -> tuple[Parts, Spec, Metadata]:
         if "actiongap" not in getattr(dataset, "attrs", {}):
             raise UsageError("Check takes a Memory, a path or a dataset's DataFrame. Import other tables first.")
         spec, metadata = from_json(dataset.attrs["actiongap"])
-        return lambda: iter([tables.from_table(building.table_from_frame(dataset), spec)]), spec, metadata
+        masked = has_masks(dataset.attrs["actiongap"])
+        return lambda: iter([tables.from_table(building.table_from_frame(dataset), spec, masked)]), spec, metadata
     if formats.is_foreign(dataset):
         try:
             with warnings.catch_warnings(action="ignore", category=ActionGapWarning):  # they become findings

@@ -1,15 +1,15 @@
 """The columns of a dataset as NumPy arrays, and the checks that every dataset passes."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from action_gap.errors import DataError
-from action_gap.spec import DiscreteActions, Spec, outside_categories
+from action_gap.spec import DiscreteActions, Spec, listing, outside_categories
 
 # Networks compute in float32, so a larger reward could be stored but never learned from.
 _LARGEST = float(np.finfo(np.float32).max)
@@ -17,7 +17,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class Columns:
-    """N rows. A missing next observation is a row of NaN. Extras stay in Arrow, which keeps their nulls."""
+    """N rows. A missing next observation is a row of NaN. Extras stay in Arrow, which keeps their nulls.
+
+    The masks [N, A] are both None or both given. A next mask that allows nothing is unknown.
+    """
 
     episode: np.ndarray
     step: np.ndarray
@@ -29,6 +32,8 @@ class Columns:
     truncated: np.ndarray
     duration: np.ndarray
     extras: dict[str, pa.ChunkedArray]
+    allowed: np.ndarray | None = None
+    next_allowed: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.episode)
@@ -37,8 +42,13 @@ class Columns:
     def nbytes(self) -> int:
         return sum(column.nbytes for column in (*self.arrays().values(), *self.extras.values()))
 
+    @property
+    def masked(self) -> bool:
+        return self.allowed is not None
+
     def arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "extras"}
+        named = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "extras"}
+        return {name: array for name, array in named.items() if array is not None}
 
     def take(self, rows: np.ndarray) -> Self:
         extras = {name: column.take(rows) for name, column in self.extras.items()}
@@ -81,12 +91,24 @@ def action_names(spec: Spec) -> list[str]:
     return [f"action_{name}" for name in spec.actions.names]
 
 
-def required_names(spec: Spec) -> list[str]:
+def mask_names(count: int, prefix: str = "allowed_") -> list[str]:
+    return [f"{prefix}{index}" for index in range(count)]
+
+
+def required_names(spec: Spec, masked: bool = False) -> list[str]:
     """Every column but the extras, in the order of the file."""
+    count = _flag_count(spec) if masked else 0
     return [
         *("episode", "step", *observation_names(spec), *action_names(spec), "reward"),
         *(*observation_names(spec, "next_obs_"), "terminated", "truncated", "duration"),
+        *(*mask_names(count), *mask_names(count, "next_allowed_")),
     ]
+
+
+def _flag_count(spec: Spec) -> int:
+    if not isinstance(spec.actions, DiscreteActions):
+        raise DataError("Only discrete actions can be allowed or forbidden, and these are continuous.")
+    return spec.actions.count
 
 
 def validated(columns: Columns, spec: Spec) -> Columns:
@@ -97,7 +119,7 @@ def validated(columns: Columns, spec: Spec) -> Columns:
     for name, column in [*columns.arrays().items(), *columns.extras.items()]:
         if len(column) != rows:
             raise DataError(f"Columns differ in length: {name} has {len(column):,} rows, not {rows:,}.")
-    if clashes := sorted(set(columns.extras) & set(required_names(spec))):
+    if clashes := sorted(set(columns.extras) & set(required_names(spec, columns.masked))):
         raise DataError(f"The extra column {clashes[0]} has the name of a standard column. Rename it.")
     checked = Columns(
         episode=whole_numbers(columns.episode, "episode"),
@@ -111,10 +133,44 @@ def validated(columns: Columns, spec: Spec) -> Columns:
         duration=whole_numbers(columns.duration, "duration", low=1, high=2**31 - 1),
         extras=columns.extras,
     )
+    if (columns.allowed is None) != (columns.next_allowed is None):
+        raise DataError("The allowed actions are given for the states or for the next states, and must be for both.")
+    if columns.allowed is not None and columns.next_allowed is not None:
+        checked = _with_checked_masks(checked, columns.allowed, columns.next_allowed, _flag_count(spec))
     checked = _sorted(checked)
     for array in checked.arrays().values():
         array.flags.writeable = False
     return checked
+
+
+def _with_checked_masks(columns: Columns, allowed: np.ndarray, following: np.ndarray, count: int) -> Columns:
+    allowed = flag_matrix(allowed, mask_names(count))
+    following = flag_matrix(following, mask_names(count, "next_allowed_"))
+    # Nothing follows a termination, but a maximum over no action would be -inf, and 0 times that NaN.
+    following = following | (columns.terminated & ~following.any(axis=1))[:, None]
+    columns = replace(columns, allowed=allowed, next_allowed=following)
+    refuse_bad_masks(columns)
+    return columns
+
+
+def forbidden_rows(columns: Columns) -> np.ndarray:
+    """Rows [N] whose mask forbids the logged action."""
+    assert columns.allowed is not None
+    return ~columns.allowed[np.arange(len(columns)), columns.action]
+
+
+def refuse_bad_masks(columns: Columns, where: Callable[[int], str] = "row {}".format) -> None:
+    """`where` names a row as the user would find it."""
+    assert columns.allowed is not None
+    faults = {
+        "No action is allowed": ~columns.allowed.any(axis=1),
+        "The logged action is forbidden": forbidden_rows(columns),
+    }
+    for fault, bad in faults.items():
+        if len(rows := np.flatnonzero(bad)):
+            places = listing([where(row) for row in rows[:6].tolist()], 5)
+            total = f" ({len(rows):,} rows in all)" if len(rows) > 5 else ""
+            raise DataError(f"{fault} at {places}{total}. Correct the flags, or remove such rows.")
 
 
 def _refuse(bad: np.ndarray, values: np.ndarray, names: Sequence[str], wanted: str) -> None:
@@ -149,9 +205,14 @@ def whole_numbers(values: np.ndarray, name: str, low: int = -(2**62), high: int 
 
 
 def flags(values: np.ndarray, name: str) -> np.ndarray:
-    values = numeric(values, [name])[:, 0]
+    return flag_matrix(values, [name])[:, 0]
+
+
+def flag_matrix(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Booleans [N, len(names)]."""
+    values = numeric(values, names)
     if values.dtype != bool:
-        _refuse((values != 0) & (values != 1), values, [name], "true or false (1 or 0)")
+        _refuse((values != 0) & (values != 1), values, names, "true or false (1 or 0)")
     return values.astype(bool, copy=False)
 
 

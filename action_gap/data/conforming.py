@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from action_gap.data import masks
 from action_gap.data.columns import Columns
 from action_gap.errors import DataError
 from action_gap.spec import DiscreteActions, Spec, feature_order, listing
@@ -32,7 +33,12 @@ def conform(columns: Columns, given: Spec, wanted: Spec) -> Columns:
                 f"The model and the dataset do not match: the model's actions are {mine.describe()}, "
                 f"and the dataset's are {theirs.describe()}."
             )
-        action = np.array([mine.values.index(value) for value in theirs.values])[action]
+        action = masks.renumbered(action, theirs, mine)
+        columns = replace(
+            columns,
+            allowed=masks.reordered(columns.allowed, theirs, mine),
+            next_allowed=masks.reordered(columns.next_allowed, theirs, mine),
+        )
         extras = {
             name: column for name, column in extras.items() if not name.startswith("return_h")
         }  # numbered by action

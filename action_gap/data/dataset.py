@@ -13,7 +13,7 @@ from action_gap.data import parquet, tables
 from action_gap.data.columns import Columns
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
-from action_gap.data.metadata import from_json, to_json
+from action_gap.data.metadata import from_json, has_masks
 from action_gap.errors import DataError, warn
 from action_gap.files import PathLike, atomic_output
 
@@ -30,6 +30,7 @@ class Dataset:
         with self._named():
             self._files = parquet.RowGroups(path)
             self.spec, self.metadata = from_json(self._files.stored)
+            self._masked = has_masks(self._files.stored)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -51,7 +52,7 @@ class Dataset:
         with self._named():
             if not len(table := self._files.episode(episode_id)):
                 raise DataError(f"There is no episode {episode_id}.")
-            return Memory(tables.from_table(table, self.spec), self.spec, self.metadata)
+            return Memory(tables.from_table(table, self.spec, self._masked), self.spec, self.metadata)
 
     def info(self) -> dict[str, Any]:
         """The summary that `actiongap info` prints."""
@@ -105,7 +106,7 @@ def part_count(dataset: Dataset) -> int:
 
 def read_unchecked(dataset: Dataset, index: int) -> Columns:
     with dataset._named():
-        return tables.from_table(dataset._files.read(*dataset._edges[index : index + 2]), dataset.spec)
+        return tables.from_table(dataset._files.read(*dataset._edges[index : index + 2]), dataset.spec, dataset._masked)
 
 
 def read_part(dataset: Dataset, index: int) -> Memory:
@@ -135,7 +136,7 @@ def write_parts(parts: Iterable[Memory], path: Path) -> dict[str, Any]:
     infos, last_episode, is_whole = [], None, True
     with parquet.Writer(path) as writer:
         for part in parts:
-            writer.add(tables.to_table(part._columns, part.spec), to_json(part.spec, part.metadata))
+            writer.add(tables.to_table(part._columns, part.spec), part._description())
             infos.append(part.info())
             is_whole, last_episode = is_whole and part.episode_ids[0] != last_episode, part.episode_ids[-1]
     return joined_info(infos) if is_whole else Dataset(path).info()

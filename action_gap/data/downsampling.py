@@ -136,6 +136,8 @@ def _reduce(columns: Columns, metadata: Metadata, starts: np.ndarray, gamma: flo
         truncated=columns.truncated[last],
         duration=np.add.reduceat(columns.duration, first),
         extras=extras,
+        allowed=None if columns.allowed is None else columns.allowed[first],
+        next_allowed=None if columns.next_allowed is None else columns.next_allowed[last],
     )
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.columns import Columns, action_names, observation_names
+from action_gap.data.columns import Columns, action_names, mask_names, observation_names
 from action_gap.data.episodes import continued, episode_starts, trace_ends
 from action_gap.data.jumps import reset_like
 from action_gap.spec import DiscreteActions, Spec, outside_categories
@@ -85,6 +85,40 @@ def action_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
     valid = is_whole(actions) & (actions >= 0) & (actions < space.count)
     message = f"Column action is not an index from 0 to {space.count - 1}."
     yield from _found("actions_out_of_bounds", "error", ~valid & np.isfinite(actions), message)
+
+
+def mask_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
+    if columns.allowed is None or columns.next_allowed is None:
+        return
+    count = columns.allowed.shape[1]
+    for mask, prefix in ((columns.allowed, "allowed_"), (columns.next_allowed, "next_allowed_")):
+        bad = (mask != 0) & (mask != 1)
+        yield from _by_column("invalid_values", bad, mask_names(count, prefix), "is not true or false.")
+    empty = (columns.allowed == 0).all(axis=1)
+    yield from _found(
+        "no_allowed_action", "error", empty, "No action is allowed. Correct the flags, or remove the row."
+    )
+    forbidden = ((columns.action == np.arange(count)) & (columns.allowed == 0)).any(axis=1) & ~empty
+    message = "The logged action is forbidden by its own row. Correct the flags or the action, or remove the row."
+    yield from _found("forbidden_action", "error", forbidden, message)
+
+
+def next_mask_faults(columns: Columns) -> Iterator[Finding]:
+    if columns.allowed is None or columns.next_allowed is None:
+        return
+    known = columns.next_allowed.any(axis=1)
+    yield from _found(
+        "missing_next_allowed",
+        "warning",
+        ~known & ~columns.terminated & ~np.isnan(columns.next_observation).all(axis=1),
+        "The actions that the next state allows are unknown. Such rows are left out of Bellman targets.",
+    )
+    yield from _found(
+        "next_allowed_differs",
+        "warning",
+        known & ~trace_ends(columns) & (columns.next_allowed != np.roll(columns.allowed, -1, axis=0)).any(axis=1),
+        "The next state's allowed actions are not those of the following row. Bellman targets use next_allowed.",
+    )
 
 
 def probability_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:

@@ -59,6 +59,10 @@ class ImportOptions(Options):
     done: str | None = option(None, _COLUMN, "Flags both kinds of end; --horizon or --truncated tells them apart.")
     next_obs: Names = option(None, _COLUMNS, "Next-observation columns. Without them, the following row's.")
     action_prob: str | None = option(None, _COLUMN, "The logged action's probability, or a list with one per action.")
+    allowed: Names = option(None, _COLUMNS, "Flags of the allowed actions: one for each action, in the actions' order.")
+    next_allowed: Names = option(
+        None, _COLUMNS, "The same flags for the next state. Without them, the following row's."
+    )
     categorical: Names = option(None, _COLUMNS, "Observation columns that hold categories, not amounts.")
     horizon: int | None = option(None, COUNT, "The time limit: no episode has more steps.")
     ends: str | None = option(
@@ -77,6 +81,8 @@ class ImportOptions(Options):
         super().__post_init__()
         if self.done and self.terminated:
             raise UsageError("Give --done or --terminated, not both.")
+        if self.next_allowed and not self.allowed:
+            raise UsageError("--next-allowed needs --allowed, the flags of the states that the rows leave.")
         if self.bounds and self.discrete:
             raise UsageError("--bounds is for continuous actions. Leave out --bounds or --discrete.")
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data import binning, building, conforming, downsampling, parquet, tables
+from action_gap.data import binning, building, conforming, downsampling, masks, parquet, tables
 from action_gap.data.columns import Columns, Fingerprint, validated
 from action_gap.data.episodes import episode_starts
-from action_gap.data.metadata import Metadata, from_json, to_json
+from action_gap.data.metadata import Metadata, from_json, has_masks, to_json
 from action_gap.data.targets import horizon_returns
 from action_gap.data.transitions import Transitions, to_transitions, usable
-from action_gap.errors import DataError, UsageError
+from action_gap.errors import DataError, UsageError, warn
 from action_gap.files import PathLike, atomic_output
 from action_gap.options import COUNT, FRACTION, SEED, real
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec, listing
@@ -46,6 +46,8 @@ class Memory:
         terminated: Any = None,
         truncated: Any = None,
         episode: Any = None,
+        allowed: Any = None,
+        next_allowed: Any = None,
         extras: Mapping[str, Any] | None = None,
         spec: Spec | None = None,
         metadata: Metadata | None = None,
@@ -55,10 +57,13 @@ class Memory:
         Episodes end where `episode` changes or, without it, at each flag; an unflagged end is a truncation.
         Without `next_observations`, each is the following row's observation, and unknown at an episode's end.
         With a `spec`, discrete actions are indices. Without one, floats are continuous and the rest labels.
+        `allowed` [N, A] flags the discrete actions that each row's state allows, in the actions' order. Without
+        `next_allowed`, each next state's flags are the following row's.
         """
         given = {
             "observation": observations, "action": actions, "reward": rewards, "episode": episode,
             "next_observation": next_observations, "terminated": terminated, "truncated": truncated,
+            "allowed": allowed, "next_allowed": next_allowed,
         }  # fmt: skip
         for name in ("observation", "next_observation"):
             if spec and spec.parts[0].path and not isinstance(given[name], np.ndarray | None):
@@ -68,20 +73,26 @@ class Memory:
             raise DataError("The dataset has no rows.")
         if spec is None:
             spec, arrays["action"] = building.infer_spec(arrays["observation"], arrays["action"], None)
+            if allowed is not None:
+                spec, arrays["action"] = building.with_flagged_actions(
+                    spec, arrays["action"], arrays["allowed"][0].size
+                )
         return cls(building.columns_from_arrays(arrays, extras or {}), spec, metadata)
 
     @classmethod
     def from_pandas(cls, frame: "pd.DataFrame", *, spec: Spec | None = None) -> "Memory":
         """Build from a dataset's columns. The spec is `spec`, else the one in `frame.attrs`, else inferred."""
         table, metadata = building.table_from_frame(frame), None
+        flags = tables.flag_count(table.column_names) if "action" in table.column_names else 0
+        masked = flags > 1
         if "actiongap" in frame.attrs:
             stored_spec, metadata = from_json(copy.deepcopy(frame.attrs["actiongap"]))
-            spec = spec or stored_spec
+            spec, masked = spec or stored_spec, has_masks(frame.attrs["actiongap"])
         elif "duration" not in table.column_names:
             table = table.append_column("duration", [np.ones(len(table), np.int64)])
         if spec is None:
-            spec, table = building.spec_from_table(table)
-        memory = cls(tables.from_table(table, spec), spec, metadata)
+            spec, table = building.spec_from_table(table, flags if masked else 0)
+        memory = cls(tables.from_table(table, spec, masked), spec, metadata)
         if metadata is None and memory.durations.max() > 1:
             memory.metadata = Metadata(irresolution=int(memory.durations.max()))
         return memory
@@ -92,7 +103,7 @@ class Memory:
         try:
             files = parquet.RowGroups(source)
             spec, metadata = from_json(files.stored)
-            return cls(tables.from_table(files.read(0, files.rows), spec), spec, metadata)
+            return cls(tables.from_table(files.read(0, files.rows), spec, has_masks(files.stored)), spec, metadata)
         except DataError as error:
             if isinstance(source, bytes):
                 raise
@@ -111,12 +122,15 @@ class Memory:
 
     def _write(self, sink: Path | pa.BufferOutputStream) -> None:
         with parquet.Writer(sink) as writer:
-            writer.add(tables.to_table(self._columns, self.spec), to_json(self.spec, self.metadata))
+            writer.add(tables.to_table(self._columns, self.spec), self._description())
+
+    def _description(self) -> dict[str, Any]:
+        return to_json(self.spec, self.metadata, self._columns.masked)
 
     def to_pandas(self) -> "pd.DataFrame":
         """The frame that `pandas.read_parquet` gives for the saved file."""
         frame = tables.to_table(self._columns, self.spec).to_pandas()
-        frame.attrs["actiongap"] = json.loads(json.dumps(to_json(self.spec, self.metadata)))
+        frame.attrs["actiongap"] = json.loads(json.dumps(self._description()))
         return frame
 
     def __len__(self) -> int:
@@ -170,8 +184,18 @@ class Memory:
         return self._columns.step
 
     @property
+    def allowed(self) -> np.ndarray | None:
+        """Booleans [N, A]: the actions that each row's state allows. None if the dataset does not say."""
+        return self._columns.allowed
+
+    @property
+    def next_allowed(self) -> np.ndarray | None:
+        """The same for the state that each row reaches. All false where that is unknown: such a row is not `usable`."""
+        return self._columns.next_allowed
+
+    @property
     def usable(self) -> np.ndarray:
-        """Rows [N] that have a Bellman target: all but those that lack an end state and do not terminate."""
+        """Rows [N] that have a Bellman target: they terminate, or the next state and what it allows are known."""
         return usable(self._columns)
 
     @property
@@ -275,6 +299,10 @@ class Memory:
             numbers = np.cumsum(episode_starts(memory._columns)) - 1 + offset
             parts.append(replace(memory._columns, episode=numbers))
             offset = numbers[-1] + 1
+        if len({part.masked for part in parts}) > 1:
+            warn("Only some of the datasets say which actions are allowed. The others are taken to allow every action.")
+            count = memories[0].spec.discrete_actions("A mask").count
+            parts = [masks.allowing_all(part, count) for part in parts]
         metadata = Metadata.common([memory.metadata for memory in memories])
         if metadata.hold != max(memory.metadata.hold for memory in memories):
             parts = [downsampling.per_row_probabilities(p, m.metadata) for p, m in zip(parts, memories, strict=True)]
@@ -295,6 +323,7 @@ class Memory:
             "mean_return": float(self.episode_returns().mean()),
             "features": self.spec.feature_names,
             "actions": self.spec.actions.describe(),
+            "masked": self._columns.masked,
             "extras": list(self._columns.extras),
             "exact_irresolutions": self.exact_irresolutions(),
             **vars(self.metadata),

@@ -68,8 +68,14 @@ class Metadata:
         return cls(**shared)
 
 
-def to_json(spec: Spec, metadata: Metadata) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "spec": spec.to_json(), **vars(metadata)}
+def to_json(spec: Spec, metadata: Metadata, masked: bool = False) -> dict[str, Any]:
+    marks = {"masked": True} if masked else {}
+    return {"format_version": FORMAT_VERSION, "spec": spec.to_json(), **vars(metadata), **marks}
+
+
+def has_masks(stored: Mapping[str, Any]) -> bool:
+    """Without this mark, columns named like masks are a user's extras."""
+    return stored.get("masked") is True
 
 
 def from_json(stored: Mapping[str, Any]) -> tuple[Spec, Metadata]:

@@ -23,6 +23,7 @@ class Recorder:
         self._metadata = metadata
         self._rows: list[dict[str, Any]] = []
         self._extras: list[Mapping[str, Any]] = []
+        self._masks: list[tuple[np.ndarray, np.ndarray]] = []
         self._episode = 0
         self._expected: np.ndarray | None = None
 
@@ -35,15 +36,22 @@ class Recorder:
         terminated: bool = False,
         truncated: bool = False,
         *,
+        allowed: Any = None,
+        next_allowed: Any = None,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        """Log one step. Either flag ends the episode. An extra is null on the steps that leave it out."""
+        """Log one step. Either flag ends the episode. An extra is null on the steps that leave it out.
+
+        `allowed` has a flag for each discrete action, true if `observation` allows it. Give it on every step or on
+        none. `next_allowed` is the same for `next_observation`, and matters only on an episode's last step.
+        """
         features, reached = self._features(observation), self._features(next_observation)
         if self._expected is not None and not np.array_equal(features, self._expected, equal_nan=True):
             raise DataError(
                 f"Row {len(self._rows)} does not continue episode {self._episode}: its observation is not the "
                 "last step's next observation. After a reset, set terminated or truncated, or call end_episode()."
             )
+        masks = self._checked_masks(allowed, next_allowed)
         self._rows.append(
             {
                 "observations": features,
@@ -56,6 +64,7 @@ class Recorder:
             }
         )
         self._extras.append({name: np.asarray(value).tolist() for name, value in (extras or {}).items()})
+        self._masks += masks
         self._expected = reached
         if terminated or truncated:
             self.end_episode()
@@ -73,9 +82,24 @@ class Recorder:
             arrays = {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]}
         except ValueError as error:
             raise DataError("The logged observations or actions change shape from step to step.") from error
+        if self._masks:
+            arrays["allowed"], arrays["next_allowed"] = np.array(self._masks).swapaxes(0, 1)
         names = dict.fromkeys(name for row in self._extras for name in row)
         extras = {name: [row.get(name) for row in self._extras] for name in names}
         return Memory.from_arrays(**arrays, extras=extras, spec=self._spec, metadata=self._metadata)
+
+    def _checked_masks(self, allowed: Any, next_allowed: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+        row = len(self._rows)
+        if allowed is None and next_allowed is None and not self._masks:
+            return []
+        if allowed is None or len(self._masks) < row:
+            raise DataError(f"Give allowed on every step or on none. Row {row if allowed is None else 0} lacks it.")
+        now = np.array(allowed)
+        later = np.zeros_like(now) if next_allowed is None else np.array(next_allowed)
+        shape = self._masks[0][0].shape if self._masks else (now.size,)
+        if any(mask.shape != shape or not np.isin(mask, (0, 1)).all() for mask in (now, later)):
+            raise DataError(f"Row {row} needs a flag (true or false, 1 or 0) for each action, as many on every step.")
+        return [(now == 1, later == 1)]
 
     def _features(self, observation: Any) -> np.ndarray:
         try:

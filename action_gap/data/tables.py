@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.columns import Columns, action_names, observation_names, required_names
+from action_gap.data.columns import Columns, action_names, mask_names, observation_names, required_names
 from action_gap.errors import DataError, brief
 from action_gap.spec import Spec, listing
 
@@ -16,14 +16,20 @@ def to_table(columns: Columns, spec: Spec) -> pa.Table:
         *(columns.episode, columns.step, *columns.observation.T),
         *(*columns.action.reshape(len(columns), -1).T, columns.reward),
         *(*columns.next_observation.T, columns.terminated, columns.truncated, columns.duration),
+        *(flags for mask in (columns.allowed, columns.next_allowed) if mask is not None for flags in mask.T),
     ]
     standard = [pa.array(np.ascontiguousarray(array), from_pandas=True) for array in arrays]
-    return pa.table([*standard, *columns.extras.values()], names=[*required_names(spec), *columns.extras])
+    names = [*required_names(spec, columns.masked), *columns.extras]
+    return pa.table([*standard, *columns.extras.values()], names=names)
 
 
-def from_table(table: pa.Table, spec: Spec) -> Columns:
-    """Unvalidated columns. Anything that the spec does not call for is an extra."""
-    required, present = required_names(spec), set(table.column_names)
+def from_table(table: pa.Table, spec: Spec, masked: bool = False) -> Columns:
+    """Unvalidated columns. Anything that the spec does not call for is an extra, as are the masks unless `masked`."""
+    present = set(table.column_names)
+    # Dropping every mask column from a frame drops the masks.
+    masked = masked and not present.isdisjoint(set(required_names(spec, True)) - set(required_names(spec)))
+    required = required_names(spec, masked)
+    count = spec.discrete_actions("A mask").count if masked else 0
     if len(present) < table.num_columns:
         raise DataError("Two columns have the same name. Rename or drop one.")
     if missing := [name for name in required if name not in present]:
@@ -37,7 +43,17 @@ def from_table(table: pa.Table, spec: Spec) -> Columns:
             name: _numbers(table, name) for name in ("episode", "step", "reward", "terminated", "truncated", "duration")
         },
         extras={name: table[name] for name in table.column_names if name not in not_extras},
+        allowed=_matrix(table, mask_names(count)) if masked else None,
+        next_allowed=_matrix(table, mask_names(count, "next_allowed_")) if masked else None,
     )
+
+
+def flag_count(names: Sequence[str]) -> int:
+    """How many actions have both of a dataset's mask columns, for a table that has lost its metadata."""
+    present, count = set(names), 0
+    while {f"allowed_{count}", f"next_allowed_{count}"} <= present:
+        count += 1
+    return count
 
 
 def extra_column(name: str, values: Any) -> pa.ChunkedArray:

@@ -22,9 +22,15 @@ class Transitions(NamedTuple):
     last: Any
 
 
+def lacks_next_state(columns: Columns) -> np.ndarray:
+    """Rows after which something follows, but the log does not say what."""
+    return ~columns.terminated & np.isnan(columns.next_observation[:, 0])
+
+
 def usable(columns: Columns) -> np.ndarray:
-    """Rows with a Bellman target: the next observation is known, or nothing follows."""
-    return columns.terminated | ~np.isnan(columns.next_observation[:, 0])
+    """Rows with a Bellman target: the next observation and its allowed actions are known, or nothing follows."""
+    known = ~lacks_next_state(columns)
+    return known if columns.next_allowed is None else known & (columns.terminated | columns.next_allowed.any(axis=1))
 
 
 def to_transitions(columns: Columns, gamma: float) -> Transitions:

@@ -8,6 +8,8 @@ from typing import Any, Protocol, Self
 import gymnasium as gym
 import numpy as np
 
+from action_gap.data.masks import reordered
+from action_gap.envs.action_masks import read_masks
 from action_gap.errors import ActionGapError, DataError, brief
 from action_gap.spec import Spec
 
@@ -36,18 +38,24 @@ class GymnasiumBatch:
         self._make = make
         self._spec = spec
         self._envs: list[gym.Env] = []
+        self.allowed: np.ndarray | None = None  # [E, A], if the environment gives masks
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
         while len(self._envs) < len(seeds):
             self._envs.append(self._make())
         with blaming_environment():
-            return self._features([env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=False)])
+            results = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=False)]
+            observations, infos = zip(*results, strict=True)
+            self.allowed = read_masks(infos, self._envs[0].action_space)
+            return self._features(observations)
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         ready = ready_actions(self._envs[0].action_space, actions)
         with blaming_environment():
             results = [self._envs[row].step(action) for row, action in zip(rows, ready, strict=True)]
-            observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
+            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+            if self.allowed is not None:
+                self.allowed[rows] = read_masks(infos, self._envs[0].action_space, expected=True)
             reward = np.array(rewards, np.float64).reshape(len(rows))
             if not np.isfinite(reward).all():
                 raise not_finite("a reward")
@@ -55,6 +63,7 @@ class GymnasiumBatch:
 
     def fork(self, rows: np.ndarray) -> Self:
         twin = copy.copy(self)
+        twin.allowed = None if self.allowed is None else self.allowed[rows]
         try:
             twin._envs = [_clone(self._envs[row]) for row in rows]
         except Exception as error:
@@ -71,6 +80,13 @@ class GymnasiumBatch:
         if not np.isfinite(features).all():
             raise not_finite("an observation")
         return features
+
+
+def allowed_now(batch: Batch, rows: np.ndarray, spec: Spec) -> np.ndarray | None:
+    """Which of the actions of `spec` [B, A] those episodes allow. None if the environment does not say."""
+    if not isinstance(batch, GymnasiumBatch) or batch.allowed is None:
+        return None
+    return reordered(batch.allowed[rows], batch._spec.discrete_actions("A mask"), spec.discrete_actions("A mask"))
 
 
 def ready_actions(space: gym.Space, actions: np.ndarray) -> Any:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from action_gap.errors import DataError
+from action_gap.policy import best_allowed
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
-# Which episodes [B] of the wave are asking, and their features [B, D], to stored actions.
-Greedy = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# Which episodes [B] of the wave are asking, their features [B, D] and any mask [B, A], to stored actions.
+Greedy = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 
 _BUMPS = 20
 _HIDDEN = 64
@@ -39,26 +40,31 @@ class Behaviour:
         self._spread = spread
         self._noise: list[np.ndarray] = []
 
-    def __call__(self, rows: np.ndarray, decision: int, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, rows: np.ndarray, decision: int, features: np.ndarray, allowed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         space, epsilon = self._space, self._epsilon
         noise = self._noise_at(decision)[rows] if epsilon or self._spread else None
         if isinstance(space, DiscreteActions):
-            best = self._greedy(rows, features) if self._greedy else np.zeros(len(rows), np.int64)
-            action = best
+            best = self._greedy(rows, features, allowed) if self._greedy else np.zeros(len(rows), np.int64)
+            action, count = best, space.count if allowed is None else allowed.sum(axis=1)
             if noise is not None:
-                action = np.where(noise[:, 0] < epsilon, (noise[:, 1] * space.count).astype(np.int64), best)
-            return action, epsilon / space.count + (1 - epsilon) * (action == best)
+                drawn = (noise[:, 1] * count).astype(np.int64)
+                if allowed is not None:
+                    drawn = (allowed.cumsum(axis=1) > drawn[:, None]).argmax(axis=1)
+                action = np.where(noise[:, 0] < epsilon, drawn, best)
+            return action, epsilon / count + (1 - epsilon) * (action == best)
         # A greedy continuous action is a point mass, which has no density.
         density = np.full(len(rows), np.nan)
         if noise is None and self._greedy:
-            return self._greedy(rows, features), density
+            return self._greedy(rows, features, None), density
         assert noise is not None
         low, high = _finite_bounds(space)
         action = np.clip(low + noise[:, 1:] * (high - low), low, high).astype(np.float32)
         uniform_density = 1 / np.prod(high - low, dtype=np.float64)
         if not self._greedy or epsilon == 1:
             return action, np.full(len(rows), uniform_density)
-        is_random, best = noise[:, :1] < epsilon, self._greedy(rows, features)
+        is_random, best = noise[:, :1] < epsilon, self._greedy(rows, features, None)
         if not self._spread:
             return np.where(is_random, action, best), density
         from scipy.stats import truncnorm  # slow to import, and rarely needed
@@ -100,7 +106,7 @@ class RandomNetworks:
         self._first = np.stack([_glorot_normal(rng, inputs, _HIDDEN) for rng in generators])
         self._second = np.stack([_glorot_normal(rng, _HIDDEN, outputs) for rng in generators])
 
-    def __call__(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: np.ndarray, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         bumps = np.exp(-((features[:, self._real, None] - self._centres) ** 2) / self._variance)
         inputs = [bumps.reshape(len(rows), -1)]
         for feature, values in zip(self._spec.features, features.T, strict=True):
@@ -110,7 +116,7 @@ class RandomNetworks:
         hidden = np.maximum(np.hstack(inputs)[:, None] @ self._first[asking], 0)
         outputs = (hidden @ self._second[asking])[:, 0]
         if isinstance(self._spec.actions, DiscreteActions):
-            return outputs.argmax(axis=1)
+            return best_allowed(outputs, allowed)
         low, high = _finite_bounds(self._spec.actions)
         return np.clip(low + (np.tanh(outputs) + 1) / 2 * (high - low), low, high)
 

@@ -25,19 +25,29 @@ class Counterfactuals:
         self._rows: list[np.ndarray] = []
         self._returns: list[np.ndarray] = []
 
-    def __call__(self, rows: np.ndarray, decision: int, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        branches = [self._branch(rows, decision, features, action) for action in range(self._action_count)]
-        self._rows.append(rows)
-        self._returns.append(np.stack(branches, axis=2))
-        return self._behaviour(rows, decision, features)
+    def __call__(
+        self, rows: np.ndarray, decision: int, features: np.ndarray, allowed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if allowed is None or decision % self._hold == 0:
+            branches = [self._branch(rows, decision, features, action) for action in range(self._action_count)]
+            returns = np.stack(branches, axis=2)
+            self._rows.append(rows)
+            self._returns.append(returns if allowed is None else np.where(allowed[:, None], returns, np.nan))
+        return self._behaviour(rows, decision, features, allowed)
 
     def _branch(self, rows: np.ndarray, decision: int, features: np.ndarray, action: int) -> np.ndarray:
         """Reward sums [B, horizons]."""
 
-        def choose(alive: np.ndarray, later: int, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            if later == 0:
-                return np.full(len(alive), action), np.ones(len(alive))
-            return self._behaviour(rows[alive], decision + later, seen)
+        def choose(
+            alive: np.ndarray, later: int, seen: np.ndarray, allowed: np.ndarray | None = None
+        ) -> tuple[np.ndarray, np.ndarray]:
+            if later > 0:
+                return self._behaviour(rows[alive], decision + later, seen, allowed)
+            # A forbidden action is never stepped, and the sums of its stand-in are thrown away.
+            forced = np.full(len(alive), action)
+            return forced if allowed is None else np.where(allowed[:, action], forced, allowed.argmax(axis=1)), np.ones(
+                len(alive)
+            )
 
         lengths = np.array(self._horizons) * self._hold
         sums = np.zeros((len(rows), len(lengths)))
@@ -47,7 +57,7 @@ class Counterfactuals:
         return sums
 
     def columns(self, log: Step) -> dict[str, np.ndarray]:
-        """Columns for the rows of `log`: NaN wherever an action was being held, not decided."""
+        """Columns for the rows of `log`: NaN wherever an action was being held, not decided, or is forbidden."""
         decided = np.flatnonzero(log.time % self._hold == 0)
         returns = np.concatenate(self._returns)[np.argsort(np.concatenate(self._rows), kind="stable")]
         self._check_against(log, decided, returns)

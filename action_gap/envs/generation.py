@@ -118,7 +118,7 @@ class Generator:
             environment=self.task.id,
             env_kwargs=self.task.kwargs,
             behaviour=behaviour | ({"noise": self.recipe.noise} if self.recipe.noise else {}),
-            hold=self.hold,
+            hold=1 if waves[0].masked else self.hold,  # with masks, each row has its own probability
             seed=self.recipe.seed,
         )
         return Memory(Columns.concatenate(waves), self.spec, metadata)
@@ -142,7 +142,7 @@ class Generator:
 
     def _greedy(self, generators: list[np.random.Generator]) -> Greedy | None:
         if policy := self.policy:
-            return lambda rows, features: policy.decide(features[:, self.policy_features])
+            return lambda rows, features, allowed: policy.choose(features[:, self.policy_features], allowed)
         if self.kind == UNIFORM:
             return None
         if self.task.id == pendulum.ID:  # as published, although the speed's real range is -8 to 8

@@ -18,15 +18,18 @@ def measure_returns(
 ) -> np.ndarray:
     """Undiscounted returns [E] of the greedy policy, holding each action for its irresolution.
 
-    One seed gives every policy the same start states, and none of them is a dataset's.
+    One seed gives every policy the same start states, and none of them is a dataset's. The policy picks among the
+    actions that `info["action_mask"]` allows, if the environment gives one.
     """
     task = env if isinstance(env, Task) else Task.named(env, env_kwargs)
     order = check_fit(policy.spec, task)
     returns = np.zeros(COUNT.check("--episodes", episodes))
     SEED.check("--seed", seed)
 
-    def choose(rows: np.ndarray, decision: int, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return policy.decide(features[:, order]), np.ones(len(rows))
+    def choose(
+        rows: np.ndarray, decision: int, features: np.ndarray, allowed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return policy.choose(features[:, order], allowed), np.ones(len(rows))
 
     with closing(task.batch()) as batch, progress_bar(f"Playing {task.id}", episodes) as advance:
         for first in range(0, episodes, batch.capacity):

@@ -63,6 +63,10 @@ def for_other_tools(
         masks = {"next_observation_unknown": unknown, "truncation_changed": truncated != columns.truncated}
         needed = {name for name, array in timing.items() if not np.array_equal(array, getattr(plain, name))}
         needed |= {name for name, mask in masks.items() if mask.any()}
+        if columns.allowed is not None and columns.next_allowed is not None:
+            masks |= {"allowed": columns.allowed, "next_allowed": columns.next_allowed}
+            needed |= {"allowed", "next_allowed"}
+            notes.caution(f"The allowed actions are written under {RECORD}, where other tools will ignore them.")
         template = "Other tools will see {count}, as rows are missing or do not join up."
         notes.tally(template, (starts & ~episode_starts(columns)).sum(), "more episode", caution=True)
         template = "Flags on {count} inside episodes are kept. Other tools may split there."
@@ -124,7 +128,7 @@ def restored(
         raise DataError(f"The actiongap description in the file is damaged ({brief(error)}).") from error
     spec, metadata = from_json(stored)
     options.allow_only({"discrete"} if options.discrete == spec.discrete else (), "a file that actiongap exported")
-    if any(array.shape != (len(plain),) for array in arrays.values()):
+    if any(a.shape[: 1 if name.endswith("allowed") else None] != (len(plain),) for name, a in arrays.items()):
         raise DataError("Rows were added or removed since actiongap exported this file. Export it again.")
     unknown, changed = (
         flags(arrays.get(name, np.zeros(len(plain))), name)
@@ -138,6 +142,8 @@ def restored(
         **{name: arrays[name] for name in ("episode", "step", "duration") if name in arrays},
         next_observation=np.where(unknown[:, None], np.float32(np.nan), plain.next_observation),
         truncated=plain.truncated ^ changed,
+        allowed=arrays.get("allowed"),
+        next_allowed=arrays.get("next_allowed"),
         extras=dict(sorted(extras.items(), key=lambda item: order.get(item[0], len(order)))),
     )
     notes.append("actiongap exported this file, so its names, spaces and metadata are restored.")

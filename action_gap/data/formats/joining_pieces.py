@@ -32,6 +32,11 @@ def united(pieces: Iterator[Memory], notes: Notes) -> Iterator[Memory]:
         for piece in resumed(waiting, pieces):
             piece.save(Path(scratch, str(len(specs))))
             specs.append(piece.spec)
+            if piece.allowed is not None and piece.spec.actions != specs[0].actions:
+                raise DataError(
+                    "It is unclear which action each flag of --allowed is for, as the actions change along the rows. "
+                    "Name each flag's column after its action, as in allowed_wait."
+                )
             irresolution = max(irresolution, piece.irresolution)
             for name, column in piece._columns.extras.items():
                 types[name] = _wider(types.get(name, column.type), column.type)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from action_gap.data.columns import Columns
 from action_gap.data.episodes import continued, episode_starts, positions
 from action_gap.data.import_options import ImportOptions
+from action_gap.data.masks import with_masks
 from action_gap.data.notes import Notes, counted
 from action_gap.errors import DataError
 
@@ -33,6 +34,8 @@ class Log:
     episode: np.ndarray | None = None
     counter: np.ndarray | None = None
     actionless: np.ndarray | None = None
+    allowed: np.ndarray | None = None
+    next_allowed: np.ndarray | None = None
     extras: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     where: Callable[[int], str] = "row {}".format
 
@@ -64,7 +67,8 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Columns:
         notes.append("Each next observation is the following row's observation.")
     else:
         following = log.next_observation.reshape(len(step), -1)
-    columns = _without_closing_rows(replace(columns, next_observation=following), log, options, notes)
+    columns = with_masks(replace(columns, next_observation=following), log.allowed, log.next_allowed)
+    columns = _without_closing_rows(columns, log, options, notes)
     return _flagged(columns, log, options, notes)
 
 

@@ -18,7 +18,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.notes import Notes
 from action_gap.data.tables import extra_column
-from action_gap.data.transitions import usable
+from action_gap.data.transitions import lacks_next_state, usable
 from action_gap.errors import DataError
 from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Part, Spec, listing
 
@@ -103,7 +103,7 @@ def memory_from_arrays(log: Log, options: ImportOptions, notes: Notes, stated: t
 
 def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None = None) -> Memory:
     """Validate, and record what was decided. `metadata` is that of a dataset which this package exported."""
-    reserved = {*required_names(spec), *([] if metadata else [PLAIN_REWARD])}
+    reserved = {*required_names(spec, columns.masked), *([] if metadata else [PLAIN_REWARD])}
     extras: dict[str, pa.ChunkedArray] = {}
     for name, column in columns.extras.items():
         while name in reserved:
@@ -118,7 +118,12 @@ def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None
     template = "Kept as logged: flags on {count} before an episode's last. `actiongap check` lists them."
     notes.tally(template, inside.sum(), "row", caution=True)
     template = "The next state is unknown for {count}: such rows count in returns, but are left out of Bellman targets."
-    notes.tally(template, (~usable(columns)).sum(), "row")
+    notes.tally(template, lacks_next_state(columns).sum(), "row")
+    template = (
+        "The actions that the next state allows are unknown for {count}: such rows are left out of Bellman targets. "
+        "If the table has those flags, pass --next-allowed."
+    )
+    notes.tally(template, (~usable(columns) & ~lacks_next_state(columns)).sum(), "row", caution=True)
     return memory
 
 

@@ -27,7 +27,11 @@ def own_layout(source: TableSource) -> Layout:
     else:
         # Extras come after the reward, and their names may start in the same way.
         actions = [n for n in names[: names.index("reward")] if n.startswith("action_") and n != "action_prob"]
-    return {"obs": observations, "action": actions, "next_obs": [f"next_{n}" for n in observations]} if actions else {}
+    layout = {"obs": observations, "action": actions, "next_obs": [f"next_{n}" for n in observations]}
+    flags = [name for name in names if name.startswith("allowed_") and f"next_{name}" in source.columns]
+    if len(flags) > 1 and "action" in names:
+        layout |= {"allowed": flags, "next_allowed": [f"next_{name}" for name in flags]}
+    return layout if actions else {}
 
 
 def rllib_layout(source: TableSource) -> Layout:

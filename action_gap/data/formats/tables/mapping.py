@@ -17,8 +17,8 @@ Roles = dict[str, dict[str, str]]
 
 _ONE_COLUMN = ("reward", "episode", "step", "terminated", "truncated", "done", "action_prob")
 # A glob takes only what the roles before it have left.
-ROLES = (*_ONE_COLUMN, "action", "next_obs", "obs")
-_SHOWN = ("obs", "action", *_ONE_COLUMN, "next_obs")
+ROLES = (*_ONE_COLUMN, "next_allowed", "allowed", "action", "next_obs", "obs")
+_SHOWN = ("obs", "action", *_ONE_COLUMN, "next_obs", "allowed", "next_allowed")
 _NEXT = re.compile(r"^(next|new)_|_(next|new)(?=_|$)|'$")
 # Only ever suggested. The more telling names come first.
 _LIKELY_NAMES = {
@@ -33,6 +33,8 @@ _LIKELY_NAMES = {
     "truncated": ("truncateds?|truncations?|time_?outs?",),
     "done": ("dones?|is_done|is_last",),
     "action_prob": ("action_prob|propensity", "(all_)?action_probabilit(y|ies)", "prob|probability"),
+    "allowed": (r"(allowed|action_mask|legal_actions?)([_.].+|\d*)",),
+    "next_allowed": (r"next_(allowed|action_mask|legal_actions?)([_.].+|\d*)",),
     "action": ("actions?|act|a", r"(actions?|act|a)[_.]?\d+", "actions?[_.].+", "dose|treatment|decision|choice|arm"),
 }
 _LIKELY_OBSERVATION = re.compile(r"(obs|observations?|states?)([_.].*|\d*)|s_?\d+")
@@ -55,6 +57,7 @@ def assign_roles(
     named = {*_taken(roles), *(by_key.get(match_key(p)) for p in _split(wanted.get("obs", ()), by_key))}
     for role, columns in {**standard, **layout}.items():
         overruled = (role == "terminated" and "done" in wanted) or (role == "next_obs" and "obs" in wanted)
+        overruled |= role == "next_allowed" and "allowed" in wanted
         if role not in wanted and not overruled and not named & set(columns):
             roles[role] = {name: name for name in columns}
     for role in ("next_obs", "obs"):
@@ -64,6 +67,8 @@ def assign_roles(
         raise UsageError(f"Say which column is which with {' and '.join(missing)}. There are: {listing(names, 40)}.")
     if "next_obs" in roles:
         roles["next_obs"] = _paired(roles["obs"], roles["next_obs"])
+    if "next_allowed" in roles:
+        roles["next_allowed"] = _paired(roles.get("allowed", {}), roles["next_allowed"])
     notes.append("Columns: " + "; ".join(f"{r} from {listing(list(roles[r]))}" for r in _SHOWN if r in roles) + ".")
     _note_overlooked(names, roles, notes)
     return roles
@@ -144,6 +149,8 @@ def _suggestion(source: TableSource) -> dict[str, str]:
     for role in ROLES[:-1]:
         found[role] = _likely(role, spare)
         spare = [name for name in spare if name not in found[role]]
+    if not found["allowed"]:
+        found["next_allowed"] = []
     if found["terminated"]:
         found["done"] = []
     stems = {_NEXT.sub("", match_key(name)) for name in found["next_obs"]}

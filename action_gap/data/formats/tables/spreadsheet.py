@@ -19,6 +19,7 @@ from action_gap.data.tables import to_table
 from action_gap.errors import DataError
 from action_gap.spec import DiscreteActions
 
+_MASKS = ("allowed", "next_allowed")
 # The start of a formula, also in full-width signs; a number, date or truth value; or the mark itself.
 _NOT_LEFT_AS_TEXT = (
     r"(?i)^([\t\r\n']|\s*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\s$(.]*\d[\d\s.,:/e%)+-]*$|(true|false)$)"
@@ -54,6 +55,11 @@ def _table(part: Memory, notes: Notes) -> pa.Table:
         labels = pa.array(spec.actions.values).take(columns.action)
         table = table.add_column(table.column_names.index("action") + 1, ACTION_LABEL, labels)
         notes.append(f"action holds indices, and {ACTION_LABEL} what they mean.")
+        if columns.masked:  # an import can then tell the actions that no row took
+            words = [value if isinstance(value, str) else json.dumps(value) for value in spec.actions.values]
+            table = table.rename_columns(
+                {f"{stem}_{index}": f"{stem}_{word}" for stem in _MASKS for index, word in enumerate(words)}
+            )
     return table
 
 

@@ -12,7 +12,7 @@ from action_gap.data.columns import Columns, whole_numbers
 from action_gap.data.formats.limits import resumed, within_limit
 from action_gap.data.formats.log import Log, to_columns, whole_episodes
 from action_gap.data.formats.log_to_memory import action_space, finish
-from action_gap.data.formats.tables import grouping, ordering
+from action_gap.data.formats.tables import grouping, mask_columns, ordering
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.layouts import ACTION_LABEL, own_layout, rllib_layout
@@ -37,6 +37,9 @@ from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec
 
 # Options that leave a dataset's own rows, steps and durations meaning what they did.
 _READING_OPTIONS = {"discrete", "bounds", "encoding", "decimal", "separator", "categorical"}
+
+# An extra that follows each row through sorting and filtering, so that errors can name it. No column has this name.
+_PLACE = "\0place"
 
 Extras = dict[str, pa.ChunkedArray]
 
@@ -66,16 +69,23 @@ class _Parsed(NamedTuple):
     options: ImportOptions
     is_own: bool
     probabilities: tuple[Cells, np.ndarray] | None
+    flag_names: list[str]
 
 
 def _memory(source: TableSource, options: ImportOptions, notes: Notes) -> Memory:
-    log, features, actions, options, is_own, probabilities = _parsed(source, options, notes)
+    log, features, actions, options, is_own, probabilities, flag_names = _parsed(source, options, notes)
+    if flag_names:
+        log = replace(log, extras={**log.extras, _PLACE: extra_column(_PLACE, np.arange(len(log.reward)))})
     columns = to_columns(log, options, notes)
     columns, metadata = _with_own_timing(columns) if is_own else (columns, None)
     space, stored = _stored_actions(columns.action, actions, options, notes)
     if probabilities:
         _check_probabilities(*probabilities, actions, isinstance(space, DiscreteActions))
-    return finish(_without_copies(replace(columns, action=stored)), Spec(features, space), notes, metadata)
+    columns = replace(columns, action=stored)
+    if flag_names:
+        places = columns.extras.pop(_PLACE).to_numpy()
+        columns, space = mask_columns.matched(columns, space, flag_names, lambda row: log.where(places[row]), notes)
+    return finish(_without_copies(columns), Spec(features, space), notes, metadata)
 
 
 def _parsed(source: TableSource, options: ImportOptions, notes: Notes) -> _Parsed:
@@ -86,6 +96,8 @@ def _parsed(source: TableSource, options: ImportOptions, notes: Notes) -> _Parse
     if is_own:
         options = replace(options, ignore_gaps=True, discrete=ACTION_LABEL in layout["action"] or options.discrete)
     roles = assign_roles(source, options, layout or rllib_layout(source), notes)
+    if "allowed" in roles and options.discrete is None and not options.bounds:
+        options = replace(options, discrete=True)
     cells = {role: [Cells(source, name, options.decimal) for name in names] for role, names in roles.items()}
     features, observation, following = read_observations(
         cells["obs"], cells.get("next_obs", []), roles["obs"], select_categorical(roles, options), notes
@@ -100,7 +112,7 @@ def _parsed(source: TableSource, options: ImportOptions, notes: Notes) -> _Parse
         extras["action_prob"] = extra_column("action_prob", probabilities)
     log = _log(cells, observation, following, actions, extras, options, notes)
     mapped = (cells["action_prob"][0], probabilities) if probabilities is not None and "action_prob" in cells else None
-    return _Parsed(log, features, actions, options, is_own, mapped)
+    return _Parsed(log, features, actions, options, is_own, mapped, list(roles.get("allowed", ())))
 
 
 def _log(
@@ -136,6 +148,8 @@ def _log(
         episode=order.episode,
         counter=order.counter,
         actionless=ordered(actions.missing),
+        allowed=ordered(mask_columns.read_mask(cells.get("allowed", []))),
+        next_allowed=ordered(mask_columns.read_mask(cells.get("next_allowed", []))),
         extras={name: column if rows is None else column.take(rows) for name, column in (keys | extras).items()},
         where=lambda row: rewards.source.where(row if rows is None else rows[row]),
     )
