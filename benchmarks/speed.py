@@ -12,7 +12,7 @@ from common import command, median_seconds, peer_python, report, run_parts, run_
 
 import action_gap
 import action_gap.nn  # its settings for TensorFlow
-from action_gap.offline import ALGORITHMS
+from action_gap.offline import LEARNERS
 from action_gap.offline.configs import PRESETS, FqiConfig
 
 EPISODES = 500
@@ -31,9 +31,9 @@ def on_threads(threads, function, *arguments, **options):
 def with_loop(measure, algo, **options):
     """`measure` the loop that `fit` would run."""
     found = []
-    learner = ALGORITHMS[algo]
+    learner = LEARNERS[algo]
     config, memory = learner.config(irresolution=1, **options), action_gap.generate("pendulum")
-    learner.fit_function()(config, memory, lambda phase, loop, *_: found.append(measure(loop)))
+    learner._function()(config, memory, lambda phase, loop, *_: found.append(measure(loop)))
     return found[0]
 
 

@@ -6,7 +6,7 @@ import action_gap
 from action_gap.cli.flags import RuleType, config_flags, device_flag, force_flag, given, json_flag, resume_flags
 from action_gap.cli.output import print_json, print_table, readable
 from action_gap.cli.tuning import choose_threads
-from action_gap.offline import ALGORITHM, ALGORITHMS, default_algorithm
+from action_gap.offline import LEARNERS, default_learner
 from action_gap.offline.configs import PRESETS
 from action_gap.options import BELOW_ONE, one_of
 
@@ -15,12 +15,12 @@ from action_gap.options import BELOW_ONE, one_of
 @click.argument("dataset", required=False)
 @click.option(
     "--algo",
-    type=RuleType(ALGORITHM),
+    type=str.lower,
     metavar="NAME",
-    help=f"{', '.join(ALGORITHMS)}. [default: {default_algorithm(True)}; {default_algorithm(False)} if continuous]",
+    help=f"{', '.join(LEARNERS)}. [default: {default_learner(True)}; {default_learner(False)} if continuous]",
 )
 @click.option("--preset", type=RuleType(one_of(*PRESETS)), help="The published recipe. Other flags override it.")
-@config_flags({name: algorithm.config for name, algorithm in ALGORITHMS.items()})
+@config_flags({name: LEARNERS[name].config for name in LEARNERS.built_in})
 @click.option("--eval-dataset", metavar="DATASET", help="Held-out data. [default: NAME_eval beside NAME_train]")
 @click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
 @click.option("--max-memory", type=float, metavar="GB", help="Stream a dataset that needs more. [default: 2]")

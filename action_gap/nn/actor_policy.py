@@ -3,22 +3,22 @@
 from pathlib import Path
 from typing import Self
 
-import keras
 import numpy as np
 
 from action_gap.errors import DataError
 from action_gap.nn import scaling  # noqa: F401  (registers a layer that saved actors may hold)
 from action_gap.nn.actor_critic import CATEGORICAL, Actor
+from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.networks import numpy_function
 from action_gap.nn.value_policy import device_of
 from action_gap.policy import Policy
 from action_gap.spec import Spec
 
-_FILE = "model.keras"
-
 
 class ActorPolicy(Policy):
     """The greedy actions of a Keras `model`. It computes on `device`, where the model's weights live."""
+
+    kind, neural = "actor", True
 
     def __init__(self, model: Actor, irresolution: int) -> None:
         self.model, self.spec, self.irresolution = model, model.spec, irresolution
@@ -32,14 +32,12 @@ class ActorPolicy(Policy):
             return actions
         return np.clip(actions, self.model.range.low, self.model.range.high)  # rounding can pass a bound
 
-    def write(self, folder: Path) -> None:
-        self.model.save(folder / _FILE)
+    def save(self, folder: Path) -> None:
+        save_model(self.model, folder)
 
     @classmethod
-    def read(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
-        """Load onto the device whose scope is open."""
-        # An absolute path, since Keras would fetch one that looks like an address.
-        model = keras.saving.load_model((folder / _FILE).resolve(), compile=False, safe_mode=True)
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        model = load_model(folder)
         if not isinstance(model, Actor) or model.spec != spec:
-            raise DataError(f"{folder / _FILE} is not the actor that the run's config describes.")
+            raise DataError("it is not the actor that config.json describes")
         return cls(model, irresolution)

@@ -1,13 +1,17 @@
 """The categorical value policy: a network with one linear output for each action."""
 
+import importlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from action_gap.errors import DataError
+from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.devices import short_name
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers, numpy_function
@@ -118,6 +122,8 @@ def taken(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
 class NetworkPolicy(ValuePolicy):
     """A Keras `model` behind the NumPy interface. It computes on `device`, where the model's weights live."""
 
+    kind, neural = "network", True
+
     def __init__(self, model: CategoricalValuePolicy, irresolution: int) -> None:
         self.model, self.spec, self.irresolution = model, model.spec, irresolution
         self.device = device_of(model)
@@ -128,6 +134,16 @@ class NetworkPolicy(ValuePolicy):
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self._scaled(features).astype(np.float64) / self.model.scale
+
+    def save(self, folder: Path) -> None:
+        save_model(self.model, folder)
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        importlib.import_module("action_gap.offline.constraint")  # registers the model that bcq saves under this kind
+        if (model := load_model(folder)).spec != spec:
+            raise DataError("it was fitted to other features or actions than config.json names")
+        return cls(model, irresolution)
 
 
 def device_of(model: keras.Model) -> str:

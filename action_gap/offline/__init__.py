@@ -1,57 +1,91 @@
-"""Learners that fit a policy to a dataset. Importing this package does not load TensorFlow."""
+"""Learners that fit a policy to a dataset, by name. Importing this package loads no neural backend."""
 
-import importlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from action_gap.errors import DataError
+from action_gap.data.memory import Memory
+from action_gap.errors import DataError, UsageError
 from action_gap.offline import configs, narrow_configs
-from action_gap.options import one_of
+from action_gap.offline.interface import Learner, objection
+from action_gap.options import Rule
+from action_gap.registry import Registry
 from action_gap.spec import Spec
 
 
-class Algorithm(NamedTuple):
-    """A learner's options, and the name of its module here, which has a function `fit(config, memory, train)`.
-
-    One that `repeats` actions by itself gets the rows as they are. The others get them downsampled. One that
-    `streams` builds its model from a sample of a large dataset, and then learns from all of it.
-    """
-
-    config: type[configs.FitConfig]
-    module: str
-    repeats: bool = False
-    actions: tuple[str, ...] = ("discrete",)
-    streams: bool = True
-
-    def fit_function(self) -> Callable[..., Any]:
-        importlib.import_module("action_gap.nn")  # its settings must come before TensorFlow loads
-        return importlib.import_module(f"{__name__}.{self.module}").fit
-
-    def refuse_other_actions(self, name: str, spec: Spec) -> None:
-        if "continuous" not in self.actions:
-            spec.discrete_actions(f"--algo {name}")
-        elif spec.discrete and "discrete" not in self.actions:
-            raise DataError(f"--algo {name} needs continuous actions, and these are discrete. Try --algo fqi.")
+def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) -> Learner:
+    usual = {"neural": True, "streams": True, "durations": True}
+    return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 
-ALGORITHMS = {
-    "fqi": Algorithm(configs.FqiConfig, "fqi"),
-    "regression": Algorithm(configs.RegressionConfig, "regression"),
-    "al": Algorithm(configs.AdvantageConfig, "advantage"),
-    "pal": Algorithm(configs.AdvantageConfig, "persistent_advantage"),
-    "munchausen": Algorithm(configs.MunchausenConfig, "munchausen"),
-    "dau": Algorithm(configs.DauConfig, "dau"),
-    "pfqi": Algorithm(configs.PfqiConfig, "pfqi", repeats=True),
-    "planner": Algorithm(configs.PlannerConfig, "planner", repeats=True, streams=False),
-    "tabular": Algorithm(configs.FitConfig, "table", streams=False),
-    "bc": Algorithm(narrow_configs.BcConfig, "bc", actions=("discrete", "continuous")),
-    "cql": Algorithm(narrow_configs.CqlConfig, "cql"),
-    "bcq": Algorithm(narrow_configs.BcqConfig, "bcq"),
-    "td3bc": Algorithm(narrow_configs.Td3BcConfig, "td3bc", actions=("continuous",)),
-    "iql": Algorithm(narrow_configs.IqlConfig, "iql", actions=("continuous",)),
+_BUILT_IN = {
+    "fqi": _neural("fqi:fit", configs.FqiConfig),
+    "regression": _neural("regression:fit", configs.RegressionConfig),
+    "al": _neural("advantage:fit", configs.AdvantageConfig),
+    "pal": _neural("persistent_advantage:fit", configs.AdvantageConfig),
+    "munchausen": _neural("munchausen:fit", configs.MunchausenConfig),
+    "dau": _neural("dau:fit", configs.DauConfig),
+    "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
+    "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False),
+    "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True),
+    "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=("discrete", "continuous")),
+    "cql": _neural("cql:fit", narrow_configs.CqlConfig),
+    "bcq": _neural("bcq:fit", narrow_configs.BcqConfig),
+    "td3bc": _neural("td3bc:fit", narrow_configs.Td3BcConfig, actions=("continuous",)),
+    "iql": _neural("iql:fit", narrow_configs.IqlConfig, actions=("continuous",)),
 }
-ALGORITHM = one_of(*ALGORITHMS)
+# Arguments of `fit`, flags of its command and keys of a study's grid, which no learner's option may hide.
+_RESERVED = {
+    *("dataset", "memory", "algo", "preset", "eval_dataset", "holdout", "max_memory", "device", "out", "resume"),
+    *("checkpoint_seconds", "force", "json", "help", "label", "agent", "learner"),
+}
 
 
-def default_algorithm(discrete: bool) -> str:
+def _check(name: str, learner: Any) -> None:
+    if not isinstance(learner, Learner):
+        raise UsageError(f"The learner {name} must be an action_gap.Learner, not {type(learner).__name__}.")
+    if taken := sorted(_RESERVED.intersection(learner.config.__dataclass_fields__)):
+        raise UsageError(f"The learner {name} has an option named {taken[0]}, which fit itself uses. Rename it.")
+
+
+LEARNERS: Registry[Learner] = Registry("learner", "actiongap.learners", _check, _BUILT_IN)
+
+
+def register_learner(name: str, learner: Learner) -> None:
+    """Make a learner of your own available to `fit`, `learn` and `sweep` in this process, and to its workers.
+
+    A package makes one available everywhere with an entry point in the group `actiongap.learners`.
+
+    Args:
+        name: What `algo` calls it: small letters, digits, `_`, `-` and points. It cannot be a built-in name.
+        learner: Its function, options and abilities.
+    """
+    LEARNERS.register(name, learner)
+
+
+def learner_rule() -> Rule:
+    """For the name of a learner that is available now."""
+    return Rule(str.lower, LEARNERS.__contains__, "one of " + ", ".join(LEARNERS), "NAME")
+
+
+def default_learner(discrete: bool) -> str:
     return "fqi" if discrete else "iql"
+
+
+def learners_that(test: Callable[[Learner], bool]) -> list[str]:
+    return [name for name, learner in LEARNERS.working().items() if test(learner)]
+
+
+def suitable_learners(data: Spec | Memory) -> list[str]:
+    return learners_that(lambda learner: objection(learner, data) is None)
+
+
+def refuse_unsuitable(name: str, data: Spec | Memory) -> None:
+    if reason := objection(LEARNERS[name], data):
+        raise DataError(f"--algo {name} {reason}. {alternatives(suitable_learners(data))}")
+
+
+def alternatives(names: list[str]) -> str:
+    """The way out, as a sentence."""
+    if not names:
+        return "No other learner suits this data."
+    return f"Use --algo {names[0]}" + (f", or one of {', '.join(names[1:])}." if names[1:] else ".")

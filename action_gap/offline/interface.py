@@ -1,35 +1,156 @@
 """What passes between a learner and whoever runs it. Learners touch no environment, file or terminal."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.errors import UsageError
+from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy
+from action_gap.spec import Spec
 
 if TYPE_CHECKING:
     from action_gap.nn.loop import CompiledLoop
 
+T = TypeVar("T")
 Rows = Callable[[Memory], Any]
+_ACTION_KINDS = {"discrete", "continuous"}
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`details` are for the run's config. `warnings` are repeated whenever the run is evaluated."""
+    """What a learner returns.
+
+    Attributes:
+        policy: The fitted policy. `fit` stores it, so its class must be a registered kind.
+        objective: What the policy's values estimate, or None if its outputs are not values.
+        details: JSON values for the run's config and summary.
+        warnings: Sentences that are shown now, and again whenever the run is evaluated.
+        learner: The name of the learner that made the policy, if it is not the one that was asked for.
+    """
 
     policy: Policy
-    objective: Objective | None  # None if the policy's outputs are not values
+    objective: Objective | None = None
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    learner: str | None = None
 
 
 class Train(Protocol):
+    """What a learner is given besides its config and its rows."""
+
+    @property
+    def held_out(self) -> Memory | None:
+        """Episodes that are not among the learner's rows, with the same features, actions and irresolution."""
+
+    def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        """Show a progress bar of `total` units. The context gives a function that advances it by a count."""
+
+    def fit(self, learner: str, memory: Memory, **options: Any) -> Fitted:
+        """Fit another `learner` to `memory`, with those `options`.
+
+        It inherits gamma, the irresolution and the seed, and gets the rows downsampled if it needs them so.
+        """
+
     def __call__(
-        self, phase: str, loop: "CompiledLoop", steps: int, watch: Fitted | None = None, rows: Rows | None = None
+        self,
+        phase: str,
+        loop: "CompiledLoop",
+        steps: int,
+        watch: Fitted | None = None,
+        rows: Rows | None = None,
+        *,
+        points: int = 40,
     ) -> None:
-        """Run the loop for `steps` updates, tracing its loss and the errors of the policy in `watch`.
+        """Run the loop for `steps` more updates, tracing its loss and the errors of `watch` at about `points` steps.
 
         `rows` makes the loop's data of other episodes, for a dataset that is streamed. By default, it gives their
         transitions.
         """
+
+    def remember(self, compute: Callable[[], T]) -> T:
+        """Call `compute`, which gives JSON values or arrays. A resumed fit gets the first result again.
+
+        A resumed learner runs from its start, but with the checkpoint's weights after every phase that had ended. So
+        whatever it measures between phases in order to decide what to do, such as a held-out loss, goes through here.
+        """
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A way to fit a policy to logged episodes, and what it can do. Data that it does not suit never reaches it.
+
+    Attributes:
+        fit: A function of `(config, memory, train)` that returns `Fitted`. Give it as "module:function" to put off
+            a slow import until the learner is used.
+        config: The class of its options: `FitConfig`, or a frozen dataclass derived from it.
+        actions: The kinds of action that it takes, of "discrete" and "continuous".
+        real_features: Whether it takes observations that are not whole numbers.
+        masks: Whether it respects each row's allowed actions.
+        durations: Whether it takes episodes whose rows last different numbers of steps.
+        streams: Whether it can build its model from a sample of a large dataset, and then learn from all of it
+            through compiled loops.
+        repeats: Whether it holds actions for the irresolution by itself. If so it gets the rows as they are, and
+            otherwise downsampled.
+        chooses_irresolution: Whether it takes an irresolution of "auto". It must also repeat actions by itself.
+        needs_held_out: Whether it cannot do without `train.held_out`.
+        neural: Whether it makes Keras variables. They are then placed on the device, and saved for resuming.
+    """
+
+    fit: Callable[[Any, Memory, Train], Fitted] | str
+    config: type[FitConfig] = FitConfig
+    actions: tuple[str, ...] = field(default=("discrete",), kw_only=True)
+    real_features: bool = field(default=True, kw_only=True)
+    masks: bool = field(default=False, kw_only=True)
+    durations: bool = field(default=False, kw_only=True)
+    streams: bool = field(default=False, kw_only=True)
+    repeats: bool = field(default=False, kw_only=True)
+    chooses_irresolution: bool = field(default=False, kw_only=True)
+    needs_held_out: bool = field(default=False, kw_only=True)
+    neural: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (callable(self.fit) or isinstance(self.fit, str)):
+            raise UsageError('A learner\'s fit must be a function of (config, memory, train), or "module:function".')
+        if not (isinstance(self.config, type) and issubclass(self.config, FitConfig)):
+            raise UsageError("A learner's config must be FitConfig or a class derived from it.")
+        if not self.actions or not _ACTION_KINDS.issuperset(self.actions):
+            raise UsageError('A learner\'s actions must be a tuple of "discrete", "continuous" or both.')
+        if self.chooses_irresolution and not self.repeats:
+            raise UsageError("A learner that chooses its irresolution must also declare repeats=True.")
+        if self.streams and not self.neural:
+            raise UsageError("Rows are streamed only to compiled loops, so a learner that streams must be neural.")
+
+    def _function(self) -> Callable[[Any, Memory, Train], Fitted]:
+        if self.neural:
+            importlib.import_module("action_gap.nn")  # its settings must come before the backend loads
+        return pkgutil.resolve_name(self.fit) if isinstance(self.fit, str) else self.fit
+
+
+def objection(learner: Learner, data: Spec | Memory) -> str | None:
+    """Why the learner does not suit the data, as the rest of a sentence that starts with its name."""
+    spec = data if isinstance(data, Spec) else data.spec
+    if spec.discrete and "discrete" not in learner.actions:
+        return "needs continuous actions, and these are discrete"
+    if not spec.discrete and "continuous" not in learner.actions:
+        return "needs discrete actions, and these are continuous. Cut them up with --bins N"
+    if isinstance(data, Spec):
+        return None
+    if not learner.real_features and (data.observations != np.round(data.observations)).any():
+        return "needs discrete states, and these are not whole numbers"
+    if not learner.durations and (uneven := _uneven_rows(data)):
+        return f"needs steps of one length, but {uneven:,} rows inside episodes do not last {data.irresolution} steps"
+    return None
+
+
+def _uneven_rows(memory: Memory) -> int:
+    """An episode's last window may be cut short, and is not counted."""
+    inside = memory.usable & ~memory.terminated & ~memory.truncated
+    return int((inside & (memory.durations != memory.irresolution)).sum())

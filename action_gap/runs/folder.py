@@ -27,10 +27,12 @@ class Record:
 
     `objective` is None for a policy whose outputs are not values. `dataset` and `held_out` are references to
     datasets. `warnings` are repeated whenever the run is evaluated. A run that is not `finished` is a checkpoint.
+    `learner` made the policy, and differs from `algo` where that chose among learners.
     """
 
     algo: str
     gamma: float
+    learner: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     objective: Objective | None = None
     environment: str | None = None
@@ -67,8 +69,8 @@ class Run:
         self.spec = Spec.from_json(self.config["spec"])
         self.irresolution: int = COUNT.check("irresolution", self.config["irresolution"])
         self._kind, self._created = self.config["kind"], datetime.fromisoformat(self.config["created"])
-        stored = {name: self.config[name] for name in Record.__dataclass_fields__}
-        stored["objective"] = stored["objective"] and Objective.from_json(stored["objective"])
+        stored = {name: self.config[name] for name in Record.__dataclass_fields__ if name in self.config}
+        stored["objective"] = stored.get("objective") and Objective.from_json(stored["objective"])
         self._record = Record(**stored)
 
     @classmethod
@@ -109,7 +111,9 @@ class Run:
 
     def policy(self, device: str = "auto") -> Any:
         """The policy, with any network placed on `device`."""
-        return storage.read_policy(self.path, self._kind, self.spec, self.irresolution, self.config, device)
+        policy: Any = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
+        policy.record = self._record
+        return policy
 
 
 def record_of(run: Run) -> Record:

@@ -1,47 +1,73 @@
-"""Each kind of policy as files: Keras archives, read in safe mode, and plain arrays. Never a pickle."""
+"""Policies store themselves, and a run names only their kind. Files are Keras archives and arrays, never a pickle."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from action_gap.envs.tasks import Task
-from action_gap.errors import DataError, brief
+from action_gap.errors import DataError, UsageError, brief
 from action_gap.policy import Policy
+from action_gap.registry import Registry
 from action_gap.spec import Spec
-from action_gap.tabular.grid import GridPolicy
-from action_gap.tabular.oracles import OracleProblem
-from action_gap.tabular.table import TablePolicy
 
-_MODEL, _ARRAYS = "model.keras", "values.npz"
+PolicyClass = TypeVar("PolicyClass", bound=type[Policy])
+
+_BUILT_IN = {
+    "table": "action_gap.tabular.table:TablePolicy",
+    "grid": "action_gap.tabular.grid:GridPolicy",
+    "network": "action_gap.nn.value_policy:NetworkPolicy",
+    "actor": "action_gap.nn.actor_policy:ActorPolicy",
+    "planner": "action_gap.offline.planner.policy:PlannerPolicy",
+}
+
+
+def _check(kind: str, policy_class: Any) -> None:
+    if not (isinstance(policy_class, type) and issubclass(policy_class, Policy)):
+        raise UsageError(f"The policy kind {kind} must be a class derived from action_gap.Policy.")
+    if getattr(policy_class, "kind", None) != kind:
+        raise UsageError(f"{policy_class.__name__} must have kind = {kind!r}, the name that it is registered under.")
+
+
+POLICY_KINDS: Registry[Any] = Registry("policy kind", "actiongap.policies", _check, _BUILT_IN)
+
+
+def register_policy(policy_class: PolicyClass) -> PolicyClass:
+    """Let runs hold policies of your own class, in this process and its workers. It also works as a decorator.
+
+    A package makes a kind available everywhere with an entry point in the group `actiongap.policies`.
+
+    Args:
+        policy_class: A class derived from `Policy`, with a `kind`, `save` and `load` of its own.
+    """
+    POLICY_KINDS.register(getattr(policy_class, "kind", ""), policy_class)
+    return policy_class
 
 
 def write_policy(policy: Any, folder: Path) -> str:
     """Write the policy's files, and return the kind that `read_policy` needs."""
-    if isinstance(policy, GridPolicy):
-        np.savez(folder / _ARRAYS, values=policy.values, finer=policy.finer)
-        return "grid"
-    if isinstance(policy, TablePolicy):
-        np.savez(folder / _ARRAYS, states=policy.states, values=policy.values)
-        return "table"
-    if hasattr(policy, "write"):
-        policy.write(folder)
-        return "actor"
-    policy.model.save(folder / _MODEL)
-    if hasattr(policy, "plan"):
-        np.savez(folder / _ARRAYS, **policy.plan._asdict())
-        return "planner"
-    return "network"
+    kind = getattr(policy, "kind", None)
+    # A subclass that only inherits its kind would come back as its parent, and act differently.
+    if kind not in POLICY_KINDS or POLICY_KINDS[policy.kind] is not type(policy):
+        raise UsageError(
+            f"A {type(policy).__name__} cannot be stored. Give its class a kind, save and load of its own and pass it "
+            "to action_gap.register_policy, or use action_gap.learn, which stores nothing."
+        )
+    policy.save(folder)
+    return policy.kind
 
 
-def read_policy(
-    folder: Path, kind: str, spec: Spec, irresolution: int, config: Mapping[str, Any], device: str
-) -> Policy:
-    with on_device(device, needs_tensorflow=kind not in ("grid", "table")):
+def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: str) -> Policy:
+    if kind not in POLICY_KINDS:
+        raise DataError(
+            f"{folder} holds a policy of the kind {kind[:60]!r}, which is not installed. Install the package that "
+            "fitted it, or pass its class to action_gap.register_policy."
+        )
+    policy_class = POLICY_KINDS[kind]
+    with on_device(device, needs_tensorflow=getattr(policy_class, "neural", False)):
         try:
-            policy = _read(folder, kind, spec, irresolution, config)
+            policy = policy_class.load(folder, spec, irresolution)
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
         except Exception as error:  # Keras, h5py and zipfile each have their own
             raise DataError(
@@ -65,32 +91,3 @@ def on_device(name: str, needs_tensorflow: bool = True) -> Iterator[str]:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     with np.load(path, allow_pickle=False) as arrays:
         return dict(arrays)
-
-
-def _read(folder: Path, kind: str, spec: Spec, irresolution: int, config: Mapping[str, Any]) -> Policy:
-    if kind == "table":
-        return TablePolicy(spec, irresolution=irresolution, **read_arrays(folder / _ARRAYS))
-    if kind == "grid":
-        task = Task.recorded(config["environment"], config["env_kwargs"])
-        if task is None:
-            raise DataError("its environment is not registered")
-        return OracleProblem(task, spec, config["gamma"], irresolution).policy(read_arrays(folder / _ARRAYS))
-    if kind == "actor":
-        from action_gap.nn.actor_policy import ActorPolicy
-
-        return ActorPolicy.read(folder, spec, irresolution)
-
-    import keras
-
-    import action_gap.offline.constraint  # noqa: F401 (registers the model that bcq saves)
-    from action_gap.nn.value_policy import NetworkPolicy
-    from action_gap.offline.planner.policy import Plan, PlannerPolicy
-
-    # An absolute path, since Keras would fetch one that looks like an address.
-    model = keras.saving.load_model((folder / _MODEL).resolve(), compile=False, safe_mode=True)
-    if kind == "planner":
-        arrays: dict[str, Any] = read_arrays(folder / _ARRAYS)
-        return PlannerPolicy(spec, irresolution, model, Plan(**arrays))
-    if model.spec != spec:
-        raise DataError("it was fitted to other features or actions than config.json names")
-    return NetworkPolicy(model, irresolution)

@@ -16,10 +16,10 @@ from action_gap.envs.recipe import RANDOM_NET, UNIFORM, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError, brief
 from action_gap.files import PathLike
-from action_gap.offline import ALGORITHM, ALGORITHMS
+from action_gap.offline import LEARNERS, learner_rule
 from action_gap.offline.configs import PRESETS
 from action_gap.options import BELOW_ONE, COUNT, FLAG, POSITIVE, SEED, Options, Rule, one_of, whole
-from action_gap.training.fitting import learner_config, with_preset
+from action_gap.training.choices import learner_config, with_preset
 
 MAX_CELLS = 100_000
 _TEXT = Rule(str, lambda value: isinstance(value, str) and bool(value), "text", "TEXT")
@@ -29,7 +29,7 @@ _PLACE = {"env": _TEXT, "env_kwargs": _TABLE}
 _STUDY = {"title": _TEXT, "datasets": _TABLE, "eval": _TABLE, "grid": _TABLES}
 _GENERATION = _PLACE | {"episodes": COUNT, "eval_episodes": whole(0), "behaviour": one_of(RANDOM_NET, UNIFORM)}
 _EVALUATION = _PLACE | {"episodes": COUNT, "oracle": FLAG, "ope": FLAG, "ope_steps": COUNT, "seed": SEED}
-_FIT = {"label": _TEXT, "dataset": _TEXT, "algo": ALGORITHM, "preset": one_of(*PRESETS)}
+_FIT = {"label": _TEXT, "dataset": _TEXT, "algo": _TEXT, "preset": one_of(*PRESETS)}
 _FIT |= {"eval_dataset": _TEXT, "holdout": BELOW_ONE, "max_memory": POSITIVE}
 _TRAIN = {"label": _TEXT, "agent": AGENT} | _PLACE
 # Options whose one value is a list, so that an axis of them is a list of lists.
@@ -129,9 +129,10 @@ def _agent_settings(given: dict[str, Any], place: str) -> dict[str, Any]:
 
 
 def _learner_settings(given: dict[str, Any], place: str) -> dict[str, Any]:
-    named = {key: _FIT[key].check(f"{key} in {place}", given[key]) for key in ("algo", "preset") if key in given}
+    rules = _FIT | {"algo": learner_rule()}
+    named = {key: rules[key].check(f"{key} in {place}", given[key]) for key in ("algo", "preset") if key in given}
     algo = with_preset(named.get("algo"), named.get("preset"), {})[0]
-    rules = _FIT | {"agent": AGENT} | _rules(ALGORITHMS[algo or "fqi"].config)
+    rules |= {"agent": AGENT} | _rules(LEARNERS[algo or "fqi"].config)
     settings = _checked(given, rules, f"{place}, for {algo}" if algo else place)
     _required(settings, "dataset", place)
     settings["algo"] = algo or _required(settings, "algo", place)

@@ -1,11 +1,15 @@
 """Value iteration on a regular grid, for known two-dimensional dynamics."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
+from action_gap.envs.tasks import Task
+from action_gap.errors import DataError
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 from action_gap.tabular.solving import optimal_values
@@ -91,6 +95,8 @@ class GridProblem:
 class GridPolicy(ValuePolicy):
     """Acts on `values`. `finer` holds the same problem solved with cells of half the size, to measure the error."""
 
+    kind = "grid"
+
     def __init__(self, problem: GridProblem, values: np.ndarray, finer: np.ndarray) -> None:
         self.spec = problem.spec
         self.irresolution = problem.irresolution
@@ -98,3 +104,17 @@ class GridPolicy(ValuePolicy):
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self.problem.q_values(self.problem.state_of(features), self.values)
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / "values.npz", values=self.values, finer=self.finer)
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> ValuePolicy:
+        """The equations are not stored. They are those of the environment that the run's config names."""
+        from action_gap.tabular.oracles import OracleProblem  # which imports this module
+
+        config = json.loads((folder / "config.json").read_bytes())
+        if (task := Task.recorded(config["environment"], config.get("env_kwargs", {}))) is None:
+            raise DataError("its environment is not registered")
+        with np.load(folder / "values.npz", allow_pickle=False) as arrays:
+            return OracleProblem(task, spec, config["gamma"], irresolution).policy(dict(arrays))

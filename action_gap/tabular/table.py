@@ -1,5 +1,8 @@
 """A policy that looks its values up."""
 
+from pathlib import Path
+from typing import Self
+
 import numpy as np
 
 from action_gap.policy import ValuePolicy
@@ -8,6 +11,8 @@ from action_gap.spec import Spec
 
 class TablePolicy(ValuePolicy):
     """Values [S, A] for states [S, D]. A state or an action that is not in the table is worth -inf."""
+
+    kind = "table"
 
     def __init__(self, spec: Spec, states: np.ndarray, values: np.ndarray, irresolution: int) -> None:
         self.spec = spec
@@ -19,3 +24,11 @@ class TablePolicy(ValuePolicy):
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self._padded[[self._row.get(tuple(state), -1) for state in features.tolist()]]
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / "values.npz", states=self.states, values=self.values)
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        with np.load(folder / "values.npz", allow_pickle=False) as arrays:
+            return cls(spec, arrays["states"], arrays["values"], irresolution)

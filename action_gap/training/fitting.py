@@ -8,22 +8,23 @@ from typing import Any
 
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
-from action_gap.data.metadata import Metadata
-from action_gap.errors import DivergenceError, UsageError, warn
+from action_gap.errors import DivergenceError, warn
 from action_gap.files import PathLike
-from action_gap.offline import ALGORITHM, ALGORITHMS, default_algorithm
-from action_gap.offline.configs import DEFAULT_GAMMA, PRESETS, FitConfig
+from action_gap.offline import LEARNERS
+from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
-from action_gap.options import POSITIVE, one_of
+from action_gap.options import POSITIVE
 from action_gap.plots.losses import loss_curves
 from action_gap.runs import sources
 from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import on_device
 from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_early, workspace
 from action_gap.runs.writing import claim_folder, write_run
+from action_gap.training.choices import chosen, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.training.trainer import Trainer
 
 
 def fit(
@@ -51,8 +52,7 @@ def fit(
     refuse_early(out, resume, force, checkpoint_seconds, options)
     algo, options = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)
-    algo = ALGORITHM.check("--algo", algo or default_algorithm(data.spec.discrete or "bins" in options))
-    config = _completed(learner_config(algo, options), data.metadata)
+    algo, config = chosen(data, algo, options)
     prepared = prepare(data, algo, config, eval_dataset, holdout, POSITIVE.check("--max-memory", max_memory))
     hashes = {"dataset": prepared.source.hash, "held-out set": prepared.held_out and prepared.held_out.hash}
     identity = {"algo": algo, **config.to_json(), **hashes, "streaming": prepared.feed is not None}
@@ -61,37 +61,13 @@ def fit(
         return space.finished or _Job(algo, config, prepared, space, started).run(device)
 
 
-def with_preset(algo: str | None, preset: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
-    if preset is None:
-        return algo, options
-    recipe = dict(PRESETS[one_of(*PRESETS).check("--preset", preset)])
-    if algo not in (None, recipe["algo"]):
-        raise UsageError(f"--preset {preset} is a recipe for --algo {recipe['algo']}. Leave one of them out.")
-    return recipe.pop("algo"), recipe | options
-
-
-def learner_config(algo: str, options: dict[str, Any]) -> FitConfig:
-    kind = ALGORITHMS[algo].config
-    kind.refuse_unknown(list(options), f"--algo {algo}")
-    config = kind(**options)
-    if config.irresolution == "auto" and not hasattr(config, "candidates"):
-        raise UsageError("Only --algo pfqi can choose its own irresolution. Give a number.")
-    return config
-
-
-def _completed(config: FitConfig, metadata: Metadata) -> FitConfig:
-    usual = DEFAULT_GAMMA if metadata.gamma in (None, 1) else metadata.gamma
-    gamma: Any = usual if config.gamma is None else config.gamma
-    return replace(config, gamma=float(gamma), irresolution=config.irresolution or metadata.irresolution)
-
-
 class _Job:
     def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
         self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.out, started
         self.monitor = Monitor(data, config, space)
 
     def run(self, device: str) -> Run:
-        is_neural = hasattr(self.config, "steps")
+        is_neural = LEARNERS[self.algo].neural
         with on_device(device, needs_tensorflow=is_neural):
             try:
                 fitted = self._learn(is_neural)
@@ -109,7 +85,7 @@ class _Job:
                 stack.enter_context(collecting(self.monitor.variables))
             if self.data.feed:
                 stack.enter_context(closing(self.data.feed))
-            return ALGORITHMS[self.algo].fit_function()(self.config, self.data.traced["train"], self.monitor)
+            return Trainer(self.algo, self.config, self.data.traced["train"], self.data, self.monitor).run()
 
     def _keep_last_good(self) -> str:
         """Write the weights from before a divergence beside the run's folder, never over it, and say where."""
@@ -126,6 +102,7 @@ class _Job:
         title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
         record = Record(
             algo=self.algo,
+            learner=fitted.learner or self.algo,
             gamma=self.config.gamma,
             options=self.config.to_json(),
             objective=fitted.objective,
@@ -139,6 +116,7 @@ class _Job:
         )
         summary = {
             "algo": self.algo,
+            "learner": record.learner,
             "irresolution": fitted.policy.irresolution,
             "gamma": self.config.gamma,
             "device": self.monitor.device or "/CPU:0",

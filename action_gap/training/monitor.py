@@ -1,8 +1,9 @@
 """Running a learner's loops: progress, timing, the trace of errors, checkpoints and the last good weights."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from action_gap.training.preparation import Prepared
 if TYPE_CHECKING:
     from action_gap.nn.loop import CompiledLoop
 
-_TRACE_POINTS = 40
+T = TypeVar("T")
+_Samples = dict[str, tuple[Memory, np.ndarray]]
 _TRACED_ROWS = 5_000
 # A compiled call cannot be interrupted, so each is kept about this short.
 _SECONDS_PER_CALL = 0.5
@@ -37,55 +39,74 @@ class Progress:
     steps: int = 0
     update_seconds: float = 0.0
     rows: list[dict[str, Any]] = field(default_factory=list)
+    remembered: list[Any] = field(default_factory=list)
+    divergences: dict[str, str] = field(default_factory=dict)
 
 
 class Monitor:
-    """The `Train` that `fit` hands to a learner. The caller collects the learner's `variables`.
+    """Runs the phases of one fit. The caller collects the learner's `variables`. With no `space`, nothing is saved.
 
     To resume, the learner runs again from its start. Each phase that had ended gets its final variables at once.
     """
 
-    def __init__(self, data: Prepared, config: FitConfig, space: Workspace) -> None:
+    def __init__(self, data: Prepared, config: FitConfig, space: Workspace | None) -> None:
         self._data, self._config, self._space = data, config, space
-        self._saved = space.saved
+        self._saved = space.saved if space else None
         self.progress = Progress(**self._saved["progress"]) if self._saved else Progress()
         self.variables: list[Any] = []
         self.device: str | None = None
-        self._phases = 0
+        self._phases, self._recalled, self._per_call = 0, 0, 1
+        self._untrained: dict[str, float] = {}
         self._good: tuple[Fitted, list[np.ndarray], int] | None = None
 
-    def __call__(
-        self, phase: str, loop: "CompiledLoop", steps: int, watch: Fitted | None = None, rows: Rows | None = None
+    def run_phase(
+        self, phase: str, loop: "CompiledLoop", steps: int, every: int, watch: Fitted | None, rows: Rows | None
     ) -> None:
+        """`steps` more updates from where the loop stands, with a row of the trace after `every` of them."""
         self._phases, self.device, progress = self._phases + 1, loop.device, self.progress
-        samples = self._samples(watch)
-        untrained = _errors(watch, samples)
+        start, samples = loop.step, self._samples(watch)
+        if start == 0:
+            self._untrained, self._per_call = _errors(watch, samples), 1
         if self._phases > progress.phase:
-            progress.phase, progress.step = self._phases, 0
-            progress.rows.append({"phase": phase, "step": 0, "loss": None, **untrained})
+            progress.phase, progress.step, progress.loss = self._phases, start, 0.0
+            if start == 0:
+                progress.rows.append({"phase": phase, "step": 0, "loss": None, **self._untrained})
         else:
             self._restore()
+            if message := progress.divergences.get(str(self._phases)):
+                raise DivergenceError(message)
             if self._phases < progress.phase:
+                loop.step += steps
                 return
         loop.step = progress.step
-        loop.run(0)
-        every, self._per_call = getattr(self._config, "trace_every", None) or max(steps // _TRACE_POINTS, 1), 1
-        with progress_bar(f"Fitting {phase}", steps - loop.step) as advance:
-            while loop.step < steps:
-                first = loop.step // every * every
-                last = min(first + every, steps)
-                advance(self._run(loop, last, rows))
-                if loop.step == last:
-                    errors = _errors(watch, samples)
-                    progress.rows.append(
-                        {"phase": phase, "step": last, "loss": progress.loss / (last - first), **errors}
-                    )
-                    progress.loss = 0.0
-                    if watch:
-                        # Values that overflow leave no error to compare, which is not the same as a small one.
-                        self._check(watch, last, errors.get("train_l1", np.inf), untrained.get("train_l1", np.inf))
-                if self._space.is_due():
-                    self._save()
+        try:
+            loop.run(0)
+            with progress_bar(f"Fitting {phase}", start + steps - loop.step) as advance:
+                while loop.step < start + steps:
+                    first = loop.step - (loop.step - start) % every
+                    last = min(first + every, start + steps)
+                    advance(self._run(loop, last, rows))
+                    if loop.step == last:
+                        self._trace(phase, first, last, watch, samples)
+                    if self._space and self._space.is_due():
+                        self._save(self._space)
+        except DivergenceError as error:  # a learner that tries several others may go on
+            progress.divergences[str(self._phases)] = str(error)
+            raise
+
+    def remember(self, compute: Callable[[], T]) -> T:
+        if self._recalled == len(self.progress.remembered):
+            self.progress.remembered.append(compute())
+        self._recalled += 1
+        return self.progress.remembered[self._recalled - 1]
+
+    def _trace(self, phase: str, first: int, last: int, watch: Fitted | None, samples: _Samples) -> None:
+        errors, progress = _errors(watch, samples), self.progress
+        progress.rows.append({"phase": phase, "step": last, "loss": progress.loss / (last - first), **errors})
+        progress.loss = 0.0
+        if watch:
+            # Values that overflow leave no error to compare, which is not the same as a small one.
+            self._check(watch, last, errors.get("train_l1", np.inf), self._untrained.get("train_l1", np.inf))
 
     def last_good(self) -> tuple[Fitted, int] | None:
         """The watched policy, put back to its last good weights, and their step."""
@@ -108,10 +129,10 @@ class Monitor:
         self._per_call, self.device = max(int(_SECONDS_PER_CALL * count / (end - called)), 1), loop.device
         return count
 
-    def _save(self) -> None:
+    def _save(self, space: Workspace) -> None:
         from action_gap.nn.variables import values_of
 
-        self._space.save({"progress": asdict(self.progress), "variables": values_of(self.variables)})
+        space.save({"progress": asdict(self.progress), "variables": values_of(self.variables)})
 
     def _restore(self) -> None:
         from action_gap.nn.variables import restore
@@ -126,7 +147,7 @@ class Monitor:
         if error <= _GOOD_ERROR * untrained_error:
             self._good = watch, weights, step
 
-    def _samples(self, watch: Fitted | None) -> dict[str, tuple[Memory, np.ndarray]]:
+    def _samples(self, watch: Fitted | None) -> _Samples:
         if watch is None or watch.objective is None:
             return {}
         samples = {}
@@ -141,7 +162,7 @@ def _model(fitted: Fitted) -> Any:
     return fitted.policy.model  # type: ignore[attr-defined]
 
 
-def _errors(watch: Any, samples: dict[str, tuple[Memory, np.ndarray]]) -> dict[str, float]:
+def _errors(watch: Any, samples: _Samples) -> dict[str, float]:
     errors: dict[str, float] = {}
     for name, (memory, rows) in samples.items():
         with np.errstate(invalid="ignore"):

@@ -13,8 +13,9 @@ from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.errors import DataError, UsageError
 from action_gap.files import PathLike
-from action_gap.offline import ALGORITHMS
+from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
+from action_gap.offline.interface import objection
 from action_gap.runs import sources
 from action_gap.runs.alignment import aligned, refuse_finer
 from action_gap.runs.sources import DatasetSource
@@ -43,13 +44,14 @@ def prepare(
     if eval_dataset is not None and holdout is not None:
         raise UsageError("Give either --eval-dataset or --holdout, not both.")
     if not config.bins:
-        ALGORITHMS[algo].refuse_other_actions(algo, data.spec)
-    windows = _windows(algo, config, data.metadata)
+        refuse_unsuitable(algo, data.spec)
+    windows = windows_for(algo, config, data.metadata)
     if isinstance(data, Dataset) and (need := needed_gigabytes(data)) > gigabytes:
-        if not ALGORITHMS[algo].streams:
+        if not LEARNERS[algo].streams:
+            streaming = learners_that(lambda other: other.streams and not objection(other, data.spec))
             raise DataError(
                 f"--algo {algo} cannot stream, and needs about {need:.2g} GB for these {len(data):,} rows. Raise "
-                "--max-memory if you have that much, or choose another learner."
+                f"--max-memory if you have that much. {alternatives(streaming)}"
             )
         return _streamed(data, algo, config, windows, eval_dataset, holdout)
     source = DatasetSource.of(data)
@@ -57,9 +59,10 @@ def prepare(
     training, held_out = (source.memory, held_out) if held_out else sources.split(source.memory, holdout)
     if config.bins:
         training = training.discretize(config.bins)
-        ALGORITHMS[algo].refuse_other_actions(algo, training.spec)
     traced = _held_out_in_terms_of(training, held_out, config)
     (training,) = downsampled([training], windows)
+    refuse_unsuitable(algo, training)
+    _refuse_without_held_out(algo, held_out, holdout, training)
     return Prepared(source, held_out, {"train": training, **traced})
 
 
@@ -83,10 +86,11 @@ def _streamed(
     for part in downsampled(map(binned, survey.parts()), windows):
         survey.keep(part)
     sample, excluded = survey.sample(), np.empty(0, np.int64)
-    ALGORITHMS[algo].refuse_other_actions(algo, sample.spec)
+    refuse_unsuitable(algo, sample)
     if held_out is None and holdout is None:
         held_out = _some_episodes(data, survey, sample)
         excluded = np.unique(held_out.memory.episode_ids) if held_out else excluded
+    _refuse_without_held_out(algo, held_out, holdout, sample)
 
     def for_learning(part: Memory) -> Memory | None:
         columns = windows(replace(binned(part)._columns, extras={}))
@@ -99,6 +103,19 @@ def _streamed(
     traced = {"train": training, **_held_out_in_terms_of(like_training, held_out, config)}
     source = DatasetSource(like_training, data.path, survey.fingerprint, len(data))
     return Prepared(source, held_out, traced, ShardFeed(data, for_learning, config.seed))
+
+
+def _refuse_without_held_out(algo: str, held_out: DatasetSource | None, holdout: float | None, rows: Memory) -> None:
+    if held_out or not LEARNERS[algo].needs_held_out:
+        return
+    if holdout == 0:
+        raise UsageError(f"--algo {algo} needs held-out episodes, so --holdout must be above 0.")
+    share = "--holdout 0.5 or " if rows.episode_count > 1 else ""
+    others = learners_that(lambda other: not other.needs_held_out and not objection(other, rows))
+    raise DataError(
+        f"--algo {algo} needs held-out episodes, and these {len(rows):,} rows are only {rows.episode_count} "
+        f"episode(s), too few to hold any out. Give {share}--eval-dataset. {alternatives(others)}"
+    )
 
 
 def _some_episodes(data: Dataset, survey: Survey, sample: Memory) -> DatasetSource | None:
@@ -119,13 +136,13 @@ def _levels(data: Dataset, bins: int) -> Any:
     return even_levels(data.spec.actions, bins, np.array(ends))
 
 
-def _windows(algo: str, config: FitConfig, metadata: Metadata) -> Downsampler:
+def windows_for(algo: str, config: FitConfig, metadata: Metadata) -> Downsampler:
     """A learner that repeats actions by itself gets the rows as they are."""
     if config.irresolution != "auto":
         refuse_finer(config.irresolution, metadata)
     if config.irresolution == metadata.irresolution:
         metadata.bootstrap_gamma(config.gamma)
-    elif ALGORITHMS[algo].repeats:
+    elif LEARNERS[algo].repeats:
         metadata.refuse_other_gamma(config.gamma)
     else:
         return Downsampler(metadata, config.irresolution, config.gamma, config.mixed, {})

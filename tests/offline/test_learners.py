@@ -5,7 +5,7 @@ import pytest
 from builders import small_logs, small_mdp, table_spec
 
 from action_gap import Memory, tabular
-from action_gap.offline import ALGORITHMS
+from action_gap.offline import LEARNERS
 from action_gap.tabular import solve
 
 GAMMA = 0.7
@@ -14,9 +14,9 @@ SMALL = {"hidden": (32,), "steps": 3000, "batch_size": 32, "polyak": 0.1}
 
 
 def learn(algo, memory, **options):
-    algorithm = ALGORITHMS[algo]
+    algorithm = LEARNERS[algo]
     config = algorithm.config(**{"gamma": GAMMA, "irresolution": 1} | options)
-    return algorithm.fit_function()(config, memory, lambda phase, loop, steps, watch=None: loop.run(steps))
+    return algorithm._function()(config, memory, lambda phase, loop, steps, watch=None: loop.run(steps))
 
 
 def with_a_bonus(values, next_values, batch):

@@ -1,11 +1,13 @@
 """The planner's policy: one held decision in the model, then the interpolated value."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.dynamics import DynamicsModel
 from action_gap.nn.value_policy import device_of
 from action_gap.offline.planner.simulator import Simulator
@@ -31,11 +33,22 @@ class Plan(NamedTuple):
 
 
 class PlannerPolicy(ValuePolicy):
+    kind, neural = "planner", True
+
     def __init__(self, spec: Spec, irresolution: int, model: DynamicsModel, plan: Plan) -> None:
         self.spec, self.irresolution, self.model, self.plan = spec, irresolution, model, plan
         self.simulator = Simulator(model, plan.bounds)
         self.device = device_of(model)
         self.tree = KDTree(plan.support)
+
+    def save(self, folder: Path) -> None:
+        save_model(self.model, folder)
+        np.savez(folder / "values.npz", **self.plan._asdict())
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        with np.load(folder / "values.npz", allow_pickle=False) as arrays:
+            return cls(spec, irresolution, load_model(folder), Plan(**arrays))
 
     def solve(self) -> None:
         """Value iteration on the support."""

@@ -1,0 +1,17 @@
+"""A Keras model's file in a run folder."""
+
+from pathlib import Path
+
+import keras
+
+_FILE = "model.keras"
+
+
+def save_model(model: keras.Model, folder: Path) -> None:
+    model.save(folder / _FILE)
+
+
+def load_model(folder: Path) -> keras.Model:
+    """Load in safe mode, onto the device whose scope is open."""
+    # An absolute path, since Keras would fetch one that looks like an address.
+    return keras.saving.load_model((folder / _FILE).resolve(), compile=False, safe_mode=True)

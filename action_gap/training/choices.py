@@ -1,0 +1,39 @@
+"""From what the user asked for to a learner's name and its checked config."""
+
+from dataclasses import replace
+from typing import Any
+
+from action_gap.data.dataset import Dataset
+from action_gap.data.memory import Memory
+from action_gap.errors import UsageError
+from action_gap.offline import LEARNERS, default_learner, learner_rule, learners_that
+from action_gap.offline.configs import DEFAULT_GAMMA, PRESETS, FitConfig
+from action_gap.options import one_of
+
+
+def with_preset(algo: str | None, preset: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    if preset is None:
+        return algo, options
+    recipe = dict(PRESETS[one_of(*PRESETS).check("--preset", preset)])
+    if algo not in (None, recipe["algo"]):
+        raise UsageError(f"--preset {preset} is a recipe for --algo {recipe['algo']}. Leave one of them out.")
+    return recipe.pop("algo"), recipe | options
+
+
+def learner_config(algo: str, options: dict[str, Any]) -> FitConfig:
+    learner = LEARNERS[algo]
+    learner.config.refuse_unknown(list(options), f"--algo {algo}")
+    config = learner.config(**options)
+    if config.irresolution == "auto" and not learner.chooses_irresolution:
+        able = " or ".join(learners_that(lambda other: other.chooses_irresolution))
+        raise UsageError(f"Only --algo {able} can choose its own irresolution. Give a number.")
+    return config
+
+
+def chosen(data: Memory | Dataset, algo: str | None, options: dict[str, Any]) -> tuple[str, FitConfig]:
+    """Whatever was left open of the learner, gamma and the irresolution is taken from the data."""
+    algo = learner_rule().check("--algo", algo or default_learner(data.spec.discrete or "bins" in options))
+    config, metadata = learner_config(algo, options), data.metadata
+    usual = DEFAULT_GAMMA if metadata.gamma in (None, 1) else metadata.gamma
+    gamma: Any = usual if config.gamma is None else config.gamma
+    return algo, replace(config, gamma=float(gamma), irresolution=config.irresolution or metadata.irresolution)
