@@ -5,7 +5,7 @@ import click
 import action_gap
 from action_gap.cli.flags import RuleType, config_flags, env_kwargs_flag, force_flag, given, json_flag, scheduler_flag
 from action_gap.cli.output import print_json, print_written
-from action_gap.envs.recipe import RANDOM_NET, UNIFORM, Recipe
+from action_gap.envs.recipe import BEHAVIOURS, RANDOM_NET, UNIFORM, USUAL, Recipe
 from action_gap.options import COUNT, whole
 from action_gap.workers import WORKERS
 
@@ -18,8 +18,8 @@ from action_gap.workers import WORKERS
 @click.option("--eval-episodes", type=RuleType(whole(0)), default=120, show_default=True, help="Held-out episodes.")
 @click.option(
     "--behaviour",
-    metavar=f"{RANDOM_NET}|{UNIFORM}|RUN",
-    help=f"The policy that acts. [default: {RANDOM_NET} for pendulum, else {UNIFORM}]",
+    metavar="|".join([*BEHAVIOURS, "RUN"]),
+    help=f"The policy that acts. [default: {RANDOM_NET} for pendulum, {USUAL} for the noisy tasks, else {UNIFORM}]",
 )
 @config_flags({"recipe": Recipe})
 @env_kwargs_flag
@@ -30,9 +30,10 @@ from action_gap.workers import WORKERS
 def command(env: str, behaviour: Any, as_json: bool, **options: Any) -> None:
     """Play episodes into training and held-out datasets.
 
-    ENV is pendulum, cartpole, mountaincar, acrobot or any Gymnasium id. `pendulum` follows the reference recipe.
+    ENV is pendulum, cartpole, mountaincar, acrobot or any Gymnasium id. `pendulum` follows the reference recipe. The
+    noisy tasks converse, gusty-pendulum, inventory, lqr and icu-sepsis each have a usual behaviour of their own.
     """
-    if behaviour not in (None, RANDOM_NET, UNIFORM):
+    if behaviour not in (None, *BEHAVIOURS):
         behaviour = action_gap.Run(behaviour)
     written = action_gap.generate_dataset(env, behaviour=behaviour, **given(options))
     if as_json:

@@ -11,10 +11,12 @@ from action_gap.options import NUMBERS
 @click.command("oracle")
 @click.argument("env")
 @click.option("--irresolution", type=int, metavar="N", help="Steps to hold each action. [default: 1]")
-@click.option("--gamma", type=float, metavar="X", help="Discount per environment step. [default: 0.99]")
+@click.option(
+    "--gamma", type=float, metavar="X", help="Discount per environment step. [default: the task's own, or 0.99]"
+)
 @click.option("--bins", type=int, metavar="N", help="Pendulum's even levels of torque. [default: 2]")
 @click.option("--torques", type=RuleType(NUMBERS), help="Pendulum's torques, in place of --bins.")
-@click.option("--grid", type=int, metavar="N", help="Cells a side, for Pendulum and MountainCar. [default: 512]")
+@click.option("--grid", type=int, metavar="N", help="Cells a side, for an oracle on a grid. [default: 512]")
 @env_kwargs_flag
 @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
 @force_flag
@@ -22,7 +24,8 @@ from action_gap.options import NUMBERS
 def command(as_json: bool, **options: Any) -> None:
     """Solve for the optimal policy, usable wherever a run is.
 
-    ENV is Pendulum or MountainCar (on a grid), or FrozenLake, CliffWalking or Taxi (exactly).
+    Pendulum, MountainCar and gusty-pendulum are solved on a grid. FrozenLake, CliffWalking, Taxi, converse, inventory,
+    lqr and icu-sepsis are solved exactly.
     """
     summary = action_gap.oracle(**given(options)).summary
     if as_json:

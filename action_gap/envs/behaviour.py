@@ -83,6 +83,30 @@ class Behaviour:
         return self._noise[decision]
 
 
+class Chances(Behaviour):
+    """Discrete actions drawn by the `chances` [B, A] that a function gives for features [B, D], or else by epsilon."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        generators: Sequence[np.random.Generator],
+        chances: Callable[[np.ndarray], np.ndarray],
+        epsilon: float,
+    ) -> None:
+        super().__init__(spec, generators, None, epsilon)
+        self._chances, self._epsilon = chances, epsilon
+
+    def __call__(
+        self, rows: np.ndarray, decision: int, features: np.ndarray, allowed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        chances = self._chances(features)
+        uniform = 1 / chances.shape[1] if allowed is None else allowed / allowed.sum(axis=1, keepdims=True)
+        chances = (1 - self._epsilon) * chances + self._epsilon * uniform
+        totals = chances.cumsum(axis=1)
+        action = (totals > self._noise_at(decision)[rows, :1] * totals[:, -1:]).argmax(axis=1)
+        return action, chances[np.arange(len(rows)), action]
+
+
 def _finite_bounds(space: ContinuousActions) -> tuple[np.ndarray, np.ndarray]:
     if not np.isfinite(space.bounds).all():
         raise DataError("Random behaviour needs bounded actions, and this environment's are unbounded.")

@@ -16,11 +16,11 @@ from action_gap.data.parquet import ROW_GROUP
 from action_gap.data.spaces import feature_bounds
 from action_gap.envs import pendulum
 from action_gap.envs.batch import Batch
-from action_gap.envs.behaviour import Behaviour, Greedy, RandomNetworks
+from action_gap.envs.behaviour import Behaviour, Chances, Greedy, RandomNetworks
 from action_gap.envs.collector import TRAIN_STREAM, Step, collect, episode_seeds
 from action_gap.envs.counterfactual import Counterfactuals
 from action_gap.envs.matching import check_fit
-from action_gap.envs.recipe import RANDOM_NET, UNIFORM, Recipe
+from action_gap.envs.recipe import BEHAVIOURS, RANDOM_NET, UNIFORM, USUAL, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError
 from action_gap.options import COUNT, one_of
@@ -38,8 +38,9 @@ def generate(
 ) -> Memory:
     """Play `episodes` of an environment. These are the training episodes of `generate_dataset`.
 
-    `behaviour` is "random-net", "uniform", a `Run` or a `Policy`. `options` are those of `actiongap gen-dataset`:
-    hold, epsilon, noise, bins, continuous, balance, counterfactual and seed. "pendulum" selects the reference recipe.
+    `behaviour` is "random-net", "uniform", "usual" (a noisy task's own), a `Run` or a `Policy`. `options` are those of
+    `actiongap gen-dataset`: hold, epsilon, noise, bins, continuous, balance, counterfactual and seed. "pendulum"
+    selects the reference recipe.
     """
     generator = Generator(env, env_kwargs, behaviour, options)
     chosen = generator.choose(COUNT.check("--episodes", episodes), TRAIN_STREAM)
@@ -54,11 +55,18 @@ class Generator:
         self.task = Task.named(env, env_kwargs)
         reference = env.lower() == "pendulum"
         self.policy = behaviour if isinstance(behaviour, Policy) else None
-        default = RANDOM_NET if reference else UNIFORM
-        self.kind = "policy" if self.policy else one_of(RANDOM_NET, UNIFORM).check("--behaviour", behaviour or default)
+        default = RANDOM_NET if reference else USUAL if self.task.known else UNIFORM
+        self.kind = "policy" if self.policy else one_of(*BEHAVIOURS).check("--behaviour", behaviour or default)
+        self.usual = self.task.known if self.kind == USUAL else None
+        if self.usual:
+            options = {"noise": self.usual.usual_noise, **options}
+        elif self.kind == USUAL:
+            raise UsageError(f"{self.task.id} has no usual behaviour. Use {UNIFORM}, {RANDOM_NET} or a run.")
         self.recipe = Recipe(**options).completed(reference, self.kind, self.policy)
         self.hold = self.recipe.hold or 1
         self.spec = self._spec()
+        if self.usual and self.recipe.bins:
+            raise UsageError(f"The usual behaviour has continuous actions. With --bins, use --behaviour {UNIFORM}.")
         if self.recipe.noise and (self.spec.discrete or self.kind == UNIFORM):
             raise UsageError(
                 "--noise is for the continuous actions of a run or of random-net. Otherwise use --epsilon."
@@ -137,12 +145,16 @@ class Generator:
     def _start(self, batch: Batch, wave: Sequence[int], stream: int) -> tuple[np.ndarray, Behaviour]:
         env_seeds, behaviour_seeds = episode_seeds(self.recipe.seed, stream, wave)
         generators = [np.random.default_rng(seed) for seed in behaviour_seeds]
+        if self.usual and self.spec.discrete:
+            return batch.reset(env_seeds), Chances(self.spec, generators, self.usual.usual, self.recipe.epsilon)
         behaviour = Behaviour(self.spec, generators, self._greedy(generators), self.recipe.epsilon, self.recipe.noise)
         return batch.reset(env_seeds), behaviour
 
     def _greedy(self, generators: list[np.random.Generator]) -> Greedy | None:
         if policy := self.policy:
             return lambda rows, features, allowed: policy.choose(features[:, self.policy_features], allowed)
+        if task := self.usual:
+            return lambda rows, features, allowed: task.usual(features)
         if self.kind == UNIFORM:
             return None
         if self.task.id == pendulum.ID:  # as published, although the speed's real range is -8 to 8

@@ -8,7 +8,7 @@ from action_gap.options import COUNT, FLAG, FRACTION, SEED, Options, option, rea
 from action_gap.policy import Policy
 from action_gap.spec import MAX_ACTIONS
 
-RANDOM_NET, UNIFORM = "random-net", "uniform"
+BEHAVIOURS = RANDOM_NET, UNIFORM, USUAL = "random-net", "uniform", "usual"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,10 @@ from scipy import sparse
 
 from action_gap.envs import pendulum
 from action_gap.envs.tasks import MOUNTAIN_CAR, Task
+from action_gap.envs.tasks.known import NEEDS_DISCOUNT
 from action_gap.errors import DataError
 from action_gap.metrics import compare_gaps
-from action_gap.policy import ValuePolicy
+from action_gap.policy import Policy
 from action_gap.spec import Spec
 from action_gap.tabular.grid import Axis, GridPolicy, GridProblem
 from action_gap.tabular.mdp import MDP
@@ -24,7 +25,7 @@ MAX_GRID_PAIRS = 20_000_000
 
 def has_oracle(task: Task) -> bool:
     core = task.sample.unwrapped
-    if task.id in (pendulum.ID, MOUNTAIN_CAR):
+    if task.known or task.id in (pendulum.ID, MOUNTAIN_CAR):
         return True
     is_toy_text = type(core).__module__.startswith("gymnasium.envs.toy_text")
     # A fickle passenger changes Taxi's destination behind the table's back, and a random lake differs each time.
@@ -36,7 +37,7 @@ def refuse_without_oracle(task: Task) -> None:
     if not has_oracle(task):
         raise DataError(
             f"There is no oracle for {task.id} as configured. There is one for Pendulum, MountainCar, "
-            "FrozenLake, CliffWalking and Taxi."
+            "FrozenLake, CliffWalking, Taxi, converse, gusty-pendulum, inventory, lqr and icu-sepsis."
         )
 
 
@@ -50,23 +51,41 @@ class OracleProblem:
     irresolution: int
     grid: int = DEFAULT_GRID
 
+    def refusal(self) -> str | None:
+        """Why the environment's oracle cannot give values for these actions, this gamma or this irresolution."""
+        if not (known := self.task.known):
+            if not self.spec.discrete:
+                return f"The oracle of {self.task.id} needs discrete actions. Fit with --bins N to use it."
+            return NEEDS_DISCOUNT if self.gamma == 1 else None
+        if self.spec.discrete != self.task.spec.discrete:
+            return f"The oracle of {self.task.id} is for continuous actions, and these are cut into levels."
+        return known.why_no_oracle(self.gamma, self.irresolution)
+
     def too_large(self) -> str | None:
-        actions = self.spec.discrete_actions("An oracle").count
-        if self._grid_problem() and 4 * self.grid**2 * actions > MAX_GRID_PAIRS:
+        if not self.spec.discrete:
+            return None
+        actions, known = self.spec.discrete_actions("An oracle").count, self.task.known
+        if (known.on_grid if known else self._grid_problem()) and 4 * self.grid**2 * actions > MAX_GRID_PAIRS:
             most = MAX_GRID_PAIRS // (4 * self.grid**2)
             return f"An oracle on a grid of {self.grid} takes at most {most} actions, and there are {actions}."
         return None
 
     def solve(self) -> dict[str, np.ndarray]:
         """The arrays that `policy` takes."""
-        if not (problem := self._grid_problem()):
-            return {"values": solve(self._mdp().repeated(self.irresolution))}
+        if reason := self.refusal():
+            raise DataError(reason)
         if reason := self.too_large():
             raise DataError(f"{reason} Lower --grid.")
+        if known := self.task.known:
+            return known.solve(self.spec, self.gamma, self.irresolution, self.grid)
+        if not (problem := self._grid_problem()):
+            return {"values": solve(self._mdp().repeated(self.irresolution))}
         values = problem.solve(self.grid, problem.solve(max(self.grid // 4, 2)))
         return {"values": values, "finer": problem.solve(2 * self.grid, values)}
 
-    def policy(self, arrays: dict[str, np.ndarray]) -> ValuePolicy:
+    def policy(self, arrays: dict[str, np.ndarray]) -> Any:
+        if known := self.task.known:
+            return known.oracle(self.spec, self.gamma, self.irresolution, arrays)
         if problem := self._grid_problem():
             return GridPolicy(problem, arrays["values"], arrays["finer"])
         return TablePolicy(self.spec, np.arange(len(arrays["values"]))[:, None], arrays["values"], self.irresolution)
@@ -112,7 +131,7 @@ class OracleProblem:
         return None
 
 
-def grid_error(oracle: ValuePolicy, features: np.ndarray | None = None) -> dict[str, Any] | None:
+def grid_error(oracle: Policy, features: np.ndarray | None = None) -> dict[str, Any] | None:
     """A grid oracle judged by the finer grid, at `features` or over the whole state space. None if exact."""
     if not isinstance(oracle, GridPolicy):
         return None

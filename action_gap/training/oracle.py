@@ -17,13 +17,11 @@ import numpy as np
 from action_gap import __version__
 from action_gap.data.binning import even_levels
 from action_gap.envs.matching import check_fit
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError
 from action_gap.files import PathLike, atomic_output
-from action_gap.offline.configs import DEFAULT_GAMMA
 from action_gap.offline.objective import Objective
-from action_gap.options import BELOW_ONE, NUMBERS, whole
-from action_gap.policy import ValuePolicy
+from action_gap.options import BELOW_ONE, FRACTION, NUMBERS, whole
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import read_arrays
@@ -39,7 +37,7 @@ def oracle(
     env: str,
     *,
     irresolution: int = 1,
-    gamma: float = DEFAULT_GAMMA,
+    gamma: float | None = None,
     bins: int | None = None,
     torques: Sequence[float] | None = None,
     grid: int = DEFAULT_GRID,
@@ -55,10 +53,11 @@ def oracle(
     refuse_unless_replaceable(out, force)
     task = Task.named(env, env_kwargs)
     refuse_without_oracle(task)
+    discounts = FRACTION if task.known and task.known.always_ends else BELOW_ONE
     problem = OracleProblem(
         task,
         _spec(task, bins, torques),
-        float(BELOW_ONE.check("--gamma", gamma)),
+        usual_gamma(task.id, task.kwargs) if gamma is None else float(discounts.check("--gamma", gamma)),
         _IRRESOLUTION.check("--irresolution", irresolution),
         _GRID.check("--grid", grid),
     )
@@ -87,8 +86,10 @@ def oracle(
     return write_run(folder, policy, record, summary, force=force)
 
 
-def solved(problem: OracleProblem) -> tuple[ValuePolicy, bool]:
+def solved(problem: OracleProblem) -> tuple[Any, bool]:
     """The optimal policy, and whether it came from the cache. A cache that cannot be used only costs time."""
+    if reason := problem.refusal():
+        raise DataError(reason)
     path = _cache_folder() / f"oracle-{_key(problem)}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return problem.policy(read_arrays(path)), True
@@ -101,6 +102,10 @@ def solved(problem: OracleProblem) -> tuple[ValuePolicy, bool]:
 
 def _spec(task: Task, bins: int | None, torques: Sequence[float] | None) -> Spec:
     space = task.spec.actions
+    if task.known and not task.spec.discrete:
+        if bins is not None or torques is not None:
+            raise UsageError(f"The oracle of {task.id} has continuous actions, so --bins and --torques do not apply.")
+        return task.spec
     if isinstance(space, DiscreteActions):
         if bins is not None or torques is not None:
             raise UsageError(f"{task.id} has discrete actions, so --bins and --torques do not apply.")
@@ -123,7 +128,7 @@ def _cache_folder() -> Path:
 
 
 def _key(problem: OracleProblem) -> str:
-    actions = np.ravel(problem.spec.discrete_actions("An oracle").values).tolist()
+    actions = problem.spec.to_json()["actions"]
     identity = [problem.task.id, problem.task.kwargs, actions, problem.gamma, problem.irresolution, problem.grid]
     text = json.dumps([__version__, gymnasium.__version__, *identity], sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:24]

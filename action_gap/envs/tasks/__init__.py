@@ -1,6 +1,10 @@
-"""A `Task` is a Gymnasium environment by name, with its keyword arguments."""
+"""A `Task` is a Gymnasium environment by name, with its keyword arguments.
+
+Importing this package registers the built-in tasks with Gymnasium. Each has a file here, with its oracle.
+"""
 
 import difflib
+import pkgutil
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -11,17 +15,31 @@ import numpy as np
 from action_gap.data.spaces import spec_from_spaces
 from action_gap.envs import pendulum
 from action_gap.envs.batch import Batch, GymnasiumBatch
+from action_gap.envs.tasks.known import KnownTask
 from action_gap.errors import DataError, UsageError, brief
-from action_gap.options import COUNT, POSITIVE
+from action_gap.options import BELOW_ONE, COUNT, POSITIVE
 from action_gap.spec import Spec
 
 MOUNTAIN_CAR = "MountainCar-v0"
+# Each one's short name, class and steps in an episode.
+_BUILT_IN = {
+    "actiongap/Converse-v0": ("converse", "converse:Converse", 50),
+    "actiongap/GustyPendulum-v0": ("gusty-pendulum", "gusty_pendulum:GustyPendulum", 200),
+    "actiongap/Inventory-v0": ("inventory", "inventory:Inventory", 100),
+    "actiongap/LQR-v0": ("lqr", "lqr:Lqr", 50),
+    "actiongap/ICUSepsis-v0": ("icu-sepsis", "icu_sepsis:IcuSepsis", 500),
+}
+for _id, (_, _class, _steps) in _BUILT_IN.items():
+    gym.register(_id, f"{__name__}.{_class}", max_episode_steps=_steps)
+
 SHORT_NAMES = {
     "pendulum": pendulum.ID,
     "cartpole": "CartPole-v1",
     "mountaincar": MOUNTAIN_CAR,
     "acrobot": "Acrobot-v1",
+    **{short: env_id for env_id, (short, _, _) in _BUILT_IN.items()},
 }
+DEFAULT_GAMMA = 0.99
 # For environments with no limit of their own, in which a greedy policy could walk in circles for ever.
 DEFAULT_TIME_LIMIT = 1000
 # Gymnasium's constructor takes only g. The others are attributes, which we set.
@@ -81,9 +99,15 @@ class Task:
         """One instance, for reading spaces and constants. It is never stepped."""
         return self.make()
 
+    @property
+    def known(self) -> KnownTask | None:
+        """The environment itself, if it is one of the built-in tasks."""
+        core = self.sample.unwrapped
+        return core if isinstance(core, KnownTask) else None
+
     @cached_property
     def spec(self) -> Spec:
-        names = pendulum.FEATURES if self.id == pendulum.ID else None
+        names = pendulum.FEATURES if self.id == pendulum.ID else self.known.feature_names if self.known else None
         return spec_from_spaces(self.sample.observation_space, self.sample.action_space, names)
 
     def batch(self) -> Batch:
@@ -91,6 +115,15 @@ class Task:
             limit = self.sample.spec and self.sample.spec.max_episode_steps
             return pendulum.PendulumBatch(pendulum.Physics.of(self.sample), limit or DEFAULT_TIME_LIMIT)
         return GymnasiumBatch(self.make, self.spec)
+
+
+def usual_gamma(env_id: str | None, kwargs: dict[str, Any]) -> float:
+    """The discount to use where none is given. It makes no environment, so a task's extra need not be installed."""
+    if not (entry := _BUILT_IN.get((env_id or "").rpartition(":")[2])):
+        return DEFAULT_GAMMA
+    if "gamma" in kwargs:
+        return float(BELOW_ONE.check("The environment's gamma", kwargs["gamma"]))
+    return pkgutil.resolve_name(f"{__name__}.{entry[1]}").gamma
 
 
 def _set_physics(core: Any, attributes: dict[str, float]) -> None:
