@@ -6,7 +6,6 @@ import action_gap
 from action_gap.cli.flags import RuleType, force_flag, json_flag
 from action_gap.cli.output import print_written
 from action_gap.data.downsampling import MIXED
-from action_gap.files import refuse_existing
 from action_gap.options import COUNT, FRACTION
 
 
@@ -33,7 +32,6 @@ from action_gap.options import COUNT, FRACTION
 @json_flag
 def command(src: str, out: str, reducers: tuple[str, ...], force: bool, as_json: bool, **options: Any) -> None:
     """Make one row of each window of steps."""
-    refuse_existing(out, force)
     if not all("=" in reducer for reducer in reducers):
         raise click.BadParameter("write it as COLUMN=HOW, such as cost=sum.", param_hint="--reduce")
     by_column = dict(reducer.rsplit("=", 1) for reducer in reducers)

@@ -7,6 +7,7 @@ import action_gap
 from action_gap.cli.flags import force_flag, json_flag
 from action_gap.cli.output import print_json, print_table, readable
 from action_gap.errors import UsageError
+from action_gap.files import Output
 from action_gap.spec import listing
 
 _IMAGE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -34,7 +35,8 @@ def command(dataset: str, plot: str | None, force: bool, as_json: bool) -> None:
 
         path = Path(dataset) if Path(dataset).name not in ("", "..") else Path(dataset).resolve()
         summary["plot"] = plot or str(path.with_suffix(".png"))
-        save_figure(overview(action_gap.Memory.load(dataset), path.name), summary["plot"], force)
+        output = Output(summary["plot"], force=force, inputs=[dataset])
+        save_figure(overview(action_gap.Memory.load(dataset), path.name), output)
     if as_json:
         print_json(summary)
         return

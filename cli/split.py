@@ -4,6 +4,7 @@ import action_gap
 from action_gap.cli.flags import force_flag, json_flag, seed_flag
 from action_gap.cli.output import print_written
 from action_gap.data.saving import save_together
+from action_gap.files import DATASET, Output, refuse_overlapping
 
 
 @click.command("split")
@@ -19,6 +20,8 @@ def command(src: str, first: str, second: str, fraction: float, seed: int, force
 
     Name them NAME_train.parquet and NAME_eval.parquet, and `fit` pairs them up.
     """
-    parts = list(zip((first, second), action_gap.Memory.load(src).split(fraction, seed=seed), strict=True))
-    save_together(parts, force)
-    print_written(dict(parts), as_json)
+    outputs = [Output(path, DATASET, force=force, made_from=[src]) for path in (first, second)]
+    refuse_overlapping(outputs)
+    parts = dict(zip(outputs, action_gap.Memory.load(src).split(fraction, seed=seed), strict=True))
+    save_together(parts)
+    print_written({str(output): part for output, part in parts.items()}, as_json)

@@ -15,7 +15,7 @@ from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import from_json, has_masks
 from action_gap.errors import DataError, warn
-from action_gap.files import PathLike, atomic_output
+from action_gap.files import DATASET, Output, PathLike
 
 # Rows times columns in one part: about 260,000 rows of the default dataset.
 PART_CELLS = 5_000_000
@@ -70,8 +70,9 @@ class Dataset:
         force: bool = False,
     ) -> "Dataset":
         """Write to `out` what `Memory.downsample` would give."""
+        output = Output(out, DATASET, force=force, made_from=[self])
         windows = Downsampler(self.metadata, irresolution, gamma, mixed, reducers or {})
-        return write_dataset(downsampled(self.parts(), windows), out, force)
+        return write_dataset(downsampled(self.parts(), windows), output)
 
     @cached_property
     def _edges(self) -> list[int]:
@@ -142,10 +143,10 @@ def write_parts(parts: Iterable[Memory], path: Path) -> dict[str, Any]:
     return joined_info(infos) if is_whole else Dataset(path).info()
 
 
-def write_dataset(parts: Iterable[Memory], out: PathLike, force: bool) -> Dataset:
-    with atomic_output(out, force) as draft:
+def write_dataset(parts: Iterable[Memory], output: Output) -> Dataset:
+    with output.draft() as draft:
         info = write_parts(parts, draft)
-    return summarised(out, info)
+    return summarised(output.shown, info)
 
 
 def summarised(path: PathLike, info: dict[str, Any]) -> Dataset:

@@ -17,7 +17,7 @@ from action_gap.data.metadata import Metadata, from_json, has_masks, to_json
 from action_gap.data.targets import horizon_returns
 from action_gap.data.transitions import Transitions, to_transitions, usable
 from action_gap.errors import DataError, UsageError, warn
-from action_gap.files import PathLike, atomic_output
+from action_gap.files import DATASET, Output, PathLike
 from action_gap.options import COUNT, FRACTION, SEED, real
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec, listing
 
@@ -111,7 +111,7 @@ class Memory:
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write one Parquet file atomically. An existing file is replaced only with `force`."""
-        with atomic_output(path, force) as draft:
+        with Output(path, DATASET, force=force).draft() as draft:
             self._write(draft)
 
     def to_bytes(self) -> bytes:

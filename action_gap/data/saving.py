@@ -1,18 +1,14 @@
 """Saving datasets that belong together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 
 from action_gap.data.memory import Memory
-from action_gap.errors import UsageError
-from action_gap.files import PathLike, atomic_output
+from action_gap.files import Output
 
 
-def save_together(datasets: Sequence[tuple[PathLike, Memory]], force: bool) -> None:
-    """No file is replaced until all are written."""
-    if len({Path(path).resolve() for path, _ in datasets}) < len(datasets):
-        raise UsageError("Two outputs have the same path. Give each its own.")
+def save_together(datasets: Mapping[Output, Memory]) -> None:
+    """No file is replaced until all are written. One that replaces an input goes last, so a failure loses no rows."""
     with ExitStack() as drafts:
-        for path, memory in datasets:
-            memory.save(drafts.enter_context(atomic_output(path, force)))
+        for output in sorted(datasets, key=lambda output: not output.replaces_input):
+            datasets[output]._write(drafts.enter_context(output.draft()))

@@ -13,7 +13,8 @@ from action_gap.data.dataset import Dataset, joined_info, summarised, write_part
 from action_gap.envs.collector import EVAL_STREAM, TRAIN_STREAM
 from action_gap.envs.generation import Generator
 from action_gap.errors import DataError, UsageError
-from action_gap.files import PathLike, atomic_output, is_shards, refuse_existing
+from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
+from action_gap.files.kinds import stored_attributes
 from action_gap.options import COUNT, whole
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
@@ -48,22 +49,23 @@ def generate_dataset(
     wanted = {Path(out, f"{name}_train.parquet"): (COUNT.check("--episodes", episodes), TRAIN_STREAM)}
     if whole(0).check("--eval-episodes", eval_episodes):
         wanted[Path(out, f"{name}_eval.parquet")] = (eval_episodes, EVAL_STREAM)
-    for path in wanted:
-        refuse_existing(path, force)
-        if path.is_dir() and not is_shards(path):
-            raise DataError(f"{path} is a folder of other files, which even --force will not replace.")
+    outputs = {path: Output(path, DATASET, force=force, inputs=[behaviour]) for path in wanted}
+    refuse_overlapping(list(outputs.values()))
+    for output in outputs.values():  # --force was given for a folder and a name, and not for this very file
+        if output.path.is_file() and (found := stored_attributes(output.path)) is not None and "actiongap" not in found:
+            raise DataError(f"{output} is not an actiongap dataset, so even --force will not replace it. Move it away.")
     sharded, infos = scheduler is not None or workers not in (None, 1), {}
     if sharded and isinstance(behaviour, Policy):
         raise UsageError("A policy cannot be sent to workers. Pass its Run as the behaviour.")
     with ExitStack() as stack:  # neither dataset is replaced until both are written
-        drafts = {path: stack.enter_context(atomic_output(path, force)) for path in wanted}
+        drafts = {path: stack.enter_context(output.draft()) for path, output in outputs.items()}
         pool = stack.enter_context(executor(workers, scheduler)) if sharded else None
         for path, (count, stream) in wanted.items():
             if pool:
                 infos[path] = _write_shards(pool, generator, count, stream, drafts[path])
             else:
                 infos[path] = write_parts(generator.parts(generator.choose(count, stream), stream, 0), drafts[path])
-    return {path: summarised(path, info) for path, info in infos.items()}
+    return {outputs[path].shown: summarised(outputs[path].shown, info) for path, info in infos.items()}
 
 
 def _write_shards(pool: Executor, generator: Generator, episodes: int, stream: int, folder: Path) -> dict[str, Any]:

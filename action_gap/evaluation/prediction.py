@@ -13,7 +13,7 @@ from action_gap.files import PathLike
 from action_gap.metrics import action_gaps
 from action_gap.runs.alignment import refuse_other_environment
 from action_gap.runs.folder import Run, record_of
-from action_gap.runs.results import check_table_path, repeat_warnings, write_table
+from action_gap.runs.results import repeat_warnings, table_output, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,8 +33,8 @@ def write_predictions(
     run: PathLike, dataset: PathLike | Memory, out: PathLike, *, device: str = "auto", force: bool = False
 ) -> dict[str, Any]:
     """Write that table to a .parquet or .csv file, a part at a time. Returns what `predict --json` prints."""
-    check_table_path(out, force)
-    return {"path": str(out), **write_table(_tables(run, dataset, device), out, force)}
+    output = table_output(out, force, [run, dataset])
+    return {"path": str(out), **write_table(_tables(run, dataset, device), output)}
 
 
 def _tables(path: PathLike, dataset: PathLike | Memory, device: str) -> Iterator["pd.DataFrame"]:

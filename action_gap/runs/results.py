@@ -10,25 +10,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from action_gap.errors import UsageError, warn
-from action_gap.files import PathLike, atomic_output, refuse_existing
+from action_gap.files import Output, PathLike
 from action_gap.runs.folder import Run, record_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def check_table_path(path: PathLike, force: bool) -> None:
+def table_output(path: PathLike, force: bool, inputs: Iterable[object]) -> Output:
     if Path(path).suffix.lower() not in (".parquet", ".csv"):
         raise UsageError(f"A table is written as .parquet or .csv, and {path} ends in neither.")
-    refuse_existing(path, force)
+    return Output(path, force=force, inputs=inputs)
 
 
-def write_table(parts: Iterable["pd.DataFrame"], path: PathLike, force: bool) -> dict[str, Any]:
+def check_table_path(path: PathLike, force: bool) -> None:
+    table_output(path, force, ())
+
+
+def write_table(parts: Iterable["pd.DataFrame"], output: Output | PathLike, force: bool = False) -> dict[str, Any]:
     """Returns the count of rows, the columns and the `attrs`. Numbers only: a spreadsheet could run text in a CSV."""
     rows, writer = 0, None
-    with atomic_output(path, force) as draft, ExitStack() as stack:
+    output = output if isinstance(output, Output) else Output(output, force=force)
+    with output.draft() as draft, ExitStack() as stack:
         for part in parts:
-            if Path(path).suffix.lower() == ".csv":
+            if draft.suffix.lower() == ".csv":
                 part.to_csv(draft, mode="a", header=not rows, index=False)
             else:
                 table = pa.Table.from_pandas(part, preserve_index=False)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.files import PathLike
+from action_gap.files.paths import relative, shortest
 from action_gap.options import BELOW_ONE
 
 HELD_OUT_FILE = "held_out.parquet"
@@ -42,7 +43,7 @@ class DatasetSource:
         path = self.path and self.path.resolve()
         return {
             "path": path and str(path),
-            "relative_path": path and os.path.relpath(path, Path(run).resolve()),
+            "relative_path": path and relative(path, Path(run).resolve()),
             "hash": self.hash,
             "rows": self.whole_rows or len(self.memory),
             "irresolution": self.memory.irresolution,
@@ -73,6 +74,11 @@ def named_held_out(
 def eval_sibling(path: Path) -> Path | None:
     sibling = path.parent / (path.name.removesuffix(_TRAIN_SUFFIX) + _EVAL_SUFFIX)
     return sibling if path.name.endswith(_TRAIN_SUFFIX) and sibling.exists() else None
+
+
+def with_sibling(dataset: object) -> list[object]:
+    """A dataset, and the held-out set that goes with it by name."""
+    return [dataset, eval_sibling(Path(dataset))] if isinstance(dataset, str | os.PathLike) else [dataset]
 
 
 def default_share(episodes: int, rows: int) -> float:
@@ -108,7 +114,3 @@ def recorded_held_out(run: Path, reference: dict[str, Any] | None) -> DatasetSou
         )
     warn(f"The held-out set of {run}, {places[-1]}, is gone. Name one with --dataset.")
     return None
-
-
-def shortest(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -5,10 +5,10 @@ Both are in a hidden folder beside the run's, so an older run of that name is un
 
 import itertools
 import json
-import shutil
+import sys
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,16 @@ from typing import Any
 import numpy as np
 
 from action_gap.errors import DataError, DivergenceError, UsageError, brief, warn
-from action_gap.files import PathLike, atomic_output, exclusive
+from action_gap.files import RUN, Output, PathLike, exclusive
+from action_gap.files.ownership import remove_own, scratch_entries
 from action_gap.options import flag_name, real
 from action_gap.runs.folder import RUNS, Run, is_run, record_of
 from action_gap.runs.storage import read_arrays
-from action_gap.runs.writing import folder_name, refuse_unless_replaceable
+from action_gap.runs.writing import folder_name
 
 CHECKPOINT_SECONDS = 5.0
 SECONDS = real(lambda seconds: seconds >= 0, "of 0 or more")
-_SUFFIX, _STATE = ".unfinished", "state.npz"
+_SUFFIX, _STATE, _LOCK = ".unfinished", "state.npz", "lock"
 # However large the state, saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
 
@@ -39,8 +40,8 @@ class DamagedCheckpoint(DataError):
 class Workspace:
     """`saved` is the state to resume from, and `finished` the run if there is nothing left to do."""
 
-    def __init__(self, out: Path, identity: Mapping[str, Any], seconds: float) -> None:
-        self.out, self.folder = out, _hidden(out)
+    def __init__(self, output: Output, identity: Mapping[str, Any], seconds: float) -> None:
+        self.output, self.out, self.folder = output, output.shown, _hidden(output.path)
         self.saved: State | None = None
         self.finished: Run | None = None
         self._identity, self._seconds = json.loads(json.dumps(identity)), seconds
@@ -61,7 +62,7 @@ class Workspace:
             return {"array number": len(arrays)}
 
         text = json.dumps({"identity": self._identity, "state": state}, default=set_aside)
-        with atomic_output(self.folder / _STATE, force=True) as draft:
+        with Output(self.folder / _STATE, force=True).draft() as draft:
             np.savez(draft, np.frombuffer(text.encode(), np.uint8), *arrays)
         end = time.monotonic()
         self._due = end + (self._seconds and max(self._seconds, (end - start) / _SAVING_SHARE))
@@ -78,7 +79,8 @@ class Workspace:
         else:
             if self.has_state and not force:
                 raise DataError(f"{self.out} is unfinished. Pass --resume to go on with it, or --force to start again.")
-            refuse_unless_replaceable(self.out, force)
+            self.output.force = force
+            self.output.check()
             self.discard()
             if resume:
                 warn(f"{self.out} has no checkpoint to resume from, so it starts from the beginning.")
@@ -118,42 +120,62 @@ def identity_of(run: Run) -> dict[str, Any]:
     return {"algo": record.algo, "env": record.environment, "env_kwargs": record.env_kwargs, **record.options, **hashes}
 
 
-def refuse_early(out: PathLike | None, resume: bool, force: bool, seconds: float, options: Mapping[str, Any]) -> None:
+def refuse_early(
+    out: PathLike | None,
+    resume: bool,
+    force: bool,
+    seconds: float,
+    options: Mapping[str, Any],
+    inputs: Iterable[object] = (),
+) -> None:
     """What can be refused before any data is read."""
     if resume and (own := [name for name, value in options.items() if callable(value) or hasattr(value, "get_config")]):
         warn(f"Only the name of your own {own[0]} can be compared with the run's. It must be the same one.")
     SECONDS.check("--checkpoint-seconds", seconds)
-    if out is not None and not resume and not (_hidden(Path(out)) / _STATE).exists():
-        refuse_unless_replaceable(out, force)
+    if out is not None and not resume:
+        Output(out, RUN, force=force or (_hidden(Path(out)) / _STATE).exists(), inputs=inputs)
 
 
 @contextmanager
 def workspace(
-    out: PathLike | None, name: str, identity: Mapping[str, Any], *, resume: bool, force: bool, seconds: float
+    out: PathLike | None,
+    name: str,
+    identity: Mapping[str, Any],
+    *,
+    resume: bool,
+    force: bool,
+    seconds: float,
+    inputs: Iterable[object] = (),
 ) -> Iterator[Workspace]:
     """Hold `out`, or else a new folder under runs/ or the newest unfinished one, against other processes."""
     made_runs = out is None and not RUNS.exists()
     if out is None:
         out = _newest_unfinished(name) if resume else _claim(name)
-    space = Workspace(Path(out), identity, seconds)
-    with exclusive(space.folder / "lock", out):
-        try:
-            space.prepare(resume, force)
-            yield space
-            space.discard()
-        except DivergenceError:  # it would only diverge again
-            space.discard()
-            raise
-        finally:
-            if not space.has_state:
-                shutil.rmtree(space.folder, ignore_errors=True)
-            if made_runs:
-                with suppress(OSError):
-                    RUNS.rmdir()
+    # A resumed run replaces what its first command was allowed to. For any other, `prepare` applies `force`.
+    space = Workspace(Output(out, RUN, force=True, inputs=inputs), identity, seconds)
+    is_over = False
+    try:
+        with exclusive(space.folder / _LOCK, out):
+            try:
+                space.prepare(resume, force)
+                yield space
+                space.discard()
+            except DivergenceError:  # it would only diverge again
+                space.discard()
+                raise
+            finally:
+                if is_over := not space.has_state:
+                    remove_own(space.folder, [_LOCK, *scratch_entries(space.folder)])
+    finally:
+        if is_over and sys.platform == "win32":  # where the lock's file stays for as long as it is held
+            remove_own(space.folder, [_LOCK])
+        if made_runs:
+            with suppress(OSError):
+                RUNS.rmdir()
 
 
 def _hidden(out: Path) -> Path:
-    return out.resolve().with_name(f".{out.resolve().name}{_SUFFIX}")
+    return out.resolve().parent / f".{out.resolve().name}{_SUFFIX}"
 
 
 def _claim(name: str) -> Path:

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 from action_gap import __version__
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
-from action_gap.files import PathLike, atomic_output, refuse_existing
+from action_gap.files import RUN, Output, PathLike
 from action_gap.policy import Policy
 from action_gap.runs import storage
-from action_gap.runs.folder import FORMAT_VERSION, RUNS, Record, Run, is_run
+from action_gap.runs.folder import FORMAT_VERSION, RUNS, Record, Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,10 +29,7 @@ _LIBRARIES = ("numpy", "scipy", "pyarrow", "gymnasium", "tensorflow", "keras")
 def refuse_unless_replaceable(out: PathLike | None, force: bool) -> None:
     """Called before long work. Even `force` replaces nothing but a run."""
     if out is not None:
-        refuse_existing(out, force)
-        path = Path(out)
-        if path.exists() and not is_run(path) and not (path.is_dir() and not any(path.iterdir())):
-            raise DataError(f"{out} is not a run folder, so --force will not replace it. Choose another --out.")
+        Output(out, RUN, force=force)
 
 
 def folder_name(name: str, number: int = 1) -> str:
@@ -53,7 +50,7 @@ def claim_folder(name: str, parent: Path = RUNS) -> Path:
 
 
 def write_run(
-    out: PathLike,
+    out: Output | PathLike,
     policy: Policy,
     record: Record,
     summary: Mapping[str, Any],
@@ -64,8 +61,8 @@ def write_run(
     force: bool = False,
 ) -> Run:
     """Write a whole run folder atomically. `figures` go to plots/NAME.png, and `datasets` to their file names."""
-    refuse_unless_replaceable(out, force)
-    with atomic_output(out, force) as folder:
+    output = out if isinstance(out, Output) else Output(out, RUN, force=force)
+    with output.draft() as folder:
         folder.mkdir()
         config = {
             "format_version": FORMAT_VERSION,
@@ -90,7 +87,7 @@ def write_run(
             figure.savefig(folder / "plots" / f"{name}.png")
         for name, memory in (datasets or {}).items():
             memory.save(folder / name)
-    return Run(out)
+    return Run(output.shown)
 
 
 def write_metrics(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

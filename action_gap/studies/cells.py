@@ -10,7 +10,7 @@ from typing import Any
 
 from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
 from action_gap.evaluation.evaluating import evaluate
-from action_gap.files import atomic_output
+from action_gap.files import Output
 from action_gap.options import flag_name
 from action_gap.runs.folder import Run
 from action_gap.runs.workspace import DamagedCheckpoint
@@ -43,7 +43,7 @@ class Job:
             return None
 
     def record(self, outcome: dict[str, Any]) -> None:
-        with atomic_output(self.result, force=True) as draft:
+        with Output(self.result, force=True).draft() as draft:
             draft.write_text(json.dumps(outcome, indent=2))
 
 

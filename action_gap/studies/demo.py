@@ -5,9 +5,8 @@ from typing import Any
 
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.evaluation.evaluating import evaluate
-from action_gap.files import PathLike
+from action_gap.files import RUN, Output, PathLike
 from action_gap.runs.storage import on_device
-from action_gap.runs.writing import refuse_unless_replaceable
 from action_gap.training.fitting import fit
 
 
@@ -15,7 +14,7 @@ def demo(out: PathLike = "demo", *, device: str = "auto", seed: int = 0, force: 
     """Generate Pendulum logs under `out`, fit max-Q iteration and the planner to them, and evaluate both."""
     folders = {algo: Path(out, "runs", algo) for algo in ("fqi", "planner")}
     for folder in folders.values():
-        refuse_unless_replaceable(folder, force)
+        Output(folder, RUN, force=force)  # refused before any work
     with on_device(device):  # an absent device is refused before anything is written
         training, _ = generate_dataset("pendulum", out=Path(out, "datasets"), seed=seed, force=force)
     runs = [

@@ -10,7 +10,7 @@ import pyarrow as pa
 from action_gap import __version__
 from action_gap.data.formats.tables.spreadsheet import write_text_safely
 from action_gap.errors import DataError, brief
-from action_gap.files import PathLike, atomic_output, refuse_existing
+from action_gap.files import REPORT, Output, PathLike
 from action_gap.plots.studies import against_irresolution
 from action_gap.runs.folder import RUNS
 from action_gap.studies.cells import command_line
@@ -30,10 +30,7 @@ def report(study: PathLike | None = None, *, out: PathLike | None = None, force:
     `study` is a folder that `sweep` wrote, by default the newest under `runs/`, or its results file.
     """
     source = _results_file(study)
-    folder = source.parent / "report" if out is None else Path(out)
-    refuse_existing(folder, force)
-    if folder.exists() and not (folder / PAGE).is_file() and (folder.is_file() or any(folder.iterdir())):
-        raise DataError(f"{folder} is not a report, so --force will not replace it. Choose another --out.")
+    output = Output(source.parent / "report" if out is None else out, REPORT, force=force, inputs=[source])
     results = _read(source)
     summary, described = summarise(results), results.attrs["study"]
     measures = {measure: name for measure, name in MEASURES.items() if summary[measure].notna().any()}
@@ -41,7 +38,7 @@ def report(study: PathLike | None = None, *, out: PathLike | None = None, force:
         raise DataError("The cells have no return, gap or estimate to report. Give [eval] an env, or ope = true.")
     headline = {measure: name for measure, name in measures.items() if measure in _HEADLINE} or measures
     figures = {"overview": headline} | {measure: {measure: name} for measure, name in measures.items()}
-    with atomic_output(folder, force) as draft:
+    with output.draft() as draft:
         draft.mkdir()
         for name, panels in figures.items():
             figure = against_irresolution(summary, panels, described["title"])
@@ -52,7 +49,7 @@ def report(study: PathLike | None = None, *, out: PathLike | None = None, force:
         shown = [name for name in figures if name not in headline]
         images = {", ".join(figures[name].values()): (draft / f"{name}.png").read_bytes() for name in shown}
         (draft / PAGE).write_text(_page(results, summary, measures, images), encoding="utf-8")
-    return folder / PAGE
+    return output.shown / PAGE
 
 
 def _results_file(study: PathLike | None) -> Path:

@@ -13,7 +13,9 @@ from action_gap.data.columns import Fingerprint
 from action_gap.data.dataset import Dataset
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.errors import DataError, UsageError
-from action_gap.files import PathLike, atomic_output, exclusive
+from action_gap.files import Output, PathLike, exclusive
+from action_gap.files.kinds import stored_attributes
+from action_gap.files.paths import resolved, usable
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import RUNS
 from action_gap.runs.sources import eval_sibling
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 RESULTS = "results.parquet"
 FIRST_COLUMNS = ("cell", "label", "learner", "dataset", "env", "irresolution", "seed")
 LAST_COLUMNS = ("status", *MEASURES, *TIMINGS, "warnings", "error", "run", "command")
+_LOCK = ".lock"
 _DATASET_KEYS = ("dataset", "eval_dataset")
 
 
@@ -51,17 +54,17 @@ def sweep(
     plan = _Plan(read_study(study), default_folder(study) if out is None else Path(out))
     if dry_run:
         return plan.table()
-    plan.refuse_other_files()
+    results = plan.results_output()
     with (
         executor(workers, scheduler, threads, gpus, len(plan.jobs)) as pool,
-        exclusive(plan.out / ".lock", plan.out),
+        exclusive(plan.out / _LOCK, plan.shown),
     ):
         plan.generate()
         try:
             plan.run(pool, threads, "/GPU:0" if gpus else device)
         finally:
             table = plan.table()
-            with atomic_output(plan.out / RESULTS, force=True) as draft:
+            with results.draft() as draft:
                 table.to_parquet(draft, index=False)
     return table
 
@@ -74,14 +77,21 @@ class _Plan:
     """A cell is named by a hash of its settings, its data and the release, so it never gets a stale result."""
 
     def __init__(self, study: Study, out: Path) -> None:
-        self.study, self.out = study, out
+        self.study, self.out = study, resolved(out)
+        self.shown = usable(out, self.out)
         self._recipes = {name: f"{name}-{_digest(settings)}" for name, settings in study.datasets.items()}
         self._hashes: dict[Path, str] = {}
         self.jobs = [self._job(cell) for cell in study.cells]
 
-    def refuse_other_files(self) -> None:
-        if self.out.exists() and not (self.out / "cells").is_dir() and any(self.out.glob("[!.]*")):
-            raise DataError(f"{self.out} holds other files than a study's. Choose another --out.")
+    def results_output(self) -> Output:
+        """A sweep adds to its folder, and replaces this table without --force. So both must be a study's."""
+        is_study = (self.out / "cells").is_dir() or not any(self.out.glob("[!.]*"))
+        if not is_study or ((lock := self.out / _LOCK).is_file() and lock.stat().st_size):
+            raise DataError(f"{self.shown} holds other files than a study's. Choose another --out.")
+        output = Output(self.shown / RESULTS, force=True, inputs=[self.study.path, *self._hashes])
+        if output.path.exists() and "study" not in (stored_attributes(output.path) or {}):
+            raise DataError(f"{output} is damaged, or is not a study's results. Move it away, or choose another --out.")
+        return output
 
     def generate(self) -> None:
         (self.out / "cells").mkdir(exist_ok=True)
@@ -131,7 +141,7 @@ class _Plan:
         if not isinstance(settings.get("irresolution", 0), int):  # auto: the outcome has the one chosen
             settings["chooses_irresolution"] = bool(settings.pop("irresolution"))
         names = {"cell": job.result.stem, "label": cell.label or cell.learner, "learner": cell.learner}
-        places = {"run": job.run.relative_to(self.out.resolve()).as_posix(), "command": self._command(cell)}
+        places = {"run": job.run.relative_to(self.out).as_posix(), "command": self._command(cell)}
         return {**names, "seed": 0, **settings, **places, **(job.outcome() or {"status": "missing"})}
 
     def _command(self, cell: Cell) -> str:
@@ -146,7 +156,7 @@ class _Plan:
     def _job(self, cell: Cell) -> Job:
         names = {key: cell.settings[key] for key in _DATASET_KEYS if key in cell.settings}
         identity = cell.settings | {key: self._identity(name) for key, name in names.items()}
-        name, folder = f"{cell.learner}-{_digest(identity)}", self.out.resolve()
+        name, folder = f"{cell.learner}-{_digest(identity)}", self.out
         # Other settings of [eval] judge the same run again, and do not fit it again.
         result = folder / "cells" / f"{name}-{_digest(self.study.evaluation)[:6]}.json"
         paths = {key: self._path(name) for key, name in names.items()}
@@ -154,7 +164,7 @@ class _Plan:
 
     def _path(self, name: str) -> Path:
         if name in self._recipes:
-            return self.out.resolve() / "datasets" / f"{self._recipes[name]}_train.parquet"
+            return self.out / "datasets" / f"{self._recipes[name]}_train.parquet"
         return Path(os.path.abspath(self.study.path.parent / name))  # noqa: PTH100 (a link keeps its sibling)
 
     def _identity(self, name: str) -> Any:

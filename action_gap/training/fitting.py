@@ -3,13 +3,12 @@
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
 from action_gap.errors import DivergenceError, warn
-from action_gap.files import PathLike
+from action_gap.files import RUN, Output, PathLike
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
@@ -49,7 +48,7 @@ def fit(
     the same call goes on from where it stopped.
     """
     started = time.perf_counter()
-    refuse_early(out, resume, force, checkpoint_seconds, options)
+    refuse_early(out, resume, force, checkpoint_seconds, options, [*sources.with_sibling(dataset), eval_dataset])
     algo, options = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)
     algo, config = chosen(data, algo, options)
@@ -57,13 +56,14 @@ def fit(
     hashes = {"dataset": prepared.source.hash, "held-out set": prepared.held_out and prepared.held_out.hash}
     identity = {"algo": algo, **config.to_json(), **hashes, "streaming": prepared.feed is not None}
     name = f"{prepared.source.name}-{algo}-k{config.irresolution}"
-    with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds) as space:
+    read = [prepared.source.path, prepared.held_out and prepared.held_out.path]
+    with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, inputs=read) as space:
         return space.finished or _Job(algo, config, prepared, space, started).run(device)
 
 
 class _Job:
     def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
-        self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.out, started
+        self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
         self.monitor = Monitor(data, config, space)
 
     def run(self, device: str) -> Run:
@@ -93,11 +93,11 @@ class _Job:
             return ""
         fitted, step = good
         fitted = replace(fitted, warnings=[f"This fit diverged. These are its last good weights, from step {step:,}."])
-        folder = claim_folder(f"{self.out.resolve().name}-last-good", self.out.resolve().parent)
-        run = self._write(fitted, sources.shortest(folder), finished=False)
+        folder = claim_folder(f"{self.out.path.name}-last-good", self.out.path.parent)
+        run = self._write(fitted, Output(sources.shortest(folder), RUN), finished=False)
         return f" The last good weights, from step {step:,}, are in {run}."
 
-    def _write(self, fitted: Fitted, folder: Path, finished: bool = True) -> Run:
+    def _write(self, fitted: Fitted, folder: Output, finished: bool = True) -> Run:
         progress, source, held_out = self.monitor.progress, self.data.source, self.data.held_out
         title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
         record = Record(
@@ -135,5 +135,4 @@ class _Job:
             metrics=progress.rows,
             figures={"loss": loss_curves(progress.rows, title)} if progress.rows else {},
             datasets={sources.HELD_OUT_FILE: held_out.memory} if held_out and not held_out.path else {},
-            force=True,  # the workspace has already refused what may not be replaced
         )

@@ -11,6 +11,10 @@ import numpy as np
 from action_gap.agents.interface import Loop
 from action_gap.envs.stream import Stream
 from action_gap.errors import DataError
+from action_gap.files import RUN
+from action_gap.files.ownership import add_to_list
+
+_EVENTS = "events.out.tfevents.*"
 
 
 class TrainingLog:
@@ -64,11 +68,14 @@ class TrainingLog:
         from tensorboard.summary import Writer
 
         row = self.rows[-1]
+        earlier = set(self._tensorboard.glob(_EVENTS))
         self._writer = self._writer or Writer(str(self._tensorboard))
         for name, value in row.items():
             if name != "step" and value is not None:
                 self._writer.add_scalar(name, value, step=row["step"])
         self._writer.flush()
+        if new := set(self._tensorboard.glob(_EVENTS)) - earlier:
+            add_to_list(self._tensorboard.parent, RUN, [f"{self._tensorboard.name}/{path.name}" for path in new])
 
     def close(self) -> None:
         if self._writer:

@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from action_gap import DataError, Memory
-from action_gap.files import atomic_output
 
 
 def test_pandas_and_duckdb_read_the_documented_columns(pendulum_files, pendulum):
@@ -89,11 +88,3 @@ def test_an_interrupted_save_leaves_the_older_file_and_nothing_else(pendulum, mo
         pendulum.save("kept.parquet", force=True)
     assert list(Path().iterdir()) == [Path("kept.parquet")]
     assert Path("kept.parquet").read_bytes() == before
-
-
-def test_a_folder_is_replaced_whole():
-    for name in ("old", "new"):
-        with atomic_output("folder", force=True) as draft:
-            draft.mkdir()
-            (draft / name).touch()
-    assert sorted(Path().rglob("*")) == [Path("folder"), Path("folder/new")]

@@ -110,8 +110,7 @@ def test_resuming_a_finished_run_changes_nothing(lake):
 def test_two_processes_cannot_write_one_run_and_a_killed_one_leaves_nothing_behind(cli, lake):
     script = """
 from action_gap.runs.workspace import workspace
-from action_gap.files import atomic_output
-with workspace("run", "", {}, resume=False, force=False, seconds=5), atomic_output("run") as draft:
+with workspace("run", "", {}, resume=False, force=False, seconds=5) as space, space.output.draft() as draft:
     draft.write_text("half")
     input("writing\\n")
 """

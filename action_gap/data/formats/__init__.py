@@ -27,7 +27,7 @@ from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
 from action_gap.errors import DataError, UsageError, brief
-from action_gap.files import PathLike, atomic_output, refuse_existing
+from action_gap.files import DATASET, FILE, MINARI, Output, PathLike
 from action_gap.options import one_of
 
 if TYPE_CHECKING:
@@ -94,9 +94,10 @@ def import_dataset(source: "PathLike | pd.DataFrame", **options: Any) -> Memory:
 
 def import_to_file(source: "PathLike | pd.DataFrame", out: PathLike, *, force: bool = False, **options: Any) -> Dataset:
     """The same, written to `out` a piece at a time, so that the source may be larger than memory."""
-    refuse_existing(out, force)
+    minari = isinstance(source, str | os.PathLike) and minari_storage.data_folder(Path(source))
+    output = Output(out, DATASET, force=force, made_from=[source], inputs=[minari])
     pieces = _imported(source, options)
-    return write_dataset(resumed([next(pieces)], pieces), out, force)  # a refusal comes before any folder is made
+    return write_dataset(resumed([next(pieces)], pieces), output)  # a refusal comes before any folder is made
 
 
 def _imported(source: Any, options: dict[str, Any]) -> Iterator[Memory]:
@@ -125,15 +126,9 @@ def export_dataset(
     if format is None:
         raise UsageError(f"The name {out} does not tell the format. Pass --format minari, d4rl or csv.")
     write = _WRITERS[EXPORT_FORMAT.check("--format", format)]
-    if (
-        Path(out).is_dir()
-        and any(Path(out).iterdir())
-        and not (Path(out, "data") / minari_storage.METADATA_FILE).exists()
-    ):
-        raise DataError(f"{out} is a folder of other files, which even --force will not replace. Choose another name.")
-    refuse_existing(out, force)
+    output = Output(out, MINARI if write is write_minari else FILE, force=force, inputs=[dataset])
     data, notes = opened(dataset), Notes()
-    with atomic_output(out, force) as draft:
+    with output.draft() as draft:
         write(data, draft, notes)
     return notes.finished()
 
