@@ -1,17 +1,19 @@
 """Run folders: a policy with its config, provenance, metrics and plots."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from action_gap.documents import typed
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
-from action_gap.offline.objective import Objective
-from action_gap.options import COUNT
+from action_gap.options import COUNT, FRACTION
 from action_gap.runs import storage
+from action_gap.runs.record import ConfigLayout, ProvenanceLayout, Record
 from action_gap.spec import Spec
 
 if TYPE_CHECKING:
@@ -19,29 +21,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Record:
-    """What config.json says about a policy, besides its spec and irresolution.
-
-    `objective` is None for a policy whose outputs are not values. `dataset` and `held_out` are references to
-    datasets. `warnings` are repeated whenever the run is evaluated. A run that is not `finished` is a checkpoint.
-    `learner` made the policy, and differs from `algo` where that chose among learners.
-    """
-
-    algo: str
-    gamma: float
-    learner: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    objective: Objective | None = None
-    environment: str | None = None
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    dataset: dict[str, Any] | None = None
-    held_out: dict[str, Any] | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    finished: bool = True
 
 
 class Run:
@@ -52,26 +31,32 @@ class Run:
         if not is_run(self.path):
             problem = "is not a run folder: it has no actiongap config.json" if self.path.exists() else "does not exist"
             raise DataError(f"{path} {problem}. Name a folder that fit, train or oracle wrote.")
-        try:
-            self.config: dict[str, Any] = json.loads((self.path / "config.json").read_bytes())
-            version = self.config["format_version"]
-            if version <= FORMAT_VERSION:
+        with self._reading("config.json") as file:
+            self.config: dict[str, Any] = typed(dict[str, Any], json.loads(file.read_bytes()))
+            version = self.config.get("format_version")
+            if not (is_newer := isinstance(version, int) and version > FORMAT_VERSION):
                 self._read_config()
-        except (OSError, KeyError, TypeError, ValueError, AttributeError) as error:
-            raise DataError(f"{path} has a damaged config.json ({brief(error)}). Copy or fit it again.") from error
-        if version > FORMAT_VERSION:
+        if is_newer:
             raise DataError(
                 f"{path} has run format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade actiongap."
             )
 
     def _read_config(self) -> None:
-        self.spec = Spec.from_json(self.config["spec"])
+        self._record, layout = typed(Record, self.config), typed(ConfigLayout, self.config)
+        self.spec = Spec.from_json(layout.spec)
         self.irresolution: int = COUNT.check("irresolution", self.config["irresolution"])
-        self._kind, self._created = self.config["kind"], datetime.fromisoformat(self.config["created"])
-        stored = {name: self.config[name] for name in Record.__dataclass_fields__ if name in self.config}
-        stored["objective"] = stored.get("objective") and Objective.from_json(stored["objective"])
-        self._record = Record(**stored)
+        self._kind, self._created = layout.kind, datetime.fromisoformat(layout.created).timestamp()
+        FRACTION.check("gamma", self._record.gamma)
+        if self._record.objective:
+            FRACTION.check("objective.gamma", self._record.objective.gamma)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except (OSError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise DataError(f"{self.path} has a damaged {name} ({brief(error)}). Copy or fit it again.") from error
 
     @classmethod
     def newest(cls) -> "Run":
@@ -95,19 +80,23 @@ class Run:
     @property
     def provenance(self) -> dict[str, Any]:
         """Library versions, the dataset's hash, the device and the time taken."""
-        return json.loads((self.path / "provenance.json").read_bytes())
+        with self._reading("provenance.json") as file:
+            typed(ProvenanceLayout, stored := json.loads(file.read_bytes()))
+        return stored
 
     @property
     def summary(self) -> dict[str, Any]:
         """What the command that made the run printed."""
-        return {"run": str(self.path), **self.provenance["summary"]}
+        learner = {"learner": self._record.algo} if self._record.dataset else {}  # older fits do not name it
+        return {"run": str(self.path), **learner, **self.provenance["summary"]}
 
     @property
     def metrics(self) -> "pd.DataFrame":
         """The rows of metrics.csv. An exact solution has none."""
         import pandas as pd
 
-        return pd.read_csv(self.path / "metrics.csv")
+        with self._reading("metrics.csv") as file:
+            return pd.read_csv(file)
 
     def policy(self, device: str = "auto") -> Any:
         """The policy, with any network placed on `device`."""

@@ -1,0 +1,73 @@
+"""What a run's config.json and provenance.json hold. A field that is added needs a default, for the runs without it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from action_gap.offline.objective import Objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """What config.json says about a policy, besides its spec and irresolution.
+
+    `objective` is None for a policy whose outputs are not values. `dataset` and `held_out` are references to
+    datasets. `warnings` are repeated whenever the run is evaluated. A run that is not `finished` is a checkpoint.
+    `learner` made the policy, and differs from `algo` where that chose among learners.
+    """
+
+    algo: str
+    gamma: float
+    learner: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    objective: Objective | None = None
+    environment: str | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    dataset: dict[str, Any] | None = None
+    held_out: dict[str, Any] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    finished: bool = True
+
+
+@dataclass(frozen=True)
+class _DatasetReference:
+    path: str | None
+    relative_path: str | None
+    hash: str
+    window_gamma: float | None
+
+
+@dataclass(frozen=True)
+class _OptionsReadBack:
+    bins: int | None = None
+    mixed: str = "error"
+
+
+@dataclass(frozen=True)
+class ConfigLayout:
+    """The keys of config.json outside the `Record`, and what is read of the record's open dictionaries."""
+
+    format_version: int
+    kind: str
+    created: str
+    irresolution: int
+    spec: dict[str, Any]
+    options: _OptionsReadBack | None = None
+    dataset: _DatasetReference | None = None
+    held_out: _DatasetReference | None = None
+
+
+@dataclass(frozen=True)
+class _Summary:
+    irresolution: int
+    gamma: float
+    device: str
+    seconds: float
+    steps: int = 0
+    steps_per_second: float | None = None
+
+
+@dataclass(frozen=True)
+class ProvenanceLayout:
+    summary: _Summary
+    versions: dict[str, str] = field(default_factory=dict)
