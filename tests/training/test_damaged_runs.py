@@ -8,6 +8,7 @@ import pytest
 from builders import PROJECT
 
 from action_gap import DataError, Run, load_policy
+from action_gap.runs.folder import record_of
 
 OTHER_TYPES = [None, [], [1], {}, {"a": 1}, "text", 1.5, True]
 
@@ -71,7 +72,12 @@ def test_a_config_may_lack_defaulted_fields_and_have_unknown_ones(run):
     expected = load_policy(run).q_values([0])
     rewrite(run / "config.json", lambda config: {key: config[key] for key in config if key not in optional} | {"x": 1})
     assert (load_policy(run).q_values([0]) == expected).all()
-    assert Run(run).summary["learner"] == "tabular"
+
+
+def test_an_older_fit_reads_as_it_was_written():
+    run = Run(PROJECT / "tests/project/stored/v1/soft-hot")
+    assert run.summary["learner"] == "regression"
+    assert json.dumps(record_of(run).objective.to_json()) == json.dumps(run.config["objective"])
 
 
 @pytest.mark.parametrize("kind", ["planted", "planted:Policy", "planted.Policy"])
