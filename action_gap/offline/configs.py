@@ -22,7 +22,6 @@ from action_gap.options import (
     whole,
 )
 
-DEFAULT_GAMMA = 0.99
 _HIDDEN = several(whole(1, 16_384), 32)
 _BATCH = whole(1, 2**20)
 
@@ -34,7 +33,9 @@ class FitConfig(Options):
     irresolution: Any = option(
         None, COUNT.or_word("auto", "auto"), "Steps to hold each action; pfqi can choose. [default: the dataset's]"
     )
-    gamma: Any = option(None, FRACTION, "Discount per environment step. [default: 0.99, or a downsampled dataset's]")
+    gamma: Any = option(
+        None, FRACTION, "Discount per environment step. [default: 0.99, or a downsampled dataset's or noisy task's]"
+    )
     mixed: str = option("error", MIXED, "What to do with windows whose action changes.")
     bins: int | None = option(None, BINS, "Cut each continuous action into this many even levels.")
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")

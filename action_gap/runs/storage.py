@@ -17,6 +17,8 @@ PolicyClass = TypeVar("PolicyClass", bound=type[Policy])
 _BUILT_IN = {
     "table": "action_gap.tabular.table:TablePolicy",
     "grid": "action_gap.tabular.grid:GridPolicy",
+    "converse-oracle": "action_gap.envs.tasks.converse:ConverseOracle",
+    "lqr-oracle": "action_gap.envs.tasks.lqr:LqrOracle",
     "network": "action_gap.nn.value_policy:NetworkPolicy",
     "actor": "action_gap.nn.actor_policy:ActorPolicy",
     "planner": "action_gap.offline.planner.policy:PlannerPolicy",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from action_gap.agents import AGENT, AGENTS
-from action_gap.envs.recipe import RANDOM_NET, UNIFORM, Recipe
+from action_gap.envs.recipe import BEHAVIOURS, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError, brief
 from action_gap.files import PathLike
@@ -27,7 +27,7 @@ _TABLE = Rule(str, lambda value: isinstance(value, dict), "a table", "TABLE")
 _TABLES = Rule(str, lambda value: isinstance(value, tuple) and all(map(_TABLE.accepts, value)), "[[grid]] tables", "")
 _PLACE = {"env": _TEXT, "env_kwargs": _TABLE}
 _STUDY = {"title": _TEXT, "datasets": _TABLE, "eval": _TABLE, "grid": _TABLES}
-_GENERATION = _PLACE | {"episodes": COUNT, "eval_episodes": whole(0), "behaviour": one_of(RANDOM_NET, UNIFORM)}
+_GENERATION = _PLACE | {"episodes": COUNT, "eval_episodes": whole(0), "behaviour": one_of(*BEHAVIOURS)}
 _EVALUATION = _PLACE | {"episodes": COUNT, "oracle": FLAG, "ope": FLAG, "ope_steps": COUNT, "seed": SEED}
 _FIT = {"label": _TEXT, "dataset": _TEXT, "algo": _TEXT, "preset": one_of(*PRESETS)}
 _FIT |= {"eval_dataset": _TEXT, "holdout": BELOW_ONE, "max_memory": POSITIVE}

@@ -1,15 +1,12 @@
 """Value iteration on a regular grid, for known two-dimensional dynamics."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-from action_gap.envs.tasks import Task
-from action_gap.errors import DataError
+from action_gap.envs.stored_oracle import StoredOracle
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 from action_gap.tabular.solving import optimal_values
@@ -49,8 +46,7 @@ class GridProblem:
 
     def solve(self, cells: int, coarser: np.ndarray | None = None) -> np.ndarray:
         """V at every node, starting from a coarser grid's if there is one."""
-        axis_nodes = [axis.nodes(cells) for axis in self.axes]
-        nodes = np.stack(np.meshgrid(*axis_nodes, indexing="ij"), axis=-1).reshape(-1, 2)
+        nodes = self._nodes(cells)
         rewards, moves = zip(*(self._decision(nodes, action, cells) for action in self._actions), strict=True)
         start = (
             np.zeros(len(nodes)) if coarser is None else self._weights(nodes, self._cells(coarser)) @ coarser.ravel()
@@ -58,7 +54,7 @@ class GridProblem:
         discount = self.gamma**self.irresolution
         transitions = sparse.vstack(moves, format="csr")
         values = optimal_values(transitions, np.stack(rewards), discount, start, _TOLERANCE, hurry=True)
-        return values.reshape(len(axis_nodes[0]), -1)
+        return values.reshape(len(self.axes[0].nodes(cells)), -1)
 
     def q_values(self, states: np.ndarray, values: np.ndarray) -> np.ndarray:
         """One exact decision from each state [B, 2], then the interpolated value."""
@@ -73,6 +69,9 @@ class GridProblem:
     @staticmethod
     def _cells(values: np.ndarray) -> int:
         return max(values.shape) - 1
+
+    def _nodes(self, cells: int) -> np.ndarray:
+        return np.stack(np.meshgrid(*(axis.nodes(cells) for axis in self.axes), indexing="ij"), axis=-1).reshape(-1, 2)
 
     def _decision(self, states: np.ndarray, action: int, cells: int) -> tuple[np.ndarray, sparse.csr_array]:
         total, alive = np.zeros(len(states)), np.ones(len(states))
@@ -92,10 +91,11 @@ class GridProblem:
         return sparse.csr_array((weights.ravel(), corners.ravel(), row_starts), shape=(len(states), height * width))
 
 
-class GridPolicy(ValuePolicy):
+class GridPolicy(StoredOracle, ValuePolicy):
     """Acts on `values`. `finer` holds the same problem solved with cells of half the size, to measure the error."""
 
     kind = "grid"
+    solution = ("values", "finer")
 
     def __init__(self, problem: GridProblem, values: np.ndarray, finer: np.ndarray) -> None:
         self.spec = problem.spec
@@ -104,17 +104,3 @@ class GridPolicy(ValuePolicy):
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self.problem.q_values(self.problem.state_of(features), self.values)
-
-    def save(self, folder: Path) -> None:
-        np.savez(folder / "values.npz", values=self.values, finer=self.finer)
-
-    @classmethod
-    def load(cls, folder: Path, spec: Spec, irresolution: int) -> ValuePolicy:
-        """The equations are not stored. They are those of the environment that the run's config names."""
-        from action_gap.tabular.oracles import OracleProblem  # which imports this module
-
-        config = json.loads((folder / "config.json").read_bytes())
-        if (task := Task.recorded(config["environment"], config.get("env_kwargs", {}))) is None:
-            raise DataError("its environment is not registered")
-        with np.load(folder / "values.npz", allow_pickle=False) as arrays:
-            return OracleProblem(task, spec, config["gamma"], irresolution).policy(dict(arrays))

@@ -5,9 +5,10 @@ from typing import Any
 
 from action_gap.data.dataset import Dataset
 from action_gap.data.memory import Memory
+from action_gap.envs.tasks import usual_gamma
 from action_gap.errors import UsageError
 from action_gap.offline import LEARNERS, default_learner, learner_rule, learners_that
-from action_gap.offline.configs import DEFAULT_GAMMA, PRESETS, FitConfig
+from action_gap.offline.configs import PRESETS, FitConfig
 from action_gap.options import one_of
 
 
@@ -34,6 +35,6 @@ def chosen(data: Memory | Dataset, algo: str | None, options: dict[str, Any]) ->
     """Whatever was left open of the learner, gamma and the irresolution is taken from the data."""
     algo = learner_rule().check("--algo", algo or default_learner(data.spec.discrete or "bins" in options))
     config, metadata = learner_config(algo, options), data.metadata
-    usual = DEFAULT_GAMMA if metadata.gamma in (None, 1) else metadata.gamma
+    usual = usual_gamma(metadata.environment, metadata.env_kwargs) if metadata.gamma in (None, 1) else metadata.gamma
     gamma: Any = usual if config.gamma is None else config.gamma
     return algo, replace(config, gamma=float(gamma), irresolution=config.irresolution or metadata.irresolution)

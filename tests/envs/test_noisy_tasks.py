@@ -13,7 +13,7 @@ from scipy.linalg import solve_discrete_are
 
 import action_gap
 from action_gap.envs.exact_values import exact_value
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.tabular.oracles import OracleProblem
 
 SETTINGS = {
@@ -165,3 +165,18 @@ def test_an_oracle_says_what_it_cannot_give(name, options, message, tmp_path):
 def test_only_the_noisy_tasks_have_a_usual_behaviour():
     with pytest.raises(action_gap.UsageError, match="no usual behaviour"):
         action_gap.generate("cartpole", 1, behaviour="usual")
+
+
+@pytest.mark.parametrize(("name", "gamma"), list(zip(SETTINGS, [0.9, 0.99, 0.99, 0.9, 1.0], strict=True)))
+def test_an_oracle_is_a_run_with_the_tasks_gamma(name, gamma, tmp_path):
+    run = action_gap.oracle(name, env_kwargs=SETTINGS[name], grid=64, out=tmp_path / "run")
+    observations = logs(name).observations
+    assert run.config["gamma"] == gamma
+    np.testing.assert_array_equal(run.policy().act(observations), solved(name, gamma)[1].act(observations))
+
+
+def test_fit_takes_the_tasks_gamma_unless_given_another(tmp_path):
+    memory = logs("icu-sepsis", 30)
+    assert action_gap.fit(memory, algo="tabular", out=tmp_path / "usual").config["gamma"] == 1
+    assert action_gap.fit(memory, algo="tabular", gamma=0.5, out=tmp_path / "given").config["gamma"] == 0.5
+    assert usual_gamma("actiongap/Converse-v0", {"gamma": 0.7}) == 0.7

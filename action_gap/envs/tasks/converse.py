@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from scipy.special import softmax
 
+from action_gap.envs.stored_oracle import StoredOracle
 from action_gap.envs.tasks.known import NOT_NEGATIVE, KnownTask, orthonormal, unbounded
 from action_gap.options import BELOW_ONE, SEED, whole
 from action_gap.policy import ValuePolicy
@@ -104,7 +105,8 @@ class Converse(KnownTask):
         return ConverseOracle(spec, self)
 
 
-class ConverseOracle(ValuePolicy):
+class ConverseOracle(StoredOracle, ValuePolicy):
+    kind = "converse-oracle"
     irresolution = 1
 
     def __init__(self, spec: Spec, task: Converse) -> None:

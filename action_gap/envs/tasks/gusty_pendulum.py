@@ -148,9 +148,6 @@ class _GustyProblem(GridProblem):
         ]
         return np.column_stack(q) + states[:, 2:].sum(axis=1, keepdims=True)
 
-    def _nodes(self, cells: int) -> np.ndarray:
-        return np.stack(np.meshgrid(*(axis.nodes(cells) for axis in self.axes), indexing="ij"), axis=-1).reshape(-1, 2)
-
     def _on_grid(self, cells: int) -> tuple[sparse.csr_array, list[tuple[np.ndarray, sparse.csr_array]]]:
         nodes = self._nodes(cells)
         return self._weights(_turn(nodes, self.dt), cells), self._pushes(nodes, cells)

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from action_gap.envs.stored_oracle import StoredOracle
 from action_gap.envs.tasks.known import KnownTask, orthonormal, unbounded
 from action_gap.options import FRACTION, POSITIVE, SEED, whole
 from action_gap.policy import ContinuousValuePolicy
@@ -77,7 +78,10 @@ class Lqr(KnownTask):
         return LqrOracle(spec, irresolution, arrays["curvature"], arrays["offset"])
 
 
-class LqrOracle(ContinuousValuePolicy):
+class LqrOracle(StoredOracle, ContinuousValuePolicy):
+    kind = "lqr-oracle"
+    solution = ("curvature", "offset")
+
     def __init__(self, spec: Spec, irresolution: int, curvature: np.ndarray, offset: np.ndarray) -> None:
         self.spec, self.irresolution, self.curvature, self.offset = spec, irresolution, curvature, offset
         size = len(spec.features)
