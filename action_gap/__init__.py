@@ -37,7 +37,7 @@ _HOMES = {
     "generate_dataset": "envs.generated_files",
     "measure_returns": "envs.returns",
     "spec_from_spaces": "data.spaces",
-    "list_devices": "nn.devices",
+    "list_devices": "nn.runtime.devices",
     "CategoricalValuePolicy": "nn.value_policy",
     "SoftHot": "nn.layers",
     "Run": "runs.folder",

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.agents.configs import DpgConfig
 from action_gap.agents.exploration import Choice
@@ -17,21 +17,23 @@ from action_gap.nn.descent import polyak_average
 from action_gap.nn.episodes import Episodes, merged, swapped
 from action_gap.nn.mirror import Mirror
 from action_gap.nn.optimizing import Minimizer, weights_of
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.traces import lambda_returns
+from action_gap.nn.training_mode import forward
 
 
 class DpgLosses(NamedTuple):
     """Weighted means over real steps: minus Q at the actor's action, and the scaled squared error of Q."""
 
-    actor_loss: tf.Tensor
-    critic_loss: tf.Tensor
+    actor_loss: Tensor
+    critic_loss: Tensor
 
 
 class DpgGradients(NamedTuple):
     """Each network's gradient of its own loss, in the order of its `trainable_variables`."""
 
-    actor: list[tf.Tensor]
-    critic: list[tf.Tensor]
+    actor: list[Tensor]
+    critic: list[Tensor]
     losses: DpgLosses
 
 
@@ -60,33 +62,29 @@ class DpgLearner:
         self._critic_minimizer = Minimizer(critic_optimizer, weights_of(critic))
         self._value_loss_scale, self._polyak = value_loss_scale, polyak
 
-    def targets(self, episodes: Episodes, trace_decay: Any) -> tf.Tensor:
+    def targets(self, episodes: Episodes, trace_decay: Any) -> Tensor:
         """Lambda-returns [B, T], which bootstrap from the value of the actor's own next action."""
         episodes = episodes.cleaned()
         actor, critic = self._targets
         reached = merged(episodes.next_observation)
-        next_value = tf.reshape(critic((reached, actor(reached))), tf.shape(episodes.reward))
-        decay = tf.broadcast_to(tf.cast(trace_decay, tf.float32), tf.shape(episodes.reward))
+        next_value = ops.reshape(critic((reached, actor(reached))), ops.shape(episodes.reward))
+        decay = ops.broadcast_to(ops.cast(trace_decay, "float32"), ops.shape(episodes.reward))
         steps = (episodes.reward, episodes.discount, next_value, episodes.last, decay)
-        return tf.stop_gradient(swapped(lambda_returns(*map(swapped, steps))))
+        return ops.stop_gradient(swapped(lambda_returns(*map(swapped, steps))))
 
     def losses(self, episodes: Episodes, trace_decay: Any) -> DpgLosses:
-        targets, episodes = merged(self.targets(episodes, trace_decay)), episodes.cleaned()
-        states, shares = merged(episodes.observation), merged(episodes.weight)
-        shares = tf.math.divide_no_nan(shares, tf.reduce_sum(shares))
-        # The critic is fitted where the reward was earned: at the logged action, not at the actor's.
-        errors = tf.reshape(self.critic((states, merged(episodes.action))), tf.shape(shares)) - targets
-        values = tf.reshape(self.critic((states, self.actor(states))), tf.shape(shares))
-        return DpgLosses(-tf.reduce_sum(shares * values), self._value_loss_scale * tf.reduce_sum(shares * errors**2))
+        targets, episodes = self.targets(episodes, trace_decay), episodes.cleaned()
+        return DpgLosses(self._actor_loss(episodes), self._critic_loss(episodes, targets))
 
     def gradients(self, episodes: Episodes, trace_decay: Any) -> DpgGradients:
-        with tf.GradientTape(persistent=True) as tape:
-            losses = self.losses(episodes, trace_decay)
-        return DpgGradients(
-            tape.gradient(losses.actor_loss, self._actor_minimizer.variables),
-            tape.gradient(losses.critic_loss, self._critic_minimizer.variables),
-            losses,
-        )
+        """Each network runs in training mode in its own loss, and its regularizers add to its gradient.
+
+        Batch normalisation there counts padding among the rows.
+        """
+        targets, episodes = self.targets(episodes, trace_decay), episodes.cleaned()
+        actor_loss, for_actor = self._actor_minimizer.gradients(lambda: self._actor_loss(episodes))
+        critic_loss, for_critic = self._critic_minimizer.gradients(lambda: self._critic_loss(episodes, targets))
+        return DpgGradients(for_actor, for_critic, DpgLosses(actor_loss, critic_loss))
 
     def fit(self, episodes: Episodes, trace_decay: Any) -> DpgLosses:
         """One step of both networks. Returns the losses before it."""
@@ -97,6 +95,23 @@ class DpgLearner:
             for target, source in zip(self._targets, (self.actor, self.critic), strict=True):
                 polyak_average(target, source, self._polyak)
         return gradients.losses
+
+    def _actor_loss(self, episodes: Episodes) -> Tensor:
+        states = merged(episodes.observation)
+        return -_weighted_mean(forward(self.critic, (states, forward(self.actor, states))), episodes)
+
+    def _critic_loss(self, episodes: Episodes, targets: Tensor) -> Tensor:
+        # The critic is fitted where the reward was earned: at the logged action, not at the actor's.
+        values = forward(self.critic, (merged(episodes.observation), merged(episodes.action)))
+        return self._value_loss_scale * _weighted_mean(
+            (ops.reshape(values, ops.shape(targets)) - targets) ** 2, episodes
+        )
+
+
+def _weighted_mean(values: Tensor, episodes: Episodes) -> Tensor:
+    shares = merged(episodes.weight)
+    shares = ops.divide_no_nan(shares, ops.sum(shares))
+    return ops.sum(shares * ops.reshape(values, ops.shape(shares)))
 
 
 class Dpg:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.agents import exploration
 from action_gap.agents.configs import DqnConfig
@@ -16,6 +16,7 @@ from action_gap.nn.actor_critic import action_width, embedded_width
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.mirror import Mirror
 from action_gap.nn.optimizing import Minimizer, weights_of
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline import operators
 from action_gap.offline.objective import CAVEATS, Objective
@@ -42,22 +43,22 @@ class Dqn:
         epsilon = config.epsilon + (1 - config.epsilon) * max(1 - progress / config.epsilon_decay, 0)
         return exploration.epsilon_greedy(self.mirror(features)[:, : self._count], epsilon, self._rng)
 
-    def learn(self, replay: Replay) -> tuple[tf.Tensor, ...]:
+    def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         batch = replay.draw(self._config.batch_size)
         targets = self.targets(batch)
         loss = self._minimizer.minimize(
-            lambda: tf.reduce_mean((self.model.scale * (self.model((batch.observation, batch.action)) - targets)) ** 2)
+            lambda: ops.mean((self.model.scale * (self.model((batch.observation, batch.action)) - targets)) ** 2)
         )
         polyak_average(self._target, self.model, self._config.polyak)
-        return loss, tf.reduce_mean(targets)
+        return loss, ops.mean(targets)
 
-    def targets(self, batch: Transitions) -> tf.Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         """[B], in reward units."""
         next_values = self._target(batch.next_observation)
         if self._config.double:
             # All actions move together, so that the operator still sees the gaps between them.
             chosen = taken(next_values, self.model.argmax(batch.next_observation))
-            next_values += (chosen - tf.reduce_max(next_values, axis=1))[:, None]
+            next_values += (chosen - ops.max(next_values, axis=1))[:, None]
         targets = self._operator(self._target(batch.observation), next_values, batch)  # XLA drops what goes unused
         if targets.shape != batch.reward.shape:
             raise UsageError(f"An operator must return one target a row, {batch.reward.shape}, not {targets.shape}.")

@@ -4,24 +4,22 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from action_gap.agents.configs import AgentConfig, DeterministicConfig
 from action_gap.agents.exploration import ActionNoise
 from action_gap.data.transitions import Transitions
-from action_gap.errors import UsageError, brief
+from action_gap.errors import UsageError
 from action_gap.nn.actor_critic import (
     ActionRange,
     Actor,
     Critic,
     action_width,
-    checked_outputs,
     copy_model,
     dense_network,
     embedded_width,
 )
-from action_gap.nn.devices import short_name
-from action_gap.nn.value_policy import device_of
+from action_gap.nn.runtime.devices import device_of
+from action_gap.nn.user_networks import as_model, check_network
 from action_gap.spec import Spec
 
 # A new actor's outputs are about this small, so that it starts in the middle of its range, or uniform.
@@ -45,7 +43,7 @@ class Kit:
     ) -> None:
         self.config, self.spec, self.time_limit = config, spec, time_limit
         self.embedding, self.warmup, self.value_scale = embedding, warmup, value_scale
-        self.progress = tf.Variable(0.0)
+        self.progress = keras.Variable(0.0, dtype="float32", trainable=False, name="progress")
         self._seeds = np.random.default_rng(config.seed)
         self._own_weights: list[np.ndarray] = []
         self._generators: list[np.random.Generator] = []
@@ -93,21 +91,13 @@ class Kit:
             return dense_network(
                 inputs, config.hidden, outputs, activation=config.activation, seed=self.seed(), output_gain=output_gain
             )
-        network = own if isinstance(own, keras.Model) or not callable(own) else own(inputs, outputs)
+        network = as_model(role, own, inputs, outputs)
         self._check(role, network, inputs, outputs)
         return network
 
     def _check(self, role: str, network: Any, inputs: int, outputs: int) -> None:
-        if not isinstance(network, keras.Model):
-            raise UsageError(f"{role} must be a Keras model, or a function of (inputs, outputs) that returns one.")
-        try:
-            checked_outputs(network(keras.Input((inputs,))), outputs)
-            network(tf.zeros([1, inputs]))
-        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
-            raise UsageError(f"{role} must map [B, {inputs}] to [B, {outputs}]. {brief(error)}.") from error
-        if not network.trainable_variables:
-            raise UsageError(f"{role} has no weight to train.")
-        if device_of(network) != (wanted := short_name(self.progress.device)):
+        check_network(role, network, inputs, outputs)
+        if device_of(network) != (wanted := device_of(self.progress)):
             raise UsageError(f"{role} lives on {device_of(network)}, not {wanted}. Pass a function that builds it.")
         weights = np.concatenate([np.ravel(weight) for weight in copy_model(network).get_weights()])
         if any(np.array_equal(weights, earlier) for earlier in self._own_weights):

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.agents import exploration
 from action_gap.agents.configs import OffPolicyConfig
@@ -15,10 +16,11 @@ from action_gap.agents.kit import Kit
 from action_gap.agents.replay import Replay
 from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Rollout, Stream
-from action_gap.nn.dense import quick_gradients
-from action_gap.nn.devices import short_name
 from action_gap.nn.layers import fit_embedding
 from action_gap.nn.mirror import Mirror
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import compiled, update_while
+from action_gap.nn.runtime.devices import device_of
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy
 
@@ -36,7 +38,7 @@ class OffPolicyAgent(Protocol):
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
         """Choose for each environment, from the mirror's weights."""
 
-    def learn(self, replay: Replay) -> tuple[tf.Tensor, ...]:
+    def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         """One update, traced once. Returns a number for each name in `losses`."""
 
 
@@ -63,17 +65,16 @@ class OffPolicyLoop:
         decisions = config.rollout * config.envs
         capacity = min(config.replay_size, config.steps + 2 * decisions)
         self._replay = Replay(stream.spec, capacity, config.envs, self._kit.seed())
-        self._replay.add(tf.constant(Replay.pack(rollout)[-capacity:]))
+        self._replay.add(ops.convert_to_tensor(Replay.pack(rollout)[-capacity:]))
         self._updates = max(round(config.update_ratio * decisions), 1)
-        self.device = short_name(self._kit.progress.device)
-        compiled = tf.function(self._store_and_learn, jit_compile=True, autograph=False)
-        with quick_gradients(self.device):
-            self._learn = compiled.get_concrete_function(tf.TensorSpec([decisions * self._replay.width + 1]))
+        self.device = device_of(self._kit.progress)
+        message = ops.zeros((decisions * self._replay.width + 1,))
+        self._learn = compiled(self._store_and_learn, example=(message,), quick_on=self.device)
 
     def advance(self) -> dict[str, float]:
         progress = min(self._stream.steps / self._config.steps, 1.0)
         rollout = self._stream.play(self._config.rollout, partial(self.agent.explore, progress=progress))
-        numbers = self._learn(tf.constant(np.append(Replay.pack(rollout), np.float32(progress)))).numpy()
+        numbers = np.asarray(self._learn(ops.convert_to_tensor(np.append(Replay.pack(rollout), np.float32(progress)))))
         refuse_divergence(numbers, self._stream.steps)
         self.agent.mirror.load(numbers[len(self.agent.losses) :])
         return dict(zip(self.agent.losses, numbers[: len(self.agent.losses)].tolist(), strict=True))
@@ -85,27 +86,27 @@ class OffPolicyLoop:
         self._kit.restore(state["random"])
         self.agent.mirror.refresh()
 
-    def _store_and_learn(self, message: tf.Tensor) -> tf.Tensor:
+    def _store_and_learn(self, message: Tensor) -> Tensor:
         """From the new rows and the progress to the mean losses and the mirror's weights.
 
         Each way it is one vector, because a transfer costs as much as several layers do.
         """
         self._kit.progress.assign(message[-1])
-        self._replay.add(tf.reshape(message[:-1], [-1, self._replay.width]))
+        self._replay.add(ops.reshape(message[:-1], [-1, self._replay.width]))
 
-        def add_update(totals: tf.Tensor) -> list[tf.Tensor]:
-            return [totals + tf.stack(list(self.agent.learn(self._replay)))]
+        def add_update(done: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
+            return done + 1, totals + ops.stack(list(self.agent.learn(self._replay)))
 
-        zeros = [tf.zeros(len(self.agent.losses))]
-        (totals,) = tf.while_loop(lambda _: True, add_update, zeros, maximum_iterations=self._updates)
-        return tf.concat([totals / self._updates, self.agent.mirror.pack()], axis=0)
+        zeros = ops.zeros((len(self.agent.losses),))
+        _, totals = update_while(lambda done, _: done < self._updates, add_update, (0, zeros))
+        return ops.concatenate([totals / self._updates, self.agent.mirror.pack()], axis=0)
 
 
 def _warm_up(config: OffPolicyConfig, stream: Stream) -> Rollout:
     rng, played = np.random.default_rng([config.seed, 1]), []
     while stream.steps < config.warmup_steps:
         played.append(stream.play(config.rollout, lambda *_: exploration.uniform(stream.spec, config.envs, rng)))
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *played)
+    return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *played)
 
 
 def _value_scale(config: OffPolicyConfig, warmup: Transitions) -> float:

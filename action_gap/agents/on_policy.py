@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.agents import exploration
 from action_gap.agents.baseline import Baseline
@@ -16,11 +17,12 @@ from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Stream
 from action_gap.nn.actor_critic import CATEGORICAL, GAUSSIAN, Actor
 from action_gap.nn.actor_policy import ActorPolicy
-from action_gap.nn.devices import short_name
 from action_gap.nn.episodes import merged
 from action_gap.nn.layers import real_columns
 from action_gap.nn.mirror import Mirror
-from action_gap.nn.optimizing import compiled
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import compiled
+from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.scaling import RunningScale
 from action_gap.nn.traces import generalized_advantages
 from action_gap.offline.objective import Objective
@@ -30,13 +32,13 @@ from action_gap.policy import Policy
 class Experience(NamedTuple):
     """States [N, D], standardised advantages [N], and actions as they were drawn: unclipped, in half ranges."""
 
-    observation: tf.Tensor
-    action: tf.Tensor
-    advantage: tf.Tensor
+    observation: Tensor
+    action: Tensor
+    advantage: Tensor
 
 
 class OnPolicyAgent(Protocol):
-    def update(self, experience: Experience) -> dict[str, tf.Tensor]:
+    def update(self, experience: Experience) -> dict[str, Tensor]:
         """Improve the actor that gathered this experience. Traced once."""
 
 
@@ -54,7 +56,7 @@ class OnPolicyLoop:
         self.actor = kit.actor(head, log_std=config.log_std, learn_std=config.learn_std)
         self.baseline, self.agent = Baseline(config, kit), build(config, kit, self.actor)
         self.policy: Policy = ActorPolicy(self.actor, config.irresolution)
-        self.device = short_name(kit.progress.device)
+        self.device = device_of(kit.progress)
         self._mirror = Mirror(spec, self._scaler, [self.actor.network], [] if spec.discrete else [self.actor.log_std])
         self._rng, self._learn = kit.generator(), compiled(self._improve_actor)
 
@@ -62,10 +64,10 @@ class OnPolicyLoop:
         progress = self._stream.steps / self._config.steps
         rollout = self._stream.play(self._config.rollout, self._explore)
         given = (rollout.steps._replace(action=rollout.drawn), rollout.age, progress)
-        losses, inputs, returns, weights = self._learn(*tf.nest.map_structure(_tensor, given))
+        losses, inputs, returns, weights = self._learn(*keras.tree.map_structure(_tensor, given))
         losses = {name: float(value) for name, value in losses.items()} | self.baseline.fit(inputs, returns)
         refuse_divergence(np.append(weights, list(losses.values())), self._stream.steps)
-        self._mirror.load(weights.numpy())
+        self._mirror.load(np.asarray(weights))
         return losses
 
     def state(self) -> dict[str, Any]:
@@ -80,28 +82,28 @@ class OnPolicyLoop:
             return exploration.categorical(self._mirror(features), self._rng)
         return exploration.gaussian(self._mirror(features), self._mirror.extras[0], self.actor.range, self._rng)
 
-    def _improve_actor(self, rollout: Transitions, ages: tf.Tensor, progress: tf.Tensor) -> tuple[Any, ...]:
+    def _improve_actor(self, rollout: Transitions, ages: Tensor, progress: Tensor) -> tuple[Any, ...]:
         """The losses, the baseline's inputs and returns, and the mirror's weights. Arguments are [T, E, ...]."""
         config, baseline = self._config, self.baseline
         self._kit.progress.assign(progress)
         states, ages = merged(rollout.observation), merged(ages)
-        next_ages = tf.minimum(ages + config.irresolution, self._stream.time_limit)
+        next_ages = ops.minimum(ages + config.irresolution, self._stream.time_limit)
         value, next_value = (
-            tf.reshape(baseline.values(baseline.inputs(*seen)), rollout.reward.shape)
+            ops.reshape(baseline.values(baseline.inputs(*seen)), ops.shape(rollout.reward))
             for seen in ((states, ages), (merged(rollout.next_observation), next_ages))
         )
         advantage = generalized_advantages(
             rollout.reward, rollout.discount, value, next_value, rollout.last > 0, config.trace_decay
         )
         returns, advantage = merged(advantage + value), merged(advantage)  # before standardising
-        advantage = (advantage - tf.reduce_mean(advantage)) / (tf.math.reduce_std(advantage) + 1e-8)
+        advantage = (advantage - ops.mean(advantage)) / (ops.std(advantage) + 1e-8)
         actions = merged(rollout.action if self.actor.head == CATEGORICAL else self.actor.range.to_unit(rollout.action))
         losses = self.agent.update(Experience(states, actions, advantage))
         # Only now, so that the update compares its policy with the very one that acted.
         if self._scaler is not None:
-            self._scaler.observe(tf.gather(states, self._real, axis=1))
+            self._scaler.observe(ops.take(states, self._real, axis=1))
         return losses, baseline.inputs(states, ages), returns, self._mirror.pack()
 
 
-def _tensor(values: Any) -> tf.Tensor:
-    return tf.constant(np.asarray(values, np.float32))
+def _tensor(values: Any) -> Tensor:
+    return ops.convert_to_tensor(np.asarray(values, np.float32))

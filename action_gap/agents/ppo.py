@@ -2,14 +2,16 @@
 
 from typing import Any
 
-import tensorflow as tf
+import keras
+from keras import ops
 
 from action_gap.agents.configs import PpoConfig
 from action_gap.agents.kit import Kit
 from action_gap.agents.on_policy import Experience
 from action_gap.nn.actor_critic import Actor
-from action_gap.nn.distributions import RandomStream
-from action_gap.nn.optimizing import Minimizer, mean_over, weights_of
+from action_gap.nn.optimizing import Minimizer, clip_by_norm, mean_over, weights_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.randomness import RandomStream
 
 # The penalty doubles or halves when a round's KL misses the target by more than this factor.
 _TOLERANCE = 1.5
@@ -20,40 +22,40 @@ class Ppo:
     def __init__(self, config: PpoConfig, kit: Kit, actor: Actor) -> None:
         self._config, self.actor = config, actor
         self._minimizer, self._random = Minimizer(kit.actor_optimizer(), weights_of(actor)), RandomStream(kit.seed())
-        self.penalty = tf.Variable(1.0)
+        self.penalty = keras.Variable(1.0, dtype="float32", trainable=False, name="kl_penalty")
 
-    def update(self, experience: Experience) -> dict[str, tf.Tensor]:
+    def update(self, experience: Experience) -> dict[str, Tensor]:
         config, old = self._config, self.actor.distribution(experience.observation)
 
-        def step(rows: tf.Tensor) -> tf.Tensor:
-            batch = tf.nest.map_structure(lambda column: tf.gather(column, rows), (experience, old))
-            with tf.GradientTape() as tape:
-                loss = self.loss(*batch)
-            gradients = tape.gradient(loss, self._minimizer.variables)
-            self._minimizer.apply(tf.clip_by_global_norm(gradients, config.max_gradient)[0])
+        def step(rows: Tensor) -> Tensor:
+            batch = keras.tree.map_structure(lambda column: ops.take(column, rows, axis=0), (experience, old))
+            loss, gradients = self._minimizer.gradients(lambda: self.loss(*batch))
+            self._minimizer.apply(clip_by_norm(gradients, config.max_gradient)[0])
             return loss
 
         loss = mean_over(
             step, self._random.minibatches(experience.advantage.shape[0], config.batch_size, config.epochs)
         )
         new = self.actor.distribution(experience.observation)
-        kl = tf.reduce_mean(old.kl(new))
-        losses = {"actor_loss": loss, "kl": kl, "entropy": tf.reduce_mean(new.entropy())}
+        kl = ops.mean(old.kl(new))
+        losses = {"actor_loss": loss, "kl": kl, "entropy": ops.mean(new.entropy())}
         return losses | ({"kl_penalty": self.adapt_penalty(kl)} if config.surrogate == "kl" else {})
 
-    def loss(self, batch: Experience, old: Any) -> tf.Tensor:
+    def loss(self, batch: Experience, old: Any) -> Tensor:
         """`old` is the distribution that drew the batch's actions."""
         config, new = self._config, self.actor.distribution(batch.observation)
-        ratio = tf.exp(new.log_likelihood(batch.action) - old.log_likelihood(batch.action))
-        bonus = config.entropy * tf.reduce_mean(new.entropy())
+        ratio = ops.exp(new.log_likelihood(batch.action) - old.log_likelihood(batch.action))
+        bonus = config.entropy * ops.mean(new.entropy())
         if config.surrogate == "clip":
-            clipped = tf.clip_by_value(ratio, 1 - config.clip, 1 + config.clip)
-            return -tf.reduce_mean(tf.minimum(ratio * batch.advantage, clipped * batch.advantage)) - bonus
-        kl = tf.reduce_mean(old.kl(new))
-        hinge = config.hinge * tf.square(tf.maximum(kl - 2 * config.target_kl, 0.0))
-        return -tf.reduce_mean(ratio * batch.advantage) + self.penalty * kl + hinge - bonus
+            clipped = ops.clip(ratio, 1 - config.clip, 1 + config.clip)
+            return -ops.mean(ops.minimum(ratio * batch.advantage, clipped * batch.advantage)) - bonus
+        kl = ops.mean(old.kl(new))
+        hinge = config.hinge * ops.square(ops.maximum(kl - 2 * config.target_kl, 0.0))
+        return -ops.mean(ratio * batch.advantage) + self.penalty * kl + hinge - bonus
 
-    def adapt_penalty(self, kl: tf.Tensor) -> tf.Tensor:
+    def adapt_penalty(self, kl: Tensor) -> Tensor:
         target = self._config.target_kl
-        factor = tf.where(kl > target * _TOLERANCE, 2.0, tf.where(kl < target / _TOLERANCE, 0.5, 1.0))
-        return self.penalty.assign(tf.clip_by_value(self.penalty * factor, *_PENALTY_RANGE)).read_value()
+        factor = ops.where(kl > target * _TOLERANCE, 2.0, ops.where(kl < target / _TOLERANCE, 0.5, 1.0))
+        penalty = ops.clip(self.penalty * factor, *_PENALTY_RANGE)
+        self.penalty.assign(penalty)
+        return penalty

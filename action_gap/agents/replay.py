@@ -1,13 +1,17 @@
 """Replay that lives on the device, and is written and drawn from inside the compiled update."""
 
+import itertools
+
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Rollout
 from action_gap.nn.actor_critic import action_width
-from action_gap.nn.distributions import RandomStream
 from action_gap.nn.episodes import Episodes
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.randomness import RandomStream
 from action_gap.spec import Spec
 
 
@@ -19,8 +23,8 @@ class Replay:
         features = len(spec.features)
         self._widths = [features, 1 if spec.discrete else action_width(spec), 1, 1, features, 1, 1]
         self.width = sum(self._widths)
-        self._rows = tf.Variable(tf.zeros([capacity, self.width]))
-        self._added = tf.Variable(0, dtype=tf.int64)
+        self._rows = keras.Variable("zeros", (capacity, self.width), "float32", trainable=False, name="replay_rows")
+        self._added = keras.Variable(0, dtype="int64", trainable=False, name="replay_added")
         self._random = RandomStream(seed)
 
     @staticmethod
@@ -29,35 +33,36 @@ class Replay:
         columns = [column.reshape(rollout.age.size, -1) for column in (*rollout.steps, rollout.log_probability)]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
-    def add(self, rows: tf.Tensor) -> None:
-        places = (self._added + tf.range(rows.shape[0], dtype=tf.int64)) % self._capacity
-        self._rows.scatter_nd_update(places[:, None], rows)
-        self._added.assign_add(rows.shape[0])
+    def add(self, rows: Tensor) -> None:
+        places = (self._added.value + ops.arange(rows.shape[0], dtype="int64")) % self._capacity
+        self._rows.assign(ops.scatter_update(self._rows, places[:, None], rows))  # XLA writes in place
+        self._added.assign(self._added.value + rows.shape[0])
 
     def draw(self, count: int) -> Transitions:
         """Uniformly, with replacement."""
-        return self._unpack(self._rows.sparse_read(self._ranks(count)))[0]
+        return self._unpack(ops.take(self._rows, self._ranks(count), axis=0))[0]
 
-    def draw_stretches(self, count: int, length: int) -> tuple[Episodes, tf.Tensor]:
+    def draw_stretches(self, count: int, length: int) -> tuple[Episodes, Tensor]:
         """Consecutive decisions of one environment [B, T], and the log-probability with which each was chosen.
 
         A stretch runs on into the next episode, past a `last`. It is padded where it would pass the newest row.
         """
         size = self._size()
-        oldest = tf.cast((self._added - tf.cast(size, tf.int64)) % self._capacity, tf.int32)
-        ranks = self._ranks(count)[:, None] + self._envs * tf.range(length)
-        steps, log_probability = self._unpack(self._rows.sparse_read((oldest + ranks) % self._capacity))
-        return Episodes(**steps._asdict(), weight=tf.cast(ranks < size, tf.float32)), log_probability
+        oldest = ops.cast((self._added.value - ops.cast(size, "int64")) % self._capacity, "int32")
+        ranks = self._ranks(count)[:, None] + self._envs * ops.arange(length, dtype="int32")
+        steps, log_probability = self._unpack(ops.take(self._rows, (oldest + ranks) % self._capacity, axis=0))
+        return Episodes(**steps._asdict(), weight=ops.cast(ranks < size, "float32")), log_probability
 
-    def _ranks(self, count: int) -> tf.Tensor:
+    def _ranks(self, count: int) -> Tensor:
         # Sorted, or XLA would fuse the generator into the gather, and run it again for every column.
-        return tf.sort(self._random.integers(count, self._size()))
+        return ops.sort(self._random.integers(count, self._size()))
 
-    def _size(self) -> tf.Tensor:
-        return tf.cast(tf.minimum(self._added, self._capacity), tf.int32)
+    def _size(self) -> Tensor:
+        return ops.cast(ops.clip(self._added.value, 0, self._capacity), "int32")
 
-    def _unpack(self, rows: tf.Tensor) -> tuple[Transitions, tf.Tensor]:
-        state, action, reward, discount, reached, last, log_probability = tf.split(rows, self._widths, axis=-1)
-        action = tf.cast(action[..., 0], tf.int32) if self._discrete else action
+    def _unpack(self, rows: Tensor) -> tuple[Transitions, Tensor]:
+        edges = itertools.pairwise(itertools.accumulate(self._widths, initial=0))
+        state, action, reward, discount, reached, last, log_probability = (rows[..., a:b] for a, b in edges)
+        action = ops.cast(action[..., 0], "int32") if self._discrete else action
         steps = Transitions(state, action, reward[..., 0], discount[..., 0], reached, last[..., 0] > 0)
         return steps, log_probability[..., 0]

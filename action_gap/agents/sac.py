@@ -4,7 +4,7 @@ import math
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.agents import exploration
 from action_gap.agents.configs import SacConfig
@@ -15,9 +15,11 @@ from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import SQUASHED, Critic, action_width, lowest_value
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.descent import polyak_average
-from action_gap.nn.distributions import RandomStream, squashed_gaussian
+from action_gap.nn.distributions import squashed_gaussian
 from action_gap.nn.mirror import Mirror
 from action_gap.nn.optimizing import Minimizer, weights_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.randomness import RandomStream
 
 
 class Sac:
@@ -30,7 +32,7 @@ class Sac:
         self.value = kit.critic(takes_actions=False) if config.value_network else None
         self._bootstrapped = self.critics if self.value is None else [self.value]
         self._targets = [critic.copy() for critic in self._bootstrapped]
-        self.log_temperature = keras.Variable(math.log(config.temperature), dtype="float32")
+        self.log_temperature = keras.Variable(math.log(config.temperature), dtype="float32", name="log_temperature")
         self._target_entropy = -action_width(kit.spec) if config.target_entropy is None else config.target_entropy
 
         fitted = self.critics if self.value is None else [*self.critics, self.value]
@@ -45,38 +47,40 @@ class Sac:
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
         return exploration.squashed(self.mirror(features), self.actor.range, self._rng)
 
-    def learn(self, replay: Replay) -> tuple[tf.Tensor, ...]:
+    def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         return self.update(replay.draw(self._config.batch_size))
 
-    def update(self, batch: Transitions) -> tuple[tf.Tensor, ...]:
+    def update(self, batch: Transitions) -> tuple[Tensor, ...]:
         targets = self.targets(batch)
-        with tf.GradientTape() as tape:
-            soft_values, log_density = self.soft_values(self.critics, batch.observation)
-            actor_loss = -self._scale * tf.reduce_mean(soft_values)
-        self._actor_minimizer.apply(tape.gradient(actor_loss, self._actor_minimizer.variables))
 
-        def critic_loss() -> tf.Tensor:
+        def actor_loss_and_draw() -> tuple[Tensor, Tensor, Tensor]:
+            soft_values, log_density = self.soft_values(self.critics, batch.observation)
+            return -self._scale * ops.mean(soft_values), soft_values, log_density
+
+        actor_loss, soft_values, log_density = self._actor_minimizer.minimize(actor_loss_and_draw)
+
+        def critic_loss() -> Tensor:
             errors = [critic((batch.observation, batch.action)) - targets for critic in self.critics]
             if self.value is not None:
                 errors.append(self.value(batch.observation) - soft_values)
-            return tf.add_n([tf.reduce_mean(tf.square(self._scale * error)) for error in errors]) / len(errors)
+            return sum(ops.mean(ops.square(self._scale * error)) for error in errors) / len(errors)
 
-        loss, entropy = self._critic_minimizer.minimize(critic_loss), -tf.reduce_mean(log_density)
+        loss, entropy = self._critic_minimizer.minimize(critic_loss), -ops.mean(log_density)
         if self._config.learn_temperature:
             self._temperature_minimizer.minimize(lambda: self.log_temperature * (entropy - self._target_entropy))
         for target, source in zip(self._targets, self._bootstrapped, strict=True):
             polyak_average(target, source, self._config.polyak)
-        return loss, actor_loss, entropy, tf.exp(self.log_temperature)
+        return loss, actor_loss, entropy, ops.exp(self.log_temperature)
 
-    def targets(self, batch: Transitions) -> tf.Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         """[B], in reward units."""
         if self.value is not None:
             return batch.reward + batch.discount * self._targets[0](batch.next_observation)
         return batch.reward + batch.discount * self.soft_values(self._targets, batch.next_observation)[0]
 
-    def soft_values(self, critics: list[Critic], states: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def soft_values(self, critics: list[Critic], states: Tensor) -> tuple[Tensor, Tensor]:
         """Q - temperature log pi at one drawn action for each state, and that log pi, [B] each."""
         mean, log_std = self.actor.gaussian(states)
-        actions, log_density = squashed_gaussian(mean, log_std, self._random.normal(tf.shape(mean)))
+        actions, log_density = squashed_gaussian(mean, log_std, self._random.normal(ops.shape(mean)))
         values = lowest_value(critics, states, self.actor.range.from_unit(actions))
-        return values - tf.exp(self.log_temperature) * log_density, log_density
+        return values - ops.exp(self.log_temperature) * log_density, log_density

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.agents import exploration
 from action_gap.agents.configs import SvgConfig
@@ -20,8 +20,9 @@ from action_gap.nn.dynamics import DynamicsModel, Steps
 from action_gap.nn.episodes import Episodes, merged
 from action_gap.nn.layers import Standardize, safe_spread
 from action_gap.nn.mirror import Mirror
-from action_gap.nn.optimizing import Minimizer, weights_of
-from action_gap.nn.value_gradients import value_gradients
+from action_gap.nn.optimizing import Minimizer, clip_by_norm, weights_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.value_gradients import action_gradients
 
 # Importance weights are cut here, as in the paper.
 _LARGEST_WEIGHT = 5.0
@@ -61,62 +62,64 @@ class Svg:
         noise = (bounds.to_unit(action).clip(-1, 1) - mean) / self._config.noise
         return Choice(action, exploration.gaussian_log_density(noise, log_std, bounds))
 
-    def learn(self, replay: Replay) -> tuple[tf.Tensor, ...]:
+    def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         batch = replay.draw(self._config.batch_size)
         model_loss, critic_losses = self._fit_model(batch), [self._fit_critic(batch)] if self.critics else []
         count = max(self._config.batch_size // self._length, _FEWEST_TRAJECTORIES)
         return model_loss, self._improve_actor(*replay.draw_stretches(count, self._length)), *critic_losses
 
-    def next_state(self, states: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    def next_state(self, states: Tensor, actions: Tensor) -> Tensor:
         return states + self.model(self._inputs(states, actions))[:, 0, :-2] * self._standardize.spread
 
-    def reward(self, states: tf.Tensor, actions: tf.Tensor, next_states: tf.Tensor) -> tf.Tensor:
+    def reward(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Tensor:
         if self._config.reward is not None:
             return self._config.reward(states, actions, next_states)
         return self.model(self._inputs(states, actions))[:, 0, -2]
 
-    def _inputs(self, states: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return tf.concat([self._standardize(states), self.actor.range.to_unit(actions)], axis=1)
+    def _inputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        return ops.concatenate([self._standardize(states), self.actor.range.to_unit(actions)], axis=1)
 
-    def _fit_model(self, batch: Transitions) -> tf.Tensor:
+    def _fit_model(self, batch: Transitions) -> Tensor:
         change = (batch.next_observation - batch.observation) / self._standardize.spread
-        outcome = tf.concat([change, batch.reward[:, None]], axis=1)
-        steps = Steps(self._inputs(batch.observation, batch.action), tf.zeros_like(batch.reward), outcome, 1.0, None)
+        outcome = ops.concatenate([change, batch.reward[:, None]], axis=1)
+        steps = Steps(self._inputs(batch.observation, batch.action), ops.zeros_like(batch.reward), outcome, 1.0, None)
         return self._model_minimizer.minimize(lambda: self.model.step_loss(steps))
 
-    def _fit_critic(self, batch: Transitions) -> tf.Tensor:
+    def _fit_critic(self, batch: Transitions) -> Tensor:
         critic, reached = self.critics[0], batch.next_observation
         targets = batch.reward + batch.discount * self._target((reached, self.actor(reached)))
         loss = self._critic_minimizer.minimize(
-            lambda: tf.reduce_mean(tf.square(self._scale * (critic((batch.observation, batch.action)) - targets)))
+            lambda: ops.mean(ops.square(self._scale * (critic((batch.observation, batch.action)) - targets)))
         )
         polyak_average(self._target, critic, self._config.polyak)
         return loss
 
-    def _improve_actor(self, stretches: Episodes, log_probability: tf.Tensor) -> tf.Tensor:
+    def _improve_actor(self, stretches: Episodes, log_probability: Tensor) -> Tensor:
         bounds = self.actor.range
-        in_first_episode = tf.cumsum(tf.cast(stretches.last, tf.float32), axis=1, exclusive=True) == 0
-        weight = tf.where(in_first_episode, stretches.weight * self._importance(stretches, log_probability), 0.0)
-        gradients = value_gradients(
+        ends = ops.cast(stretches.last, "float32")
+        in_first_episode = ops.cumsum(ends, axis=1) == ends
+        weight = ops.where(in_first_episode, stretches.weight * self._importance(stretches, log_probability), 0.0)
+        for_actions, _ = action_gradients(
             self.actor,
             self.next_state,
             self.reward,
-            self._actor_minimizer.variables,
-            stretches._replace(weight=weight),
+            stretches._replace(weight=weight).cleaned(),
             bounds=(bounds.low, bounds.high),
             final_value=(lambda states: self.critics[0]((states, self.actor(states)))) if self.critics else None,
         )
-        descent = [-self._scale * gradient for gradient in gradients.parameters]
-        clipped, norm = tf.clip_by_global_norm(descent, self._config.max_gradient)
+        _, descent = self._actor_minimizer.gradients(
+            lambda: -self._scale * ops.sum(self.actor(merged(stretches.observation)) * merged(for_actions))
+        )
+        clipped, norm = clip_by_norm(descent, self._config.max_gradient)
         self._actor_minimizer.apply(clipped)
         return norm
 
-    def _importance(self, stretches: Episodes, log_probability: tf.Tensor) -> tf.Tensor:
+    def _importance(self, stretches: Episodes, log_probability: Tensor) -> Tensor:
         """How much likelier each action is now than when it was taken, [B, T]. Never 0, which would mean padding."""
         log_std = np.log(self._config.noise * self.actor.range.half)
         now = gaussian_log_likelihood(merged(stretches.action), self.actor(merged(stretches.observation)), log_std)
-        log_ratio = tf.reshape(now, log_probability.shape) - log_probability
-        return tf.exp(tf.clip_by_value(log_ratio, -30.0, math.log(_LARGEST_WEIGHT)))
+        log_ratio = ops.reshape(now, ops.shape(log_probability)) - log_probability
+        return ops.exp(ops.clip(log_ratio, -30.0, math.log(_LARGEST_WEIGHT)))
 
 
 def _refuse_unsuitable(config: SvgConfig, kit: Kit) -> None:

@@ -1,6 +1,7 @@
 """Trust region policy optimisation (Schulman et al. 2015): a natural gradient step, shortened until it is safe."""
 
-import tensorflow as tf
+import keras
+from keras import ops
 
 from action_gap.agents.configs import TrpoConfig
 from action_gap.agents.kit import Kit
@@ -13,7 +14,10 @@ from action_gap.nn.curvature import (
     hessian_vector_product,
     value_and_flat_gradient,
 )
-from action_gap.nn.optimizing import weights_of
+from action_gap.nn.optimizing import assign_each, weights_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import update_while
+from action_gap.nn.training_mode import training_pass
 
 _SHRINK = 0.8
 
@@ -22,39 +26,54 @@ class Trpo:
     def __init__(self, config: TrpoConfig, kit: Kit, actor: Actor) -> None:
         self._config, self.actor = config, actor
 
-    def update(self, experience: Experience) -> dict[str, tf.Tensor]:
+    def update(self, experience: Experience) -> dict[str, Tensor]:
         config, variables, states = self._config, weights_of(self.actor), experience.observation
-        old = tf.nest.map_structure(tf.stop_gradient, self.actor.distribution(states))
+        old = keras.tree.map_structure(ops.stop_gradient, self.actor.distribution(states))
 
-        def surrogate() -> tf.Tensor:
+        def surrogate() -> Tensor:
             new = self.actor.distribution(states)
-            ratio = tf.exp(new.log_likelihood(experience.action) - old.log_likelihood(experience.action))
-            return tf.reduce_mean(ratio * experience.advantage + config.entropy * new.entropy())
+            ratio = ops.exp(new.log_likelihood(experience.action) - old.log_likelihood(experience.action))
+            return ops.mean(ratio * experience.advantage + config.entropy * new.entropy())
 
-        def kl() -> tf.Tensor:
-            return tf.reduce_mean(old.kl(self.actor.distribution(states)))
+        def kl() -> Tensor:
+            return ops.mean(old.kl(self.actor.distribution(states)))
 
-        def fisher_product(vector: tf.Tensor) -> tf.Tensor:
+        def fisher_product(vector: Tensor) -> Tensor:
             return hessian_vector_product(kl, variables, vector) + config.damping * vector
 
-        start, (before, gradient) = flatten(variables), value_and_flat_gradient(surrogate, variables)
+        def penalised_surrogate() -> Tensor:
+            return -training_pass(lambda: -surrogate(), variables)[0]
+
+        def objective() -> Tensor:
+            """The line search judges the actor as it acts, less its weights' penalties."""
+            return surrogate() - sum(weight.regularizer(weight) for weight in variables if weight.regularizer)
+
+        # A training pass moves batch statistics. That waits until the step is judged against the actor that acted.
+        state = self.actor.network.non_trainable_variables
+        start, before, acting_state = flatten(variables), objective(), [ops.copy(variable) for variable in state]
+        _, gradient = value_and_flat_gradient(penalised_surrogate, variables)
+        trained_state = [ops.copy(variable) for variable in state]
+        assign_each(state, acting_state)
+
         direction = conjugate_gradient(fisher_product, gradient, config.cg_steps)
         # x.Fx equals x.g at every step of conjugate gradient, which saves a product.
-        curvature = tf.reduce_sum(direction * gradient)
-        full_step = tf.where(curvature > 0, direction * tf.sqrt(2 * config.max_kl / curvature), 0.0)
+        curvature = ops.sum(direction * gradient)
+        full_step = ops.where(curvature > 0, direction * ops.sqrt(2 * config.max_kl / curvature), 0.0)
 
-        def attempt(share: tf.Tensor, accepted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def attempt(tries: Tensor, share: Tensor, accepted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             assign_flat(variables, start + share * full_step)
-            accepted = (kl() <= config.max_kl) & (surrogate() > before)
-            return tf.where(accepted, share, share * _SHRINK), accepted
+            accepted = (kl() <= config.max_kl) & (objective() > before)
+            return tries + 1, ops.where(accepted, share, share * _SHRINK), accepted
 
-        share, accepted = tf.while_loop(
-            lambda _, accepted: tf.logical_not(accepted), attempt, (1.0, False), maximum_iterations=config.backtracks
+        _, share, accepted = update_while(
+            lambda tries, _, accepted: ops.logical_not(accepted) & (tries < config.backtracks), attempt, (0, 1.0, False)
         )
-        assign_flat(variables, tf.where(accepted, start + share * full_step, start))
-        return {
-            "improvement": surrogate() - before,
+        assign_flat(variables, ops.where(accepted, start + share * full_step, start))
+        measures = {
+            "improvement": objective() - before,
             "kl": kl(),
-            "step_share": tf.where(accepted, share, 0.0),
-            "entropy": tf.reduce_mean(self.actor.distribution(states).entropy()),
+            "step_share": ops.where(accepted, share, 0.0),
+            "entropy": ops.mean(self.actor.distribution(states).entropy()),
         }
+        assign_each(state, trained_state)
+        return measures

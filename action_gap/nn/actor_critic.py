@@ -10,12 +10,14 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.errors import DataError, UsageError, brief
 from action_gap.nn.distributions import Categorical, Gaussian, clip_passing_gradient
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.training_mode import forward
 from action_gap.spec import DiscreteActions, Spec
 
 # What an actor's outputs mean: an action before its tanh; the mean and log-std of a Gaussian before its tanh;
@@ -89,8 +91,8 @@ class _Wrapped(keras.Model):
         # As text, because Keras would wrap lists and dicts for tracking.
         self._settings = json.dumps({"spec": spec.to_json(), "bounds": bounds, **settings})
 
-    def embedded(self, states: tf.Tensor) -> tf.Tensor:
-        return embed(tf.cast(states, tf.float32), self.spec, self.embedding)
+    def embedded(self, states: Tensor) -> Tensor:
+        return embed(ops.cast(states, "float32"), self.spec, self.embedding)
 
     def copy(self) -> Self:
         return copy_model(self)
@@ -138,27 +140,27 @@ class Actor(_Wrapped):
     def output_count(spec: Spec, head: str) -> int:
         return action_width(spec) * (2 if head == SQUASHED else 1)
 
-    def outputs_at(self, states: tf.Tensor) -> tf.Tensor:
+    def outputs_at(self, states: Tensor) -> Tensor:
         """The network's own outputs, which under a categorical head are the logits [B, A]."""
-        return checked_outputs(self.network(self.embedded(states)), self.output_count(self.spec, self.head))
+        return checked_outputs(forward(self.network, self.embedded(states)), self.output_count(self.spec, self.head))
 
-    def gaussian(self, states: tf.Tensor) -> Gaussian:
+    def gaussian(self, states: Tensor) -> Gaussian:
         """The mean and log-std, [B, A] each, before the tanh or clip and the stretch to the bounds."""
         outputs = self.outputs_at(states)
         if self.head == GAUSSIAN:
-            return Gaussian(outputs, tf.zeros_like(outputs) + self.log_std)
-        mean, log_std = tf.split(outputs, 2, axis=1)
+            return Gaussian(outputs, ops.zeros_like(outputs) + self.log_std)
+        mean, log_std = ops.split(outputs, 2, axis=1)
         return Gaussian(mean, clip_passing_gradient(log_std, *LOG_STD_RANGE))
 
-    def distribution(self, states: tf.Tensor) -> Any:
+    def distribution(self, states: Tensor) -> Any:
         return Categorical(self.outputs_at(states)) if self.head == CATEGORICAL else self.gaussian(states)
 
-    def call(self, states: tf.Tensor) -> tf.Tensor:
+    def call(self, states: Tensor) -> Tensor:
         outputs = self.outputs_at(states)
         if self.head == CATEGORICAL:
-            return tf.argmax(outputs, axis=1)
+            return ops.cast(ops.argmax(outputs, axis=1), "int64")
         mean = outputs[:, : action_width(self.spec)] if self.head == SQUASHED else outputs
-        return self.range.from_unit(tf.clip_by_value(mean, -1.0, 1.0) if self.head == GAUSSIAN else tf.tanh(mean))
+        return self.range.from_unit(ops.clip(mean, -1.0, 1.0) if self.head == GAUSSIAN else ops.tanh(mean))
 
 
 @keras.saving.register_keras_serializable("actiongap")
@@ -184,26 +186,32 @@ class Critic(_Wrapped):
             self.range = ActionRange.of(spec, bounds)
         self.built = True
 
-    def call(self, inputs: Any) -> tf.Tensor:
+    def call(self, inputs: Any) -> Tensor:
         if self.takes_actions:
-            inputs = tf.concat([self.embedded(inputs[0]), self.range.to_unit(inputs[1])], axis=1)
+            inputs = ops.concatenate([self.embedded(inputs[0]), self.range.to_unit(inputs[1])], axis=1)
         else:
             inputs = self.embedded(inputs)
-        return tf.squeeze(checked_outputs(self.network(inputs), 1), axis=1) / self.scale
+        return ops.squeeze(checked_outputs(forward(self.network, inputs), 1), axis=1) / self.scale
 
 
-def lowest_value(critics: Sequence[Critic], states: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+def lowest_value(critics: Sequence[Critic], states: Tensor, actions: Tensor) -> Tensor:
     """The smallest Q [B] that any of the critics gives (Fujimoto et al. 2018)."""
     lowest = critics[0]((states, actions))
     for critic in critics[1:]:
-        lowest = tf.minimum(lowest, critic((states, actions)))
+        lowest = ops.minimum(lowest, critic((states, actions)))
     return lowest
 
 
-def copy_model(model: Any) -> Any:
-    """A twin with its own weights. It is made as loading makes one, so a model that copies will also load."""
+def copy_model(model: Any, compiled: bool = True) -> Any:
+    """A twin with its own weights. It is made as loading makes one, so a model that copies will also load.
+
+    Without `compiled`, it lacks any loss and optimizer that `model.compile` set.
+    """
     try:
-        twin = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model), safe_mode=True)
+        config = keras.saving.serialize_keras_object(model)
+        if not compiled:
+            config.pop("compile_config", None)
+        twin = keras.saving.deserialize_keras_object(config, safe_mode=True)
         twin.set_weights(model.get_weights())
     except (NotImplementedError, TypeError, ValueError) as error:
         raise UsageError(
@@ -213,7 +221,7 @@ def copy_model(model: Any) -> Any:
     return twin
 
 
-def checked_outputs(outputs: tf.Tensor, count: int) -> tf.Tensor:
+def checked_outputs(outputs: Tensor, count: int) -> Tensor:
     """Any other shape would broadcast without a word."""
     if tuple(outputs.shape[1:]) != (count,):
         raise UsageError(f"A network must give {count} output(s) a row, not shape {tuple(outputs.shape[1:])}.")

@@ -1,48 +1,56 @@
 """Flat parameter vectors, and the second-order steps that work on them."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
+
+from action_gap.errors import UsageError
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.gradients import gradients
 
 
-def flatten(tensors: Sequence[Any]) -> tf.Tensor:
+def flatten(tensors: Sequence[Any]) -> Tensor:
     """Variables or their gradients as one vector [P]."""
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+    return ops.concatenate([ops.reshape(tensor, [-1]) for tensor in tensors], axis=0)
 
 
-def assign_flat(variables: Sequence[Any], vector: tf.Tensor) -> None:
-    pieces = tf.split(vector, [math.prod(variable.shape) for variable in variables])
-    for variable, piece in zip(variables, pieces, strict=True):
-        variable.assign(tf.reshape(piece, variable.shape))
+def assign_flat(variables: Sequence[Any], vector: Tensor) -> None:
+    """Give the variables the values that `flatten` would make into `vector` [P]."""
+    sizes = [math.prod(variable.shape) for variable in variables]
+    vector = ops.convert_to_tensor(vector)
+    if tuple(vector.shape) != (sum(sizes),):
+        raise UsageError(f"These variables hold {sum(sizes)} numbers, and the vector has shape {tuple(vector.shape)}.")
+    for variable, size, stop in zip(variables, sizes, itertools.accumulate(sizes), strict=True):
+        variable.assign(ops.reshape(vector[stop - size : stop], tuple(variable.shape)))
 
 
-def value_and_flat_gradient(function: Callable[[], tf.Tensor], variables: Sequence[Any]) -> tuple[tf.Tensor, tf.Tensor]:
-    with tf.GradientTape() as tape:
-        value = function()
-    return value, flatten(tape.gradient(value, list(variables), unconnected_gradients="zero"))
+def value_and_flat_gradient(function: Callable[[], Tensor], variables: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    value, found = gradients(function, variables)
+    return value, flatten(found)
 
 
-def hessian_vector_product(function: Callable[[], tf.Tensor], variables: Sequence[Any], vector: tf.Tensor) -> tf.Tensor:
+def hessian_vector_product(function: Callable[[], Tensor], variables: Sequence[Any], vector: Tensor) -> Tensor:
     """H v [P] without forming the Hessian H (Pearlmutter 1994)."""
 
-    def slope() -> tf.Tensor:
-        return tf.reduce_sum(value_and_flat_gradient(function, variables)[1] * tf.stop_gradient(vector))
+    def slope() -> Tensor:
+        return ops.sum(value_and_flat_gradient(function, variables)[1] * ops.stop_gradient(vector))
 
     return value_and_flat_gradient(slope, variables)[1]
 
 
-def conjugate_gradient(product: Callable[[tf.Tensor], tf.Tensor], target: tf.Tensor, steps: int) -> tf.Tensor:
+def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
     """Solve A x = `target`, where `product(v)` is A v and A is positive definite. It stops early once solved."""
-    start = tf.reduce_sum(tf.square(target))
+    start = ops.sum(ops.square(target))
 
-    def improve(solution: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor, error: tf.Tensor) -> tuple[Any, ...]:
+    def improve(solution: Tensor, residual: Tensor, direction: Tensor, error: Tensor) -> tuple[Any, ...]:
         image = product(direction)
-        length = error / tf.reduce_sum(direction * image)
+        length = error / ops.sum(direction * image)
         residual -= length * image
-        remaining = tf.reduce_sum(tf.square(residual))
+        remaining = ops.sum(ops.square(residual))
         return solution + length * direction, residual, residual + remaining / error * direction, remaining
 
-    state = (tf.zeros_like(target), target, target, start)
-    return tf.while_loop(lambda *state: state[-1] > 1e-12 * start, improve, state, maximum_iterations=steps)[0]
+    state = (ops.zeros_like(target), target, target, start)
+    return ops.while_loop(lambda *state: state[-1] > 1e-12 * start, improve, state, maximum_iterations=steps)[0]

@@ -3,36 +3,40 @@
 from collections.abc import Callable
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-LOSSES: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "l1": lambda errors: tf.reduce_mean(tf.abs(errors)),
-    "l2": lambda errors: tf.reduce_mean(tf.square(errors)),
+from action_gap.nn.optimizing import Minimizer
+from action_gap.nn.runtime import Tensor
+
+LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
+    "l1": lambda errors: ops.mean(ops.abs(errors)),
+    "l2": lambda errors: ops.mean(ops.square(errors)),
 }
 
 
-def smooth_l1(errors: tf.Tensor) -> tf.Tensor:
+def smooth_l1(errors: Tensor) -> Tensor:
     """Each error's size, rounded off below 0.01 so that the last digits can settle."""
-    return tf.sqrt(tf.square(errors) + 1e-4)
+    return ops.sqrt(ops.square(errors) + 1e-4)
 
 
-class Descent:
-    """Adam on a model's weights. With `decay_steps`, the rate falls to 0 along a cosine."""
+class Descent(Minimizer):
+    """Adam on a model's weights. With `decay_steps`, the rate falls to 0 along a cosine.
 
-    def __init__(self, model: keras.Model, rate: float, decay_steps: int | None, beta2: float) -> None:
-        self._weights = model.trainable_variables
+    Each step also shrinks every weight but the biases by the share `weight_decay` times the current rate
+    (Loshchilov and Hutter 2019).
+    """
+
+    def __init__(
+        self, model: keras.Model, rate: float, decay_steps: int | None, beta2: float, weight_decay: float = 0.0
+    ) -> None:
         schedule = keras.optimizers.schedules.CosineDecay(float(rate), decay_steps) if decay_steps else float(rate)
-        self._optimizer = keras.optimizers.Adam(schedule, beta_2=beta2)
-        self._optimizer.build(self._weights)
-
-    def minimize(self, compute_loss: Callable[[], tf.Tensor]) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            loss = compute_loss()
-        self._optimizer.apply(tape.gradient(loss, self._weights), self._weights)
-        return loss
+        optimizer = keras.optimizers.Adam(schedule, beta_2=beta2, weight_decay=weight_decay or None)
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        super().__init__(optimizer, model.trainable_variables)
 
 
 def polyak_average(target: keras.Model, source: keras.Model, rate: float) -> None:
-    """Move `target`'s weights that share of the way to `source`'s."""
-    for slow, fast in zip(target.trainable_variables, source.trainable_variables, strict=True):
-        slow.assign(slow + rate * (fast - slow))
+    """Move `target`'s weights that share of the way to `source`'s, batch normalisation's statistics among them."""
+    for slow, fast in zip(target.weights, source.weights, strict=True):
+        if "float" in slow.dtype:
+            slow.assign(slow + rate * (fast - slow))

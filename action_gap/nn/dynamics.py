@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.nn.descent import smooth_l1
 from action_gap.nn.layers import safe_spread
 from action_gap.nn.networks import dense_layers
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import taken
 
 
@@ -50,27 +51,27 @@ class DynamicsModel(keras.Model):
         self._mean, self._spread = np.array(outcome_mean, np.float32), np.array(outcome_spread, np.float32)
         self.dense = dense_layers(hidden, action_count * (len(self._mean) + 1), "silu", seed)
         self.dense[-1].kernel_initializer = keras.initializers.Zeros()
-        self(tf.zeros([1, len(self._mean) - 1 + action_inputs]))
+        self(ops.zeros((1, len(self._mean) - 1 + action_inputs)))
 
-    def _standardised(self, states: tf.Tensor) -> tf.Tensor:
+    def _standardised(self, states: Tensor) -> Tensor:
         """[B, D + 2, A]."""
         for layer in self.dense:
             states = layer(states)
-        return tf.reshape(states, [-1, len(self._mean) + 1, self.action_count])
+        return ops.reshape(states, [-1, len(self._mean) + 1, self.action_count])
 
-    def call(self, states: tf.Tensor) -> tf.Tensor:
-        outputs = tf.transpose(self._standardised(states), [0, 2, 1])
-        ending = outputs[..., -1:] if self.can_end else tf.fill(tf.shape(outputs[..., -1:]), -np.inf)
-        return tf.concat([outputs[..., :-1] * self._spread + self._mean, ending], axis=-1)
+    def call(self, states: Tensor) -> Tensor:
+        outputs = ops.transpose(self._standardised(states), [0, 2, 1])
+        ending = outputs[..., -1:] if self.can_end else ops.full_like(outputs[..., -1:], -np.inf)
+        return ops.concatenate([outputs[..., :-1] * self._spread + self._mean, ending], axis=-1)
 
-    def step_loss(self, batch: Steps) -> tf.Tensor:
+    def step_loss(self, batch: Steps) -> Tensor:
         """Close to L1, so that walls and speed limits do not spoil the fit elsewhere."""
         outputs = taken(self._standardised(batch.state), batch.action)
         errors = outputs[:, :-1] - (batch.outcome - self._mean) / safe_spread(self._spread)
-        loss = tf.reduce_sum(batch.known * smooth_l1(errors), axis=1)
+        loss = ops.sum(batch.known * smooth_l1(errors), axis=1)
         if self.can_end:
-            loss += tf.nn.sigmoid_cross_entropy_with_logits(batch.ends, outputs[:, -1])
-        return tf.reduce_mean(loss)
+            loss += ops.binary_crossentropy(batch.ends, outputs[:, -1], from_logits=True)
+        return ops.mean(loss)
 
     def get_config(self) -> dict[str, Any]:
         return {

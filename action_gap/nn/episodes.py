@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+from keras import ops
 
 from action_gap.errors import DataError
+from action_gap.nn.runtime import Tensor
 
 
 class Episodes(NamedTuple):
@@ -26,28 +27,33 @@ class Episodes(NamedTuple):
         """As tensors of full shape, with zeros for whatever the padding held, and `last` set before the padding."""
         weight = _floats(self.weight)
         columns = dict(zip(self._fields[:5], map(_floats, self), strict=False))
-        if columns["discount"].shape.rank == 0:
-            columns["discount"] = tf.fill(tf.shape(weight), columns["discount"])
+        if ops.ndim(columns["discount"]) == 0:
+            columns["discount"] = ops.broadcast_to(columns["discount"], ops.shape(weight))
         for name, column in columns.items():
             rank = 2 if name in ("reward", "discount") else 3
-            if column.shape.rank != rank or not column.shape[:2].is_compatible_with(weight.shape):
+            if ops.ndim(column) != rank or not same_shape(column.shape[:2], weight.shape):
                 wanted = "[B, T]" if rank == 2 else "[B, T, width]"
                 raise DataError(f"{name} must be {wanted} beside weights {weight.shape}, not {column.shape}.")
         real = weight > 0
-        kept = {n: tf.where(real if c.shape.rank == 2 else real[..., None], c, 0.0) for n, c in columns.items()}
-        goes_on = tf.concat([real[:, 1:], tf.zeros_like(real[:, :1])], axis=1)
-        return Episodes(**kept, weight=weight, last=tf.cast(self.last, tf.bool) | ~goes_on)
+        kept = {n: ops.where(real if ops.ndim(c) == 2 else real[..., None], c, 0.0) for n, c in columns.items()}
+        goes_on = ops.concatenate([real[:, 1:], ops.zeros_like(real[:, :1])], axis=1)
+        return Episodes(**kept, weight=weight, last=ops.cast(self.last, "bool") | ~goes_on)
 
 
-def merged(steps: tf.Tensor) -> tf.Tensor:
+def merged(steps: Tensor) -> Tensor:
     """[B, T, ...] to [B * T, ...], as networks take them."""
-    return tf.reshape(steps, [-1, *steps.shape[2:]])
+    return ops.reshape(steps, [-1, *steps.shape[2:]])
 
 
-def swapped(steps: tf.Tensor) -> tf.Tensor:
+def swapped(steps: Tensor) -> Tensor:
     """[B, T, ...] to [T, B, ...], or back."""
-    return tf.transpose(steps, [1, 0, *range(2, len(steps.shape))])
+    return ops.transpose(steps, [1, 0, *range(2, len(steps.shape))])
 
 
-def _floats(values: Any) -> tf.Tensor:
-    return tf.cast(values, tf.float32)
+def same_shape(first: Any, second: Any) -> bool:
+    """A length that is not known while tracing matches any."""
+    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
+
+
+def _floats(values: Any) -> Tensor:
+    return ops.cast(values, "float32")

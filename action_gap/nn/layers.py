@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.errors import DataError
+from action_gap.nn.runtime import Tensor
 from action_gap.spec import Spec
 
 
@@ -35,9 +36,9 @@ class SoftHot(keras.layers.Layer):
         bounds = np.stack([features.min(axis=0), features.max(axis=0)], axis=1)
         return cls(bounds, features.var(axis=0, dtype=np.float64), bumps)
 
-    def call(self, features: tf.Tensor) -> tf.Tensor:
-        bumps = tf.exp(-tf.square((features[:, :, None] - self._centres) / self._width))
-        return tf.reshape(bumps, [-1, self._centres.size])
+    def call(self, features: Tensor) -> Tensor:
+        bumps = ops.exp(-ops.square((features[:, :, None] - self._centres) / self._width))
+        return ops.reshape(bumps, [-1, self._centres.size])
 
     def get_config(self) -> dict[str, Any]:
         bounds, variance, bumps = self._arguments
@@ -56,7 +57,7 @@ class Standardize(keras.layers.Layer):
     def from_data(cls, features: np.ndarray) -> Self:
         return cls(features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64))
 
-    def call(self, features: tf.Tensor) -> tf.Tensor:
+    def call(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.spread
 
     def get_config(self) -> dict[str, Any]:
@@ -80,14 +81,14 @@ def fit_embedding(kind: str, spec: Spec, features: np.ndarray) -> keras.layers.L
     return (SoftHot if kind == "soft-hot" else Standardize).from_data(features[:, columns])
 
 
-def embed(features: tf.Tensor, spec: Spec, embedding: keras.layers.Layer | None) -> tf.Tensor:
+def embed(features: Tensor, spec: Spec, embedding: keras.layers.Layer | None) -> Tensor:
     columns = real_columns(spec)
-    pieces: Sequence[tf.Tensor] = [
-        tf.one_hot(tf.cast(features[:, index], tf.int32) - feature.start, feature.categories)
+    pieces: Sequence[Tensor] = [
+        ops.one_hot(ops.cast(features[:, index], "int32") - feature.start, feature.categories)
         for index, feature in enumerate(spec.features)
         if feature.categories
     ]
     if columns:
-        real = tf.gather(features, columns, axis=1) if pieces else features
+        real = ops.take(features, columns, axis=1) if pieces else features
         pieces = [real if embedding is None else embedding(real), *pieces]
-    return tf.concat(pieces, axis=1)
+    return ops.concatenate(pieces, axis=1)

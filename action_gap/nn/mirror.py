@@ -6,13 +6,14 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.nn.curvature import flatten
 from action_gap.nn.dense import Dense
-from action_gap.nn.devices import short_name
 from action_gap.nn.layers import embed, real_columns
-from action_gap.nn.networks import numpy_function
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.devices import device_of
 from action_gap.spec import Spec
 
 _ACTIVATIONS: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
@@ -27,11 +28,12 @@ class Mirror:
     """Features [B, D] to the outputs of `layers`, after an `embedding` that has a mean and a spread, or none.
 
     A compiled update returns `pack()`, and `load` takes it. `extras` are other variables to copy along with it.
-    Anything but plain dense layers stays in TensorFlow, and is called there.
+    Anything but plain dense layers stays in Keras, and is called there.
     """
 
     def __init__(self, spec: Spec, embedding: Any, layers: Sequence[Any], extras: Sequence[Any] = ()) -> None:
         layers = [inner for layer in layers for inner in (layer.layers if type(layer) is keras.Sequential else [layer])]
+        layers = [layer for layer in layers if type(layer) is not keras.layers.Dropout]  # it acts only in training
         self._spec, self._embedding, self._layers, self._extras = spec, embedding, layers, list(extras)
         self._real = real_columns(spec)
         self.in_numpy = all(map(_is_plain_dense, layers))
@@ -47,12 +49,12 @@ class Mirror:
                 (views[2 * i], views[2 * i + 1], _ACTIVATIONS[layer.activation]) for i, layer in enumerate(layers)
             ]
         else:
-            device = short_name(next(weight for layer in layers for weight in layer.weights).value.device)
-            self._traced = numpy_function(self._in_tensorflow, len(spec.features), 1, device)
+            device = device_of(next(weight for layer in layers for weight in layer.weights))
+            self._traced = numpy_function(self._in_keras, len(spec.features), 1, device)
         self.refresh()
 
     def refresh(self) -> None:
-        self.load(self.pack().numpy())
+        self.load(ops.convert_to_numpy(self.pack()))
 
     def _sources(self) -> list[Any]:
         if not self.in_numpy:
@@ -60,8 +62,8 @@ class Mirror:
         scaler = [] if self._embedding is None else [self._embedding.mean, self._embedding.spread]
         return [*self._extras, *scaler, *(weight for layer in self._layers for weight in (layer.kernel, layer.bias))]
 
-    def pack(self) -> tf.Tensor:
-        return flatten([tf.zeros([0]), *self._sources()])
+    def pack(self) -> Tensor:
+        return flatten([ops.zeros((0,), "float32"), *self._sources()])
 
     def load(self, vector: np.ndarray) -> None:
         self._vector[:] = vector
@@ -88,7 +90,7 @@ class Mirror:
         ]
         return np.hstack([real, *one_hots], dtype=np.float32)
 
-    def _in_tensorflow(self, features: tf.Tensor) -> tf.Tensor:
+    def _in_keras(self, features: Tensor) -> Tensor:
         values = embed(features, self._spec, self._embedding)
         for layer in self._layers:
             values = layer(values)

@@ -1,15 +1,12 @@
-"""Seeded dense layers, and running a network on NumPy arrays."""
+"""Seeded dense layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from action_gap.nn.dense import Dense
-
-# Activations held at once during inference, in numbers: enough to keep the cores busy, and still in cache.
-_CHUNK = 2**20
+from action_gap.nn.runtime.compiling import numpy_function  # noqa: F401
 
 
 def dense_layers(
@@ -34,19 +31,3 @@ def dense_layers(
             )
         )
     return layers
-
-
-def numpy_function(
-    network: Callable[[tf.Tensor], tf.Tensor], inputs: int, widest: int, device: str
-) -> Callable[[np.ndarray], np.ndarray]:
-    """`network` on `device` for any number of rows [B, inputs], traced once and run in bounded memory."""
-    with tf.device(device):
-        traced = tf.function(network, autograph=False).get_concrete_function(tf.TensorSpec([None, inputs]))
-    rows = max(_CHUNK // widest, 1)
-
-    def run(features: np.ndarray) -> np.ndarray:
-        with tf.device(device):
-            chunks = (features[first : first + rows] for first in range(0, max(len(features), 1), rows))
-            return np.concatenate([traced(tf.constant(chunk, tf.float32)).numpy() for chunk in chunks])
-
-    return run

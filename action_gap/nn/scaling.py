@@ -3,7 +3,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
+
+from action_gap.nn.runtime import Tensor
 
 
 @keras.saving.register_keras_serializable("actiongap")
@@ -19,21 +21,21 @@ class RunningScale(keras.layers.Layer):
         self.built = True
 
     @property
-    def spread(self) -> tf.Tensor:
+    def spread(self) -> Tensor:
         """1 for a column that has not varied by more than rounding."""
-        spread = tf.sqrt(self.variance)
-        return tf.where(spread > 1e-5 * tf.abs(self.mean) + 1e-12, spread, 1.0)
+        spread = ops.sqrt(self.variance)
+        return ops.where(spread > 1e-5 * ops.abs(self.mean) + 1e-12, spread, 1.0)
 
-    def observe(self, rows: tf.Tensor) -> None:
+    def observe(self, rows: Tensor) -> None:
         """Merge the moments of rows [B, width] (Chan et al. 1979)."""
-        count = tf.cast(tf.shape(rows)[0], tf.float32)
-        mean, variance = tf.nn.moments(rows, [0])
+        count = ops.cast(ops.shape(rows)[0], "float32")
+        mean, variance = ops.moments(rows, [0])
         share, shift = count / (self.count + count), mean - self.mean
-        self.variance.assign((1 - share) * (self.variance + share * tf.square(shift)) + share * variance)
+        self.variance.assign((1 - share) * (self.variance + share * ops.square(shift)) + share * variance)
         self.mean.assign_add(share * shift)
         self.count.assign_add(count)
 
-    def call(self, rows: tf.Tensor) -> tf.Tensor:
+    def call(self, rows: Tensor) -> Tensor:
         return (rows - self.mean) / self.spread
 
     def get_config(self) -> dict[str, Any]:

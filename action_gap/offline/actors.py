@@ -59,7 +59,7 @@ def decaying_adam(rate: float, steps: int) -> keras.optimizers.Optimizer:
 
 def critic_warnings(critic: Critic, actor: Actor, data: Transitions) -> list[str]:
     states = data.observation[:: len(data.reward) // _DRIFT_ROWS + 1]
-    return range_warnings(critic((states, actor(states))).numpy(), data, critic.scale)
+    return range_warnings(keras.ops.convert_to_numpy(critic((states, actor(states)))), data, critic.scale)
 
 
 def _network(config: TrainingConfig, inputs: int, outputs: int, number: int, output_gain: float = 1.0) -> keras.Model:

@@ -1,31 +1,32 @@
 """Behaviour cloning: the likeliest logged action if discrete, and the mean one if continuous. Rewards play no part."""
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import CATEGORICAL, Actor
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.distributions import categorical_log_likelihood
-from action_gap.nn.loop import CompiledLoop
 from action_gap.nn.optimizing import Minimizer, weights_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, decaying_adam
 from action_gap.offline.configs import TrainingConfig
 from action_gap.offline.interface import Fitted, Train
 
 
-def cloning_losses(actor: Actor, states: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+def cloning_losses(actor: Actor, states: Tensor, actions: Tensor) -> Tensor:
     """[B]: the negative log-likelihood, or the mean squared distance in units of half the action range."""
     if actor.head == CATEGORICAL:
         return -categorical_log_likelihood(actions, actor.outputs_at(states))
-    return tf.reduce_mean(tf.square((actor(states) - actions) / actor.range.half), axis=1)
+    return ops.mean(ops.square((actor(states) - actions) / actor.range.half), axis=1)
 
 
 def cloning_loop(config: TrainingConfig, actor: Actor, states: np.ndarray, actions: np.ndarray) -> CompiledLoop:
     minimizer = Minimizer(decaying_adam(config.lr, config.steps), weights_of(actor))
 
-    def update(batch: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        return minimizer.minimize(lambda: tf.reduce_mean(cloning_losses(actor, *batch)))
+    def update(batch: tuple[Tensor, Tensor]) -> Tensor:
+        return minimizer.minimize(lambda: ops.mean(cloning_losses(actor, *batch)))
 
     return CompiledLoop(update, (states, actions), config.batch_size, config.seed)
 

@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import NetworkPolicy, taken
 from action_gap.offline.actors import build_actor
 from action_gap.offline.bc import cloning_loop
@@ -29,9 +30,9 @@ class ConstrainedLearner(BootstrapLearner):
         super().__init__(config, constrained.values, bellman, bounds)
         self._allowed, self._chooser = constrained.allowed, self.model if config.double else self.target
 
-    def targets(self, batch: Transitions) -> tf.Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         reached = batch.next_observation
-        best = tf.argmax(tf.where(self._allowed(reached), self._chooser(reached), -math.inf), axis=1)
+        best = ops.argmax(ops.where(self._allowed(reached), self._chooser(reached), -math.inf), axis=1)
         return (batch.reward + batch.discount * self.bounded(taken(self.target(reached), best)))[:, None]
 
 

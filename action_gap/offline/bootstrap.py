@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, DivergenceError, UsageError
 from action_gap.nn.descent import polyak_average
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline.configs import BootstrapConfig
 from action_gap.offline.interface import Fitted, Train
@@ -36,18 +37,18 @@ class BootstrapLearner(ValueLearner):
         self.target = model.copy()
         self._config, self._operator, self._bounds = config, operator, bounds
 
-    def update(self, batch: Transitions) -> tf.Tensor:
+    def update(self, batch: Transitions) -> Tensor:
         loss = self.regress(batch.observation, batch.action, self.targets(batch))
         polyak_average(self.target, self.model, self._config.polyak)
         return loss
 
-    def targets(self, batch: Transitions) -> tf.Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         """[B, stages]."""
         return self.operator_targets(self.target, batch)[:, None]
 
-    def operator_targets(self, source: CategoricalValuePolicy, batch: Transitions) -> tf.Tensor:
+    def operator_targets(self, source: CategoricalValuePolicy, batch: Transitions) -> Tensor:
         next_values = source(batch.next_observation)
-        largest = tf.reduce_max(next_values, axis=1)
+        largest = ops.max(next_values, axis=1)
         value = taken(next_values, self.model.argmax(batch.next_observation)) if self._config.double else largest
         # All actions move together, so that the operator still sees the gaps between them.
         next_values += (self.bounded(value) - largest)[:, None]
@@ -58,8 +59,8 @@ class BootstrapLearner(ValueLearner):
             )
         return targets
 
-    def bounded(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(values, *self._bounds)
+    def bounded(self, values: Tensor) -> Tensor:
+        return ops.clip(values, *self._bounds)
 
 
 def value_bounds(data: Transitions, slack: float = 0.0) -> tuple[float, float]:

@@ -4,9 +4,10 @@ import math
 from typing import Any, Self
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from action_gap.nn.actor_critic import Actor
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 
 
@@ -20,21 +21,21 @@ class ConstrainedValues(keras.Model):
         self.spec, self.scale = values.spec, values.scale
         self.built = True
 
-    def allowed(self, states: tf.Tensor) -> tf.Tensor:
+    def allowed(self, states: Tensor) -> Tensor:
         """[B, A]. The likeliest action always is."""
         logits = self.behaviour.outputs_at(states)
-        return tf.exp(logits - tf.reduce_max(logits, axis=1, keepdims=True)) >= min(self.threshold, 1 - 1e-6)
+        return ops.exp(logits - ops.max(logits, axis=1, keepdims=True)) >= min(self.threshold, 1 - 1e-6)
 
-    def stage_values(self, states: tf.Tensor) -> tf.Tensor:
-        return tf.where(self.allowed(states)[:, None], self.values.stage_values(states), -math.inf)
+    def stage_values(self, states: Tensor) -> Tensor:
+        return ops.where(self.allowed(states)[:, None], self.values.stage_values(states), -math.inf)
 
-    def call(self, inputs: Any) -> tf.Tensor:
+    def call(self, inputs: Any) -> Tensor:
         states, actions = inputs if isinstance(inputs, tuple | list) else (inputs, None)
-        values = tf.where(self.allowed(states), self.values(states), -math.inf)
-        return values if actions is None else taken(values, tf.reshape(actions, [-1]))
+        values = ops.where(self.allowed(states), self.values(states), -math.inf)
+        return values if actions is None else taken(values, ops.reshape(actions, [-1]))
 
-    def argmax(self, states: Any) -> tf.Tensor:
-        return tf.argmax(self(states), axis=1)
+    def argmax(self, states: Any) -> Tensor:
+        return ops.cast(ops.argmax(self(states), axis=1), "int64")
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("values", "behaviour")}

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, value_bounds, value_scale
 from action_gap.offline.interface import Fitted, Train
@@ -29,16 +30,16 @@ class ConservativeLearner(BootstrapLearner):
         super().__init__(config, model, bellman, bounds)
         self._alpha = alpha
 
-    def regress(self, states: tf.Tensor, actions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    def regress(self, states: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         scale = self.model.scale
 
-        def loss() -> tf.Tensor:
+        def loss() -> Tensor:
             """Times 2 scale^2, which makes the first term the other learners' loss."""
             values = self.model(states)
             logged = taken(values, actions)
-            penalty = tf.reduce_logsumexp(values - logged[:, None], axis=1)
+            penalty = ops.logsumexp(values - logged[:, None], axis=1)
             errors = scale * (logged - targets[:, 0])
-            return tf.reduce_mean(tf.square(errors) + (2 * self._alpha * scale) * (scale * penalty))
+            return ops.mean(ops.square(errors) + (2 * self._alpha * scale) * (scale * penalty))
 
         return self._descent.minimize(loss)
 

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import ActionRange, action_width, embedded_width
 from action_gap.nn.descent import polyak_average
-from action_gap.nn.distributions import RandomStream
 from action_gap.nn.layers import embed, fit_embedding
-from action_gap.nn.loop import CompiledLoop
-from action_gap.nn.networks import numpy_function
 from action_gap.nn.optimizing import Minimizer, weights_of
-from action_gap.nn.value_policy import device_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.devices import device_of
+from action_gap.nn.runtime.loop import CompiledLoop
+from action_gap.nn.runtime.randomness import RandomStream
 from action_gap.offline.actors import decaying_adam, logged_range
 from action_gap.offline.bootstrap import value_bounds
 from action_gap.offline.learner import scale_for
@@ -59,12 +60,12 @@ class Ensemble(keras.layers.Layer):
         self.built = True
 
     def _weight(self, start: np.ndarray) -> Any:
-        return self.add_weight(start.shape, lambda shape, dtype: tf.constant(start, dtype))
+        return self.add_weight(start.shape, lambda shape, dtype: ops.convert_to_tensor(start, dtype))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        outputs = tf.einsum("bi,mio->mbo", inputs, self.kernels[0]) + self.biases[0]
+    def call(self, inputs: Tensor) -> Tensor:
+        outputs = ops.einsum("bi,mio->mbo", inputs, self.kernels[0]) + self.biases[0]
         for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
-            outputs = tf.matmul(tf.nn.relu(outputs), kernel) + bias
+            outputs = ops.matmul(ops.relu(outputs), kernel) + bias
         return outputs[..., 0]
 
 
@@ -111,7 +112,7 @@ class FittedEvaluation:
         episodes = memory.episode_count
         drawn = np.random.default_rng(seed).multinomial(episodes, np.full(episodes, 1 / episodes), resamples)
         self.counts = np.column_stack([np.ones(episodes), drawn.T])
-        self._counts = tf.Variable(self.counts, dtype=tf.float32, trainable=False)
+        self._counts = keras.Variable(self.counts, dtype="float32", trainable=False, name="counts")
         inputs = embedded_width(spec) + bool(problem.policy) * action_width(spec) + problem.stages - 1
         self._networks, self._targets = (Ensemble(resamples + 1, inputs, seed) for _ in range(2))
         self._minimizer = Minimizer(decaying_adam(_RATE, steps), weights_of(self._networks))
@@ -129,34 +130,34 @@ class FittedEvaluation:
         packed = np.column_stack([states, actions, np.broadcast_to(stages, len(states))])
         return self._packed_values(packed).astype(np.float64) / self._scale
 
-    def _unpacked(self, packed: tf.Tensor) -> tf.Tensor:
+    def _unpacked(self, packed: Tensor) -> Tensor:
         width = len(self._problem.memory.spec.features)
         actions = packed[:, width] if self._problem.memory.spec.discrete else packed[:, width:-1]
-        return tf.transpose(self._networks(self._inputs(packed[:, :width], actions, packed[:, -1])))
+        return ops.transpose(self._networks(self._inputs(packed[:, :width], actions, packed[:, -1])))
 
-    def _inputs(self, states: tf.Tensor, actions: tf.Tensor, stages: tf.Tensor) -> tf.Tensor:
+    def _inputs(self, states: Tensor, actions: Tensor, stages: Tensor) -> Tensor:
         spec = self._problem.memory.spec
         pieces = [embed(states, spec, self._embedding)]
         if self._range:
             pieces.append(self._range.to_unit(actions))
         elif self._problem.policy:
-            pieces.append(tf.one_hot(tf.cast(actions, tf.int32), action_width(spec)))
+            pieces.append(ops.one_hot(ops.cast(actions, "int32"), action_width(spec)))
         if self._problem.stages > 1:
-            pieces.append(tf.one_hot(tf.cast(stages, tf.int32) - 1, self._problem.stages - 1))
-        return tf.concat(pieces, axis=1)
+            pieces.append(ops.one_hot(ops.cast(stages, "int32") - 1, self._problem.stages - 1))
+        return ops.concatenate(pieces, axis=1)
 
-    def _update(self, batch: _Rows) -> tf.Tensor:
+    def _update(self, batch: _Rows) -> Tensor:
         stage, next_stage, next_action = None, None, batch.next_action
         if self._problem.stages > 1:
             stage = self._random.integers(_BATCH, self._problem.stages)
             next_stage = (stage + 1) % self._problem.stages
             holds = next_stage > 0 if len(next_action.shape) == 1 else next_stage[:, None] > 0
-            next_action = tf.where(holds, batch.action, next_action)
+            next_action = ops.where(holds, batch.action, next_action)
         next_values = self._targets(self._inputs(batch.next_observation, next_action, next_stage))
-        next_values = tf.clip_by_value(next_values, *(self._scale * bound for bound in self._bounds))
+        next_values = ops.clip(next_values, *(self._scale * bound for bound in self._bounds))
         targets = self._scale * batch.reward + batch.discount * next_values
         inputs = self._inputs(batch.observation, batch.action, stage)
-        counts = tf.transpose(tf.gather(self._counts, batch.episode))
-        loss = self._minimizer.minimize(lambda: tf.reduce_mean(counts * tf.square(self._networks(inputs) - targets)))
+        counts = ops.transpose(ops.take(self._counts, batch.episode, axis=0))
+        loss = self._minimizer.minimize(lambda: ops.mean(counts * ops.square(self._networks(inputs) - targets)))
         polyak_average(self._targets, self._networks, _POLYAK)
         return loss

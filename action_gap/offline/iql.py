@@ -3,15 +3,16 @@
 import math
 from dataclasses import replace
 
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import lowest_value
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.descent import polyak_average
-from action_gap.nn.loop import CompiledLoop
 from action_gap.nn.optimizing import Minimizer, weights_of
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, build_critic, critic_warnings, decaying_adam
 from action_gap.offline.bc import cloning_losses
 from action_gap.offline.bootstrap import value_bounds, value_scale
@@ -19,15 +20,15 @@ from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.narrow_configs import IqlConfig
 
 
-def expectile_loss(errors: tf.Tensor, expectile: float) -> tf.Tensor:
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
     """The squared error, weighted by `expectile` where the target lies above and by the rest where below."""
-    return tf.reduce_mean(tf.where(errors > 0, expectile, 1 - expectile) * tf.square(errors))
+    return ops.mean(ops.where(errors > 0, expectile, 1 - expectile) * ops.square(errors))
 
 
-def advantage_weights(advantages: tf.Tensor, beta: float, most: float) -> tf.Tensor:
+def advantage_weights(advantages: Tensor, beta: float, most: float) -> Tensor:
     """exp(beta A / the batch's root mean square of A), so that the units of reward do not matter."""
-    typical = tf.sqrt(tf.reduce_mean(tf.square(advantages))) + 1e-12
-    return tf.exp(tf.minimum(beta * advantages / typical, math.log(most)))
+    typical = ops.sqrt(ops.mean(ops.square(advantages))) + 1e-12
+    return ops.exp(ops.minimum(beta * advantages / typical, math.log(most)))
 
 
 class ImplicitLearner:
@@ -41,22 +42,22 @@ class ImplicitLearner:
         weights = weights_of(self.actor, self.value, *self.critics)
         self._minimizer = Minimizer(decaying_adam(config.lr, config.steps), weights)
 
-    def update(self, batch: Transitions) -> tf.Tensor:
+    def update(self, batch: Transitions) -> Tensor:
         loss = self._minimizer.minimize(lambda: self._loss(batch))
         for target, critic in zip(self._targets, self.critics, strict=True):
             polyak_average(target, critic, self._config.polyak)
         return loss
 
-    def _loss(self, batch: Transitions) -> tf.Tensor:
+    def _loss(self, batch: Transitions) -> Tensor:
         config, states, actions = self._config, batch.observation, batch.action
-        logged_values = tf.stop_gradient(lowest_value(self._targets, states, actions))
+        logged_values = ops.stop_gradient(lowest_value(self._targets, states, actions))
         advantages = self._scale * (logged_values - self.value(states))
-        next_values = tf.clip_by_value(self.value(batch.next_observation), *self._bounds)
-        targets = tf.stop_gradient(batch.reward + batch.discount * next_values)
+        next_values = ops.clip(self.value(batch.next_observation), *self._bounds)
+        targets = ops.stop_gradient(batch.reward + batch.discount * next_values)
         errors = [self._scale * (critic((states, actions)) - targets) for critic in self.critics]
-        weights = tf.stop_gradient(advantage_weights(advantages, config.beta, config.max_weight))
-        actor_loss = tf.reduce_mean(weights * cloning_losses(self.actor, states, actions))
-        return tf.reduce_mean(tf.square(errors)) + expectile_loss(advantages, config.expectile) + actor_loss
+        weights = ops.stop_gradient(advantage_weights(advantages, config.beta, config.max_weight))
+        actor_loss = ops.mean(weights * cloning_losses(self.actor, states, actions))
+        return ops.mean(ops.square(ops.stack(errors))) + expectile_loss(advantages, config.expectile) + actor_loss
 
 
 def fit(config: IqlConfig, memory: Memory, train: Train) -> Fitted:

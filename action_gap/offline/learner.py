@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from action_gap.data.memory import Memory
 from action_gap.nn.descent import LOSSES, Descent
 from action_gap.nn.layers import fit_embedding
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline.configs import ValueConfig
 
@@ -40,7 +40,7 @@ class ValueLearner:
         self._loss = LOSSES[config.loss]
         self._descent = Descent(model, config.lr, config.steps if config.schedule == "cosine" else None, config.beta2)
 
-    def regress(self, states: tf.Tensor, actions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    def regress(self, states: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         """One step of Q(s, a) towards `targets` [B, stages] in reward units. The loss is in scaled units."""
         scaled = targets * self.model.scale
         return self._descent.minimize(lambda: self._loss(taken(self.model.stage_values(states), actions) - scaled))

@@ -6,30 +6,31 @@ An operator takes the target network's values at the states and at the next stat
 
 from collections.abc import Callable
 
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.transitions import Transitions
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import taken
 
-Operator = Callable[[tf.Tensor, tf.Tensor, Transitions], tf.Tensor]
+Operator = Callable[[Tensor, Tensor, Transitions], Tensor]
 
 __all__ = ["advantage_learning", "bellman", "munchausen", "persistent_advantage_learning", "shortfall", "taken"]
 
 
-def bellman(values: tf.Tensor, next_values: tf.Tensor, batch: Transitions) -> tf.Tensor:
+def bellman(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
     """TQ = r + gamma V(s')."""
-    return batch.reward + batch.discount * tf.reduce_max(next_values, axis=1)
+    return batch.reward + batch.discount * ops.max(next_values, axis=1)
 
 
-def shortfall(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+def shortfall(values: Tensor, actions: Tensor) -> Tensor:
     """G(s, a) = V(s) - Q(s, a), [B]."""
-    return tf.reduce_max(values, axis=1) - taken(values, actions)
+    return ops.max(values, axis=1) - taken(values, actions)
 
 
 def advantage_learning(alpha: float) -> Operator:
     """TQ - alpha G(s, a) (Baird 1999; Bellemare et al. 2016)."""
 
-    def operator(values: tf.Tensor, next_values: tf.Tensor, batch: Transitions) -> tf.Tensor:
+    def operator(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
         return bellman(values, next_values, batch) - alpha * shortfall(values, batch.action)
 
     return operator
@@ -38,10 +39,10 @@ def advantage_learning(alpha: float) -> Operator:
 def persistent_advantage_learning(alpha: float) -> Operator:
     """The sampled form, TQ - alpha min(G(s, a), G(s', a)) (Bellemare et al. 2016)."""
 
-    def operator(values: tf.Tensor, next_values: tf.Tensor, batch: Transitions) -> tf.Tensor:
+    def operator(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
         # After termination every action is worth 0, so none falls short.
-        later = tf.where(batch.discount > 0, shortfall(next_values, batch.action), 0.0)
-        return bellman(values, next_values, batch) - alpha * tf.minimum(shortfall(values, batch.action), later)
+        later = ops.where(batch.discount > 0, shortfall(next_values, batch.action), 0.0)
+        return bellman(values, next_values, batch) - alpha * ops.minimum(shortfall(values, batch.action), later)
 
     return operator
 
@@ -49,14 +50,14 @@ def persistent_advantage_learning(alpha: float) -> Operator:
 def munchausen(alpha: float, tau: float, l0: float) -> Operator:
     """r + alpha max(Q(s, a) - L(s), l0) + gamma L(s'), where L = tau logsumexp(Q / tau) (Vieillard et al. 2020)."""
 
-    def softness(values: tf.Tensor) -> tf.Tensor:
+    def softness(values: Tensor) -> Tensor:
         """L - V. Taken on the differences, which float32 holds well."""
-        differences = values - tf.reduce_max(values, axis=1, keepdims=True)
-        return tau * tf.math.log(tf.reduce_sum(tf.exp(differences / tau), axis=1))
+        differences = values - ops.max(values, axis=1, keepdims=True)
+        return tau * ops.log(ops.sum(ops.exp(differences / tau), axis=1))
 
-    def operator(values: tf.Tensor, next_values: tf.Tensor, batch: Transitions) -> tf.Tensor:
-        log_policy = tf.maximum(-shortfall(values, batch.action) - softness(values), float(l0))
-        soft_value = tf.reduce_max(next_values, axis=1) + softness(next_values)
+    def operator(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
+        log_policy = ops.maximum(-shortfall(values, batch.action) - softness(values), float(l0))
+        soft_value = ops.max(next_values, axis=1) + softness(next_values)
         return batch.reward + alpha * log_policy + batch.discount * soft_value
 
     return operator

@@ -8,12 +8,13 @@ always at the end of a whole cycle.
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, UsageError
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, value_bounds, value_scale
 from action_gap.offline.configs import PfqiConfig
@@ -29,10 +30,12 @@ MAX_STAGES = 256
 class PersistentLearner(BootstrapLearner):
     frozen: CategoricalValuePolicy | None = None  # if set, the cycle starts from it, and so runs only once
 
-    def targets(self, batch: Transitions) -> tf.Tensor:
+    def targets(self, batch: Transitions) -> Tensor:
         first = self.operator_targets(self.frozen or self.target, batch)
         held = taken(self.target.stage_values(batch.next_observation), batch.action)[:, :-1] / self.model.scale
-        return tf.concat([first[:, None], batch.reward[:, None] + batch.discount[:, None] * self.bounded(held)], 1)
+        return ops.concatenate(
+            [first[:, None], batch.reward[:, None] + batch.discount[:, None] * self.bounded(held)], 1
+        )
 
 
 def fit(config: PfqiConfig, memory: Memory, train: Train) -> Fitted:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import NetworkPolicy
 from action_gap.offline.configs import RegressionConfig
 from action_gap.offline.interface import Fitted, Train

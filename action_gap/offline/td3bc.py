@@ -5,7 +5,7 @@ from dataclasses import replace
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.deterministic import DeterministicActorCritic
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, build_critic, critic_warnings, decaying_adam
 from action_gap.offline.bootstrap import value_scale
 from action_gap.offline.interface import Fitted, Train

@@ -4,14 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from action_gap.errors import DataError
 from action_gap.files import PathLike, atomic_output, refuse_existing
 from action_gap.runs.folder import Run, record_of
 from action_gap.runs.results import repeat_warnings
 from action_gap.runs.storage import on_device
-from action_gap.spec import DiscreteActions
 
 _DESCRIPTION = Path("assets.extra", "policy.json")
 
@@ -32,7 +29,9 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
         raise DataError(f"The policy of {run} is not a network, so it cannot be a SavedModel. {way_out}.")
     repeat_warnings(opened)
     with on_device("/CPU:0"), atomic_output(out, force) as folder:
-        outputs = _write(opened.policy("/CPU:0"), folder)
+        from action_gap.nn.runtime.export import write_saved_model
+
+        outputs = write_saved_model(opened.policy("/CPU:0"), folder)
         description = {
             "algo": record.algo,
             "features": opened.spec.feature_names,
@@ -48,36 +47,3 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
 
 def _is_replaceable(path: Path) -> bool:
     return path.is_dir() and ((path / "saved_model.pb").is_file() or not any(path.iterdir()))
-
-
-def _write(policy: Any, folder: Path) -> list[str]:
-    import tensorflow as tf
-
-    signature = tf.TensorSpec([None, len(policy.spec.features)], tf.float32, name="observations")
-    module = tf.Module()
-    module.weights = [weight.value for weight in policy.model.weights]
-    module.serve = tf.function(lambda observations: _outputs(policy, observations), [signature], autograph=False)
-    serve = module.serve.get_concrete_function()
-    tf.saved_model.save(module, str(folder), signatures=serve)
-    return sorted(serve.structured_outputs)
-
-
-def _outputs(policy: Any, observations: Any) -> dict[str, Any]:
-    import tensorflow as tf
-
-    model, space = policy.model, policy.spec.actions
-    # Unchecked, a NaN or an unknown category would still yield an action.
-    observations = tf.debugging.check_numerics(observations, "Observations must be finite")
-    checks = []
-    for index, feature in enumerate(policy.spec.features):
-        if feature.categories:
-            codes = observations[:, index] - feature.start
-            is_known = tf.reduce_all(codes == tf.clip_by_value(tf.round(codes), 0, feature.categories - 1))
-            checks.append(tf.debugging.Assert(is_known, [f"Feature {feature.name} is not one of its categories"]))
-    with tf.control_dependencies(checks):
-        outputs = model(tf.identity(observations))
-    if not isinstance(space, DiscreteActions):
-        return {"action": tf.reshape(tf.clip_by_value(outputs, model.range.low, model.range.high), [-1, *space.shape])}
-    values = {"q_values": outputs} if hasattr(policy, "q_values") else {}
-    index = tf.argmax(outputs, axis=1) if values else outputs
-    return {"action": tf.gather(space.decode(np.arange(space.count)), index), "action_index": index, **values}

@@ -87,7 +87,7 @@ class _Job:
         tensorboard: bool,
         started: float,
     ) -> None:
-        from action_gap.nn.variables import collecting
+        from action_gap.nn.runtime.variables import collecting
 
         self.agent, self.config, self.stream, self.space, self.record = agent, config, stream, space, record
         own_networks = [getattr(config, role, None) for role in ("actor_network", "critic_network")]
@@ -116,13 +116,13 @@ class _Job:
             raise
 
     def _save(self) -> None:
-        from action_gap.nn.variables import values_of
+        from action_gap.nn.runtime.variables import values_of
 
         parts = {"loop": self.loop.state(), "stream": self.stream.state(), "log": self.log.state()}
         self.space.save({"folder": self.folder.path.resolve().name, "variables": values_of(self.variables), **parts})
 
     def _restore(self, state: dict[str, Any]) -> None:
-        from action_gap.nn.variables import restore
+        from action_gap.nn.runtime.variables import restore
 
         restore(self.variables, state["variables"])
         self.loop.restore(state["loop"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from action_gap import CategoricalValuePolicy, DataError, DivergenceError, SoftHot
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime.loop import CompiledLoop
 
 
 def test_soft_hot_is_gaussian_bumps_over_the_widened_range():
@@ -54,7 +54,8 @@ def test_a_loss_that_is_not_finite_stops_the_loop():
 def test_the_quick_gradients_equal_those_worked_out_by_hand():
     import tensorflow as tf
 
-    from action_gap.nn.dense import Dense, quick_gradients
+    from action_gap.nn.dense import Dense
+    from action_gap.nn.runtime.gradients import quick_gradients
 
     inputs, layer = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32), Dense(5, "tanh")
     slope = 1 - layer(inputs).numpy() ** 2

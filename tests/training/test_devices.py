@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from action_gap import DeviceError
-from action_gap.nn import devices
+from action_gap.nn.runtime import devices
 
 ON_THE_SECOND_CPU = """
 import json, sys

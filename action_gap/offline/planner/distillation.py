@@ -1,12 +1,13 @@
 """Fitting the categorical value policy to a planner's values."""
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.metrics import action_gaps
 from action_gap.nn.descent import Descent, smooth_l1
 from action_gap.nn.layers import fit_embedding
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy
 from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Train
@@ -45,10 +46,10 @@ def distill(config: PlannerConfig, planner: PlannerPolicy, logged: np.ndarray, t
     steps = config.steps // 2 + 1
     descent = Descent(model, config.lr, steps, 0.99)
 
-    def loss(states: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-        errors = tf.gather(model(states), plan.actions, axis=1) - wanted
-        shared = tf.reduce_mean(errors, axis=1, keepdims=True)
-        return tf.reduce_mean(smooth_l1(shared / value_unit) + smooth_l1((errors - shared) / gap_unit))
+    def loss(states: Tensor, wanted: Tensor) -> Tensor:
+        errors = ops.take(model(states), plan.actions, axis=1) - wanted
+        shared = ops.mean(errors, axis=1, keepdims=True)
+        return ops.mean(smooth_l1(shared / value_unit) + smooth_l1((errors - shared) / gap_unit))
 
     loop = CompiledLoop(lambda batch: descent.minimize(lambda: loss(*batch)), (states, values), _BATCH, config.seed)
     train("distillation", loop, steps)

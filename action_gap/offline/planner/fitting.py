@@ -7,7 +7,7 @@ from action_gap.errors import DataError, UsageError
 from action_gap.nn.descent import Descent
 from action_gap.nn.dynamics import DynamicsModel, Steps
 from action_gap.nn.layers import safe_spread
-from action_gap.nn.loop import CompiledLoop
+from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import Objective

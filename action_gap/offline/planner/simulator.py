@@ -3,8 +3,8 @@
 import numpy as np
 
 from action_gap.nn.dynamics import DynamicsModel
-from action_gap.nn.networks import numpy_function
-from action_gap.nn.value_policy import device_of
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.devices import device_of
 
 
 class Simulator:
