@@ -8,10 +8,11 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from action_gap.errors import DataError, DeviceError, UsageError, brief
+from action_gap.gpus import VISIBLE, available_gpus, chosen_gpus
 from action_gap.options import COUNT, whole
 
 WORKERS = whole(1, 1024)
@@ -24,9 +25,17 @@ _one_job = threading.Lock()
 
 @contextmanager
 def executor(
-    workers: int | None, scheduler: str | None, threads: int = 1, gpus: Sequence[int] = (), jobs: int | None = None
+    workers: int | None,
+    scheduler: str | None,
+    threads: int = 1,
+    gpus: Sequence[int] = (),
+    jobs: int | None = None,
+    share_gpus: bool = True,
 ) -> Iterator[Executor]:
-    """Submit through `limited`. With no count, there is a worker for each listed GPU, or for each `threads` cores."""
+    """Submit through `limited`. With no count, there is a worker for each listed GPU, or for each `threads` cores.
+
+    Each local worker sees one GPU: of those listed or, if `share_gpus`, of all that are available.
+    """
     COUNT.check("--threads", threads)
     if scheduler is not None:
         if workers is not None or gpus:
@@ -41,7 +50,8 @@ def executor(
     if count == 1 and not gpus:
         yield _Serial()
         return
-    local = _Local([gpus[index % len(gpus)] if gpus else None for index in range(count)], threads)
+    cards = chosen_gpus(gpus) if gpus else available_gpus() if share_gpus else []
+    local = _Local([cards[index % len(cards)] if cards else None for index in range(count)], threads)
     try:
         yield local
     finally:
@@ -67,7 +77,7 @@ class _Serial(Executor):
 class _Local(ThreadPoolExecutor):
     """A warm process for each entry of `gpus`. Each has a pool to itself, so that a crash costs only its own job."""
 
-    def __init__(self, gpus: Sequence[int | None], threads: int) -> None:
+    def __init__(self, gpus: Sequence[str | None], threads: int) -> None:
         super().__init__(len(gpus))
         self._gpus, self._threads_each, self._stopped = gpus, threads, False
         self._pools = [self._start(gpu) for gpu in gpus]
@@ -84,11 +94,11 @@ class _Local(ThreadPoolExecutor):
         for pool in self._pools:
             pool.shutdown(kill_workers=True)
 
-    def _start(self, gpu: int | None) -> Any:
+    def _start(self, gpu: str | None) -> Any:
         from loky import ProcessPoolExecutor
 
         settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self._threads_each))
-        settings |= {} if gpu is None else {"CUDA_VISIBLE_DEVICES": str(gpu)}
+        settings |= {} if gpu is None else {VISIBLE: gpu}
         settings["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(_MAX_GROWTH)
         warnings.filterwarnings("ignore", "A worker was restarted", module=r"loky\.")
         return ProcessPoolExecutor(1, env=settings, initializer=_follow, initargs=(os.getpid(),))
@@ -109,9 +119,14 @@ def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
     import signal
 
+    import psutil
+
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
+        # Not os.getppid: on Windows it never changes, and in a virtual environment it is a launcher's.
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -14,7 +14,11 @@ from action_gap.workers import WORKERS
 @click.option("--out", metavar="DIR", help="The study's folder. [default: runs/FILE]")
 @click.option("--workers", type=RuleType(WORKERS), help="Processes. [default: one a listed GPU, else cores / threads]")
 @click.option("--threads", type=RuleType(COUNT), default=1, show_default=True, help="Threads for each cell.")
-@click.option("--gpus", type=RuleType(several(whole(0, 1023), 1024)), help="GPUs to deal out to the workers, by index.")
+@click.option(
+    "--gpus",
+    type=RuleType(several(whole(0, 1023), 1024)),
+    help="GPUs to deal out to the workers, counted from 0 among the visible ones. [default: all]",
+)
 @scheduler_flag
 @device_flag
 @click.option("--dry-run", is_flag=True, help="List the cells and their status, and run nothing.")

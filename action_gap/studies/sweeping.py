@@ -56,7 +56,7 @@ def sweep(
         return plan.table()
     results = plan.results_output()
     with (
-        executor(workers, scheduler, threads, gpus, len(plan.jobs)) as pool,
+        executor(workers, scheduler, threads, gpus, len(plan.jobs), share_gpus=device.lower() == "auto") as pool,
         exclusive(plan.out / _LOCK, plan.shown),
     ):
         plan.generate()

@@ -1,6 +1,8 @@
 import errno
 import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -78,7 +80,11 @@ def test_agents_and_lists_of_layers():
     grid = '[[grid]]\nagent = "dqn"\nenv = "cartpole"\nsteps = 40\neval_episodes = 0\nhidden = [[4], [4, 4]]'
     table = sweep(write("[eval]\nepisodes = 2\n" + grid), workers=1)
     assert table.hidden.tolist() == ["4", "4,4"]
-    assert (table.return_mean > 5).all()
+    for row, layers in zip(table.itertuples(), ([4], [4, 4]), strict=True):
+        policy = Run(Path("runs/study", row.run)).policy()
+        widths = [kernel.shape[1] for kernel in policy.model.get_weights() if kernel.ndim == 2]
+        assert widths[-len(layers) - 1 :] == [*layers, 2] and widths.count(4) == len(layers)
+        assert row.return_mean == action_gap.measure_returns(policy, "cartpole", 2).mean()
 
 
 def test_a_full_disk_loses_no_finished_cell(cli, monkeypatch):
@@ -155,21 +161,68 @@ def test_a_worker_that_keeps_growing_is_replaced_quietly(monkeypatch, recwarn):
         return os.getpid()
 
     monkeypatch.setattr(workers, "_MAX_GROWTH", 1e7)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with executor(1, None, gpus=(0,)) as pool:
         first, second, third = pool.map(hoard, range(3))
     assert first == second != third
     assert not recwarn
 
 
-def test_workers_stay_warm_share_out_the_gpus_and_outlive_a_crash():
-    def whereabouts(_):
+def whereabouts():
+    """A function that workers can receive by value."""
+
+    def where(_):
         import time
 
         time.sleep(0.05)
-        return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
+        return os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
 
-    with executor(None, None, gpus=(3, 5)) as pool:
-        assert sorted(gpu for _, gpu in set(pool.map(whereabouts, range(8)))) == ["3", "5"]
+    return where
+
+
+def test_workers_stay_warm_keep_to_the_inherited_gpus_and_outlive_a_crash(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4,GPU-5e")
+    with executor(None, None, gpus=(0, 2)) as pool:
+        assert sorted(gpu for _, gpu in set(pool.map(whereabouts(), range(8)))) == ["3", "GPU-5e"]
         with pytest.raises(DeviceError, match="process died"):
             pool.submit(os._exit, 1).result()
-        assert {gpu for _, gpu in pool.map(whereabouts, range(4))} == {"3", "5"}
+        assert {gpu for _, gpu in pool.map(whereabouts(), range(4))} == {"3", "GPU-5e"}
+
+
+@pytest.mark.parametrize(("visible", "gpus"), [("4,5", "0,4"), ("", "0"), ("-1", "0"), ("2,-1,3", "1")])
+def test_a_gpu_outside_the_inherited_ones_is_refused(cli, monkeypatch, visible, gpus):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert f"There is no GPU {gpus[-1]}" in cli("sweep", write(STUDY), "--gpus", gpus).err
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("visible", "device", "expected"),
+    [("6,7", "auto", ["6", "7", "6"]), (None, "auto", ["0", "1", "0"]), ("6,7", "/GPU:1", [None] * 3)],
+)
+def test_a_sweep_deals_out_every_gpu_unless_a_device_is_named(monkeypatch, visible, device, expected):
+    Path("nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A'; echo '  MIG 1g Device 0'; echo 'GPU 1: B'\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    if visible is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+
+    def started(cards, threads):
+        raise InterruptedError(cards)
+
+    monkeypatch.setattr(workers, "_Local", started)
+    with pytest.raises(InterruptedError) as stop:
+        sweep(write(STUDY), workers=3, device=device)
+    assert stop.value.args == (expected,)
+
+
+def test_a_worker_follows_the_process_that_asked_for_it_even_if_that_is_not_its_parent():
+    """On Windows, a virtual environment's launcher stands between them."""
+    script = "import sys, time; from action_gap import workers; workers._follow(int(sys.argv[1]))\n"
+    script += "time.sleep(0.3); print(flush=True); time.sleep(30)"
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as asker:
+        with subprocess.Popen([sys.executable, "-c", script, str(asker.pid)], stdout=subprocess.PIPE) as worker:
+            was_alive = worker.stdout.readline()
+            asker.kill()
+        assert was_alive and worker.returncode == 1

@@ -5,8 +5,12 @@ their arrays under `actiongap/`, where they ignore it and an import finds it.
 """
 
 import json
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -109,6 +113,24 @@ class Layout:
 def note_indices(spec: Spec, notes: Notes) -> None:
     if isinstance(spec.actions, DiscreteActions) and spec.actions.values != tuple(range(spec.actions.count)):
         notes.append(f"Actions are written as indices from 0. In order, they mean: {listing(spec.actions.values)}.")
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[Any]:
+    """An HDF5 file to write, in which a full disk is an OSError."""
+    import h5py
+
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)  # as h5py.File does
+    # Small arrays would wait in this buffer until they are closed, and HDF5 crashes if that write fails.
+    access.set_sieve_buf_size(0)
+    try:
+        with h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access)) as file:
+            yield file
+    except (RuntimeError, ValueError) as error:  # h5py's choice of class depends on which call met the failure
+        if not (number := re.search(r"errno = (\d+)", f"{error} {error.__context__}")):
+            raise
+        raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
 
 
 def hdf5_type(array: np.ndarray) -> Any:

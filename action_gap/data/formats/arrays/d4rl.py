@@ -22,8 +22,6 @@ _DESCRIPTION = f"metadata/{hdf5_export.OWN}"
 
 
 def write_d4rl(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
-    import h5py
-
     def exported(notes: Notes) -> Iterator[hdf5_export.Exported]:
         # d3rlpy refuses a row that has both flags.
         return hdf5_export.for_other_tools(parts_of(dataset), lambda columns: ~continued(columns), True, notes)
@@ -45,7 +43,7 @@ def write_d4rl(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
     else:
         layout.needed.discard("next_observation_unknown")
         notes.append("next_observations is left out, as each is the following row and no end state is known.")
-    with h5py.File(path, "w") as file:
+    with hdf5_export.new_hdf5(path) as file:
         first = 0
         for part in exported(Notes()):
             plain = part.plain

@@ -23,8 +23,6 @@ _MINARI_VERSION = "0.5.0"
 
 
 def write_minari(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
-    import h5py
-
     spec, layout = dataset.spec, hdf5_export.Layout()
     template = (
         "Minari needs end states, so the last observation is repeated in {count}. "
@@ -35,7 +33,7 @@ def write_minari(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
         notes.tally(template, (~usable(part.columns)).sum(), "truncated episode", caution=True)
     hdf5_export.note_indices(spec, notes)
     (folder := path / "data").mkdir(parents=True)
-    with h5py.File(folder / HDF5_FILE, "w") as file:
+    with hdf5_export.new_hdf5(folder / HDF5_FILE) as file:
         for part in hdf5_export.for_other_tools(parts_of(dataset), _breaks, False, Notes()):
             _write_episodes(file, part, layout.infos(part, notes) | layout.record(part), spec)
     stored = {
