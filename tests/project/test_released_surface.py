@@ -11,6 +11,8 @@ import pytest
 from builders import PROJECT
 from project.released import surface
 
+import action_gap
+
 RELEASED = PROJECT / "tests/project/released/v1"
 NAMES, OPTIONS, COMMANDS, JSON_KEYS = (
     surface.sections(RELEASED / f"{name}.txt") for name in ("python", "options", "commands", "json_keys")
@@ -19,6 +21,8 @@ Parameter = inspect.Parameter
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 GATHERING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 HAS_LISTED_OPTIONS = {f"action_gap.{owner.split()[0]}" for owner in OPTIONS}
+# Defaults that now depend on the input. Each has a test below that the release's inputs still get the release's value.
+NOW_CHOSEN = {"action_gap.oracle": ["gamma defaults to None, not 0.99"]}
 
 
 def broken_calls(released, function, options_are_listed=False):
@@ -76,7 +80,13 @@ def test_python_names_keep_their_members_and_arguments():
                 faults[name + member] = ["is gone"]
             elif signature:
                 faults[name + member] = broken_calls(signature, getattr(thing, member[1:]))
-    assert {name: found for name, found in faults.items() if found} == {}
+    assert {name: found for name, found in faults.items() if found} == NOW_CHOSEN
+
+
+@pytest.mark.parametrize("env", ["pendulum", "mountaincar", "FrozenLake-v1", "CliffWalking-v1"])
+def test_an_oracle_keeps_its_default_gamma(env):
+    grid = {"grid": 8} if env.islower() else {}
+    assert action_gap.oracle(env, **grid).summary["gamma"] == 0.99
 
 
 def test_star_imports_give_every_name():

@@ -83,7 +83,8 @@ def options():
     owners = [("fit", algo) for algo in ALGORITHMS] + [("train", agent) for agent in AGENTS]
     owners += [(name, "") for name in ("generate", "generate_dataset", "import_dataset", "import_to_file")]
     for owner in owners:
-        yield " ".join(owner).strip(), [f"{name}={value!r}" for name, value in surface.option_defaults(*owner).items()]
+        defaults = surface.option_defaults(*owner, learners="ALGORITHMS")
+        yield " ".join(owner).strip(), [f"{name}={value!r}" for name, value in defaults.items()]
 
 
 def commands():

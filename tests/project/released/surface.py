@@ -69,10 +69,10 @@ def _plain(default):
     return Spelt(default.__name__) if inspect.isfunction(default) else default
 
 
-def option_defaults(function, choice):
+def option_defaults(function, choice, learners="LEARNERS"):
     """The options of `function`, or of its learner or agent `choice`, by name. This alone reads internal names."""
     if function == "fit":
-        config = resolve_name("action_gap.offline.ALGORITHMS")[choice].config
+        config = resolve_name(f"action_gap.offline.{learners}")[choice].config
     elif function == "train":
         config = resolve_name("action_gap.agents.AGENTS")[choice].config
     elif function.startswith("generate"):
