@@ -17,6 +17,7 @@ class Rule:
     accepts: Callable[[Any], bool]
     wanted: str
     metavar: str
+    is_list: bool = False
 
     def check(self, name: str, value: Any) -> Any:
         """Return the value in plain Python types, or refuse it."""
@@ -33,6 +34,7 @@ class Rule:
             lambda value: value == meaning or self.accepts(value),
             f"{self.wanted}, or {word}",
             f"{self.metavar}|{word}",
+            self.is_list,
         )
 
 
@@ -62,6 +64,7 @@ def several(rule: Rule, most: int) -> Rule:
         lambda value: isinstance(value, tuple) and 0 < len(value) <= most and all(map(rule.accepts, value)),
         f"a list of up to {most} values, each {rule.wanted}",
         f"{rule.metavar},{rule.metavar}",
+        is_list=True,
     )
 
 
@@ -75,7 +78,13 @@ FLAG = Rule(bool, lambda value: isinstance(value, bool), "true or false", "")
 
 
 def option(default: Any, rule: Rule, help: str) -> Any:
-    """A dataclass field. A default of None means that the value is chosen from the data or the task."""
+    """A field of a config, from which its check, its command-line flag and its place in the run's JSON follow.
+
+    Args:
+        default: Its value if it is left out. None means that it is chosen from the data or the task.
+        rule: What it may be: `COUNT`, `POSITIVE`, `FRACTION`, `FLAG` or `one_of("a", "b")`.
+        help: A sentence for `--help`.
+    """
     return dataclasses.field(default=default, metadata={"rule": rule, "help": help})
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -6,45 +7,85 @@ import action_gap
 from action_gap.cli.flags import RuleType, config_flags, device_flag, force_flag, given, json_flag, resume_flags
 from action_gap.cli.output import print_json, print_table, readable
 from action_gap.cli.tuning import choose_threads
-from action_gap.offline import LEARNERS, default_learner
+from action_gap.offline import LEARNERS, default_learner, learner_rule
 from action_gap.offline.configs import PRESETS
+from action_gap.offline.interface import Learner
 from action_gap.options import BELOW_ONE, one_of
 
 
-@click.command("fit")
-@click.argument("dataset", required=False)
-@click.option(
-    "--algo",
-    type=str.lower,
-    metavar="NAME",
-    help=f"{', '.join(LEARNERS)}. [default: {default_learner(True)}; {default_learner(False)} if continuous]",
-)
-@click.option("--preset", type=RuleType(one_of(*PRESETS)), help="The published recipe. Other flags override it.")
-@config_flags({name: LEARNERS[name].config for name in LEARNERS.built_in})
-@click.option("--eval-dataset", metavar="DATASET", help="Held-out data. [default: NAME_eval beside NAME_train]")
-@click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
-@click.option("--max-memory", type=float, metavar="GB", help="Stream a dataset that needs more. [default: 2]")
-@device_flag
-@click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
-@resume_flags
-@force_flag
-@json_flag
-def command(as_json: bool, **options: Any) -> None:
-    """Fit a policy to a dataset.
+class _WithOwnLearners(click.Command):
+    """Another package's learner is imported only when it is named, or for `--help`. Its options then become flags."""
 
-    DATASET defaults to the only datasets/*_train.parquet.
-    """
-    choose_threads(options)
-    summary = action_gap.fit(**given(options)).summary
-    if as_json:
-        print_json(summary)
-        return
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        if {"-h", "--help"} & set(args):
+            learners = LEARNERS.working()
+        else:  # the first to have an option decides how its text is read
+            learners = {name: LEARNERS[name] for name in (_named_learner(args), *LEARNERS.built_in) if name in LEARNERS}
+        return _command(learners, click.Command).make_context(info_name, args, parent, **extra)
+
+
+def _named_learner(args: Sequence[str]) -> str:
+    names = [
+        word.removeprefix("--algo=")
+        for before, word in zip(["", *args], args, strict=False)
+        if before == "--algo" or word.startswith("--algo=")
+    ]
+    return names[-1].lower() if names else ""
+
+
+def _command(learners: Mapping[str, Learner], kind: type[click.Command]) -> click.Command:
+    usual = f"{default_learner(True)}; {default_learner(False)} if continuous"
+
+    @click.command("fit", cls=kind)
+    @click.argument("dataset", required=False)
+    @click.option("--algo", type=RuleType(learner_rule()), help=f"{', '.join(learners)}. [default: {usual}]")
+    @click.option("--preset", type=RuleType(one_of(*PRESETS)), help="The published recipe. Other flags override it.")
+    @config_flags({name: learner.config for name, learner in learners.items()})
+    @click.option("--eval-dataset", metavar="DATASET", help="Held-out data. [default: NAME_eval beside NAME_train]")
+    @click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
+    @click.option("--max-memory", type=float, metavar="GB", help="Stream a dataset that needs more. [default: 2]")
+    @device_flag
+    @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
+    @resume_flags
+    @force_flag
+    @json_flag
+    def fit(as_json: bool, **options: Any) -> None:
+        """Fit a policy to a dataset.
+
+        DATASET defaults to the only datasets/*_train.parquet.
+        """
+        # What the options and details of another's learner mean is not known here.
+        is_built_in = options["algo"] in (None, *LEARNERS.built_in)
+        if is_built_in:
+            choose_threads(options)
+        summary = action_gap.fit(**given(options)).summary
+        if as_json:
+            print_json(summary)
+            return
+        if is_built_in:
+            _print_details(summary)
+        _print_outcome(summary)
+
+    return fit
+
+
+def _print_details(summary: Mapping[str, Any]) -> None:
     if candidates := summary.get("candidates"):
         print_table([list(candidates[0]), *(list(row.values()) for row in candidates)])
     if diagnostics := summary.get("diagnostics"):
         print_table([(name.replace("_", " "), value) for name, value in diagnostics.items()])
+
+
+def _print_outcome(summary: Mapping[str, Any]) -> None:
     rate = f", {summary['steps']:,} updates at {summary['steps_per_second']:,.0f} a second" if summary["steps"] else ""
+    chooser = "" if summary["learner"] == summary["algo"] else f", chosen by {summary['algo']},"
     click.echo(
-        f"Fitted {summary['algo']} at irresolution {summary['irresolution']} and gamma {summary['gamma']:g} "
-        f"on {summary['device']} in {readable(summary['seconds'])} s{rate}.\nWrote {summary['run']}."
+        f"Fitted {summary['learner']}{chooser} at irresolution {summary['irresolution']} and gamma "
+        f"{summary['gamma']:g} on {summary['device']} in {readable(summary['seconds'])} s{rate}.\n"
+        f"Wrote {summary['run']}."
     )
+
+
+command = _command({name: LEARNERS[name] for name in LEARNERS.built_in}, _WithOwnLearners)

@@ -3,18 +3,20 @@
 import math
 import re
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Never
 
 from action_gap.data.dataset import Dataset, joined_info, summarised, write_parts
 from action_gap.envs.collector import EVAL_STREAM, TRAIN_STREAM
-from action_gap.envs.generation import Generator
+from action_gap.envs.generation import RECIPE, Generator
 from action_gap.errors import DataError, UsageError
 from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
 from action_gap.files.kinds import stored_attributes
+from action_gap.keywords import documenting, given_options
 from action_gap.options import COUNT, whole
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
@@ -24,6 +26,7 @@ from action_gap.workers import executor, limited
 _SHARDS, _FEWEST_EPISODES, _MOST_EPISODES = 32, 32, 16_384
 
 
+@documenting(RECIPE)
 def generate_dataset(
     env: str,
     *,
@@ -36,13 +39,31 @@ def generate_dataset(
     workers: int | None = None,
     scheduler: str | None = None,
     force: bool = False,
-    **options: Any,
+    hold: int | None = None,
+    epsilon: float | None = None,
+    noise: float | None = None,
+    bins: int | None = None,
+    continuous: bool | None = None,
+    balance: bool | None = None,
+    counterfactual: Sequence[int] | None = None,
+    seed: int | None = None,
+    **unknown: Never,
 ) -> dict[Path, Dataset]:
     """Write `NAME_train.parquet` and `NAME_eval.parquet` from independent seeds, and return each by its path.
 
-    With several `workers`, or a Dask `scheduler`, each is a folder of shards that holds the same rows.
+    Args:
+        env: A short name such as "pendulum", which selects the reference recipe, or any Gymnasium id.
+        out: The folder to write in.
+        name: The start of the files' names. By default it is `env`.
+        episodes: Episodes in the training set.
+        eval_episodes: Episodes in the held-out set. With 0, none is written.
+        behaviour: Who acts: "random-net", "uniform", "usual" (a noisy task's own), a `Run` or a `Policy`.
+        env_kwargs: Arguments of the environment.
+        workers: Processes to play in. With several, each dataset is a folder of shards that holds the same rows.
+        scheduler: The address of a Dask cluster to play on instead.
+        force: Replace datasets of that name.
     """
-    generator = Generator(env, env_kwargs, behaviour, options)
+    generator = Generator(env, env_kwargs, behaviour, given_options(locals(), RECIPE) | unknown)
     name = re.sub(r"[^\w.-]+", "_", env) if name is None else name
     if not name or Path(name).name != name:
         raise UsageError(f"--name must be a plain file name, not {name!r}. Choose the folder with --out.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -23,26 +23,44 @@ from action_gap.envs.matching import check_fit
 from action_gap.envs.recipe import BEHAVIOURS, RANDOM_NET, UNIFORM, USUAL, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError
+from action_gap.keywords import documenting, given_options
 from action_gap.options import COUNT, one_of
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
 from action_gap.spec import ContinuousActions, Spec
 
+RECIPE = {"generation": Recipe}
 _BALANCE = (0.33, 0.66)
 _MOST_TRIES_PER_EPISODE = 200
 _TRIES_PER_JOB = 1024
 
 
+@documenting(RECIPE)
 def generate(
-    env: str, episodes: int = 120, *, behaviour: Any = None, env_kwargs: dict[str, Any] | None = None, **options: Any
+    env: str,
+    episodes: int = 120,
+    *,
+    behaviour: Any = None,
+    env_kwargs: dict[str, Any] | None = None,
+    hold: int | None = None,
+    epsilon: float | None = None,
+    noise: float | None = None,
+    bins: int | None = None,
+    continuous: bool | None = None,
+    balance: bool | None = None,
+    counterfactual: Sequence[int] | None = None,
+    seed: int | None = None,
+    **unknown: Never,
 ) -> Memory:
-    """Play `episodes` of an environment. These are the training episodes of `generate_dataset`.
+    """Play episodes of an environment, and write no file. These are the training episodes of `generate_dataset`.
 
-    `behaviour` is "random-net", "uniform", "usual" (a noisy task's own), a `Run` or a `Policy`. `options` are those of
-    `actiongap gen-dataset`: hold, epsilon, noise, bins, continuous, balance, counterfactual and seed. "pendulum"
-    selects the reference recipe.
+    Args:
+        env: A short name such as "pendulum", which selects the reference recipe, or any Gymnasium id.
+        episodes: How many to keep.
+        behaviour: Who acts: "random-net", "uniform", "usual" (a noisy task's own), a `Run` or a `Policy`.
+        env_kwargs: Arguments of the environment.
     """
-    generator = Generator(env, env_kwargs, behaviour, options)
+    generator = Generator(env, env_kwargs, behaviour, given_options(locals(), RECIPE) | unknown)
     chosen = generator.choose(COUNT.check("--episodes", episodes), TRAIN_STREAM)
     return generator.memory(list(generator.waves(chosen, TRAIN_STREAM, 0)))
 

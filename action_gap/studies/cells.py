@@ -4,15 +4,17 @@ import json
 import shlex
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.files import Output
+from action_gap.offline import LEARNERS
 from action_gap.options import flag_name
 from action_gap.runs.folder import Run
+from action_gap.runs.storage import POLICY_KINDS
 from action_gap.runs.workspace import DamagedCheckpoint
 from action_gap.training.fitting import fit
 from action_gap.training.online import train
@@ -27,12 +29,17 @@ TIMINGS = ("seconds", "steps_per_second")
 
 @dataclass(frozen=True)
 class Job:
-    """`settings` have absolute paths. The run goes to `run`, and the outcome to `result`."""
+    """`settings` have absolute paths. The run goes to `run`, and the outcome to `result`.
+
+    A worker finds installed learners and kinds of policy by itself. Those that a call registered travel with the job.
+    """
 
     settings: dict[str, Any]
     evaluation: dict[str, Any]
     run: Path
     result: Path
+    learners: dict[str, Any] = field(default_factory=lambda: LEARNERS.registered)
+    policy_kinds: dict[str, Any] = field(default_factory=lambda: POLICY_KINDS.registered)
 
     def outcome(self) -> dict[str, Any] | None:
         """None unless the cell has ended. A result that cannot be read is made again from the run."""
@@ -50,6 +57,8 @@ class Job:
 def run_cell(job: Job, device: str) -> dict[str, Any]:
     if not job.result.parent.is_dir():
         raise DataError(f"A worker cannot see {job.result.parent}. Put --out in a folder that all machines share.")
+    LEARNERS.registered.update(job.learners)
+    POLICY_KINDS.registered.update(job.policy_kinds)
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ActionGapWarning)

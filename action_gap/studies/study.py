@@ -32,8 +32,6 @@ _EVALUATION = _PLACE | {"episodes": COUNT, "oracle": FLAG, "ope": FLAG, "ope_ste
 _FIT = {"label": _TEXT, "dataset": _TEXT, "algo": _TEXT, "preset": one_of(*PRESETS)}
 _FIT |= {"eval_dataset": _TEXT, "holdout": BELOW_ONE, "max_memory": POSITIVE}
 _TRAIN = {"label": _TEXT, "agent": AGENT} | _PLACE
-# Options whose one value is a list, so that an axis of them is a list of lists.
-_LISTS = ("hidden", "model_hidden", "candidates")
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,8 @@ def _cells(grids: Iterable[dict[str, Any]]) -> list[Cell]:
     cells: dict[str, Cell] = {}
     for number, grid in enumerate(grids, 1):
         place = f"[[grid]] number {number}"
-        axes = {key: _axis(key, value, place) for key, value in grid.items()}
+        lists = _list_options(grid)
+        axes = {key: _axis(key, value, key in lists, place) for key, value in grid.items()}
         if len(cells) + math.prod(map(len, axes.values())) > MAX_CELLS:
             raise UsageError(f"A study may have {MAX_CELLS:,} cells, and {place} passes that. Split it.")
         for cell in _grid(axes, place):
@@ -106,10 +105,18 @@ def _cells(grids: Iterable[dict[str, Any]]) -> list[Cell]:
     return list(cells.values())
 
 
-def _axis(key: str, value: Any, place: str) -> list[Any]:
+def _list_options(grid: dict[str, Any]) -> set[str]:
+    """Options whose one value is a list, so that an axis of them is a list of lists."""
+    named = grid["algo"] if isinstance(grid.get("algo"), list) else [grid.get("algo")]
+    configs: list[type[Options]] = [LEARNERS[name].config for name in named if name in LEARNERS]
+    configs = configs or [kind.config for kind in (*AGENTS.values(), *map(LEARNERS.__getitem__, LEARNERS.built_in))]
+    return {name for config in configs for name, rule in _rules(config).items() if rule.is_list}
+
+
+def _axis(key: str, value: Any, is_list: bool, place: str) -> list[Any]:
     if value == []:
         raise UsageError(f"{key} in {place} is an empty list, which would leave no cell.")
-    is_axis = isinstance(value, list) and (key not in _LISTS or isinstance(value[0], list))
+    is_axis = isinstance(value, list) and (not is_list or isinstance(value[0], list))
     return value if is_axis else [value]
 
 

@@ -2,9 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 from action_gap.data.building import table_from_frame
 from action_gap.data.columns import Columns
@@ -28,6 +28,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
 from action_gap.errors import DataError, UsageError, brief
 from action_gap.files import DATASET, FILE, MINARI, Output, PathLike
+from action_gap.keywords import documenting, given_options
 from action_gap.options import one_of
 
 if TYPE_CHECKING:
@@ -78,22 +79,91 @@ _READERS: dict[str, Reader] = {
 _WRITERS = {"minari": write_minari, "d4rl": d4rl.write_d4rl, "csv": write_csv}
 _FORMAT_BY_SUFFIX = {".h5": "d4rl", ".hdf5": "d4rl", ".csv": "csv"}
 EXPORT_FORMAT = one_of(*_WRITERS)
+_IMPORT = {"import": ImportOptions}
 
 
-def import_dataset(source: "PathLike | pd.DataFrame", **options: Any) -> Memory:
-    """Read a table, a DataFrame or another tool's dataset. Every decision taken is listed in `metadata.notes`.
+@documenting(_IMPORT)
+def import_dataset(
+    source: "PathLike | pd.DataFrame",
+    *,
+    obs: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    step: str | None = None,
+    terminated: str | None = None,
+    truncated: str | None = None,
+    done: str | None = None,
+    next_obs: str | Sequence[str] | None = None,
+    action_prob: str | None = None,
+    allowed: str | Sequence[str] | None = None,
+    next_allowed: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
+    horizon: int | None = None,
+    ends: str | None = None,
+    shift_rewards: bool | None = None,
+    ignore_gaps: bool | None = None,
+    discrete: bool | None = None,
+    bounds: tuple[float, float] | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
+    separator: str | None = None,
+    **unknown: Never,
+) -> Memory:
+    """Read logs into memory, and write no file. Every decision taken is listed in `metadata.notes`.
 
-    The options are those of `actiongap import`, with underscores: `obs`, `action`, `reward`, `episode`, `step`,
-    `horizon`, `discrete` and the rest of `ImportOptions`.
+    Several columns are given as a list or as text with commas, and their names may be globs.
+
+    Args:
+        source: A DataFrame, or the path of a table or of another tool's dataset.
     """
+    options = given_options(locals(), _IMPORT) | unknown
     first, *rest = within_limit(_imported(source, options), lambda piece: piece._columns.nbytes)
     if not rest:
         return first
     return Memory(Columns.concatenate([piece._columns for piece in (first, *rest)]), first.spec, first.metadata)
 
 
-def import_to_file(source: "PathLike | pd.DataFrame", out: PathLike, *, force: bool = False, **options: Any) -> Dataset:
-    """The same, written to `out` a piece at a time, so that the source may be larger than memory."""
+@documenting(_IMPORT)
+def import_to_file(
+    source: "PathLike | pd.DataFrame",
+    out: PathLike,
+    *,
+    force: bool = False,
+    obs: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    step: str | None = None,
+    terminated: str | None = None,
+    truncated: str | None = None,
+    done: str | None = None,
+    next_obs: str | Sequence[str] | None = None,
+    action_prob: str | None = None,
+    allowed: str | Sequence[str] | None = None,
+    next_allowed: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
+    horizon: int | None = None,
+    ends: str | None = None,
+    shift_rewards: bool | None = None,
+    ignore_gaps: bool | None = None,
+    discrete: bool | None = None,
+    bounds: tuple[float, float] | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
+    separator: str | None = None,
+    **unknown: Never,
+) -> Dataset:
+    """Import logs as `import_dataset` does, but a piece at a time, so that they may be larger than memory.
+
+    Args:
+        source: A DataFrame, or the path of a table or of another tool's dataset.
+        out: The dataset to write.
+        force: Replace a dataset that is there.
+    """
+    options = given_options(locals(), _IMPORT) | unknown
     minari = isinstance(source, str | os.PathLike) and minari_storage.data_folder(Path(source))
     output = Output(out, DATASET, force=force, made_from=[source], inputs=[minari])
     pieces = _imported(source, options)
