@@ -82,6 +82,11 @@ class ContinuousValuePolicy(Policy):
     def _action_values(self, features: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Checked features [B, D] and actions [B, A], both float32, to values [B]."""
 
+    def trusted_range(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest actions [B, A] to search at each state. A subclass may narrow `action_range`."""
+        low, high = (np.tile(bound, (len(features), 1)) for bound in self.action_range)
+        return low, high
+
     def action_values(self, observations: Any, actions: Any) -> np.ndarray:
         """The value [B] of taking each of `actions` [B, ...] at the matching one of `observations`, in reward units."""
         features, actions = self.spec.flatten_batch(observations), np.asarray(actions, np.float32)

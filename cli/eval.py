@@ -4,7 +4,16 @@ import click
 
 import action_gap
 from action_gap.cli.evaluation_table import print_evaluations
-from action_gap.cli.flags import RuleType, device_flag, env_kwargs_flag, force_flag, given, json_flag, seed_flag
+from action_gap.cli.flags import (
+    RuleType,
+    device_flag,
+    env_kwargs_flag,
+    force_flag,
+    given,
+    json_flag,
+    seed_flag,
+    tolerance_flag,
+)
 from action_gap.cli.ope_table import print_ranking
 from action_gap.cli.output import print_json
 from action_gap.cli.tuning import choose_threads
@@ -18,6 +27,15 @@ from action_gap.options import COUNT
 @env_kwargs_flag
 @click.option("--episodes", type=RuleType(COUNT), help="Episodes to play. [default: 200]")
 @click.option("--oracle", metavar="RUN|none", help="Oracle to judge gaps by. [default: the matching one, solved here]")
+@click.option(
+    "--truth",
+    metavar="COLS|RUN|rollouts|NAME",
+    help="True action values to judge gaps by instead: the dataset's columns, such as 'true_q_*'; another run; the "
+    "policy's own rollouts; or an installed reference.",
+)
+@click.option("--rollouts", type=RuleType(COUNT), help="Rollouts of each action at each state. [default: 16]")
+@click.option("--rollout-states", type=RuleType(COUNT), help="States to roll out from. [default: 100]")
+@tolerance_flag
 @click.option("--ope", is_flag=True, help="Also estimate each policy's value from the logs alone, and rank them.")
 @click.option("--ope-steps", type=RuleType(COUNT), help="Updates of fitted Q evaluation. [default: set by gamma]")
 @click.option("--residuals", metavar="FILE", help="Write each row's error to a .parquet or .csv file.")

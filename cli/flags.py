@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from action_gap.options import FLAG, SEED, Options, Rule, flag_name
+from action_gap.options import FLAG, POSITIVE, SEED, Options, Rule, flag_name
 
 
 class RuleType(click.ParamType):
@@ -37,6 +37,12 @@ device_flag = click.option(
     "--device", metavar="NAME", default="auto", show_default=True, help="auto, /CPU:0, /GPU:0 or /TPU:0."
 )
 env_kwargs_flag = click.option("--env-kwargs", type=RuleType(_JSON_OBJECT), help="Arguments of the environment.")
+tolerance_flag = click.option(
+    "--tolerance",
+    type=RuleType(POSITIVE),
+    help="For continuous actions: the loss of value within which an action is nearly best. "
+    "[default: a tenth of the median shortfall]",
+)
 scheduler_flag = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:8786.")
 
 

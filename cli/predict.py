@@ -3,24 +3,31 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import device_flag, force_flag, json_flag
-from action_gap.cli.output import print_json
+from action_gap.cli.flags import device_flag, force_flag, json_flag, tolerance_flag
+from action_gap.cli.output import print_json, readable
 
 
 @click.command("predict")
 @click.argument("run")
 @click.argument("dataset")
 @click.argument("out")
+@tolerance_flag
 @device_flag
 @force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Write every action's value for every row.
 
-    OUT is a .parquet or .csv file with episode, step, q_0, q_1, ..., best_action and gap, in reward units.
+    OUT is a .parquet or .csv file with episode, step, q_0, q_1, ..., best_action and gap, in reward units. For
+    continuous actions it has the logged action's shortfall, the best action, and the range within --tolerance of it.
     """
     written = action_gap.write_predictions(**options)
     if as_json:
         print_json(written)
+    elif "tolerance" in written:
+        click.echo(
+            f"Wrote {written['path']}: {written['rows']:,} rows of shortfalls, and of the actions whose value is "
+            f"within {readable(written['tolerance'])} of the best."
+        )
     else:
         click.echo(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps by {written['operator']}.")

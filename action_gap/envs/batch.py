@@ -65,7 +65,7 @@ class GymnasiumBatch:
         twin = copy.copy(self)
         twin.allowed = None if self.allowed is None else self.allowed[rows]
         try:
-            twin._envs = [_clone(self._envs[row]) for row in rows]
+            twin._envs = [clone(self._envs[row]) for row in rows]
         except Exception as error:
             raise DataError(f"{CANNOT_COPY} ({brief(error)})") from error
         return twin
@@ -109,11 +109,13 @@ def blaming_environment() -> Iterator[None]:
         raise DataError(f"The environment raised {type(error).__name__}: {brief(error)}.") from error
 
 
-def _clone(env: gym.Env) -> gym.Env:
+def clone(env: gym.Env, memo: dict[int, Any] | None = None) -> gym.Env:
+    """An independent copy. An empty `memo` receives every object that the copy is made of."""
     # A plain deepcopy of an EzPickle environment, as MuJoCo's are, calls the constructor and loses the state.
     core = env.unwrapped
     twin = object.__new__(type(core))
-    memo: dict[int, Any] = {id(core): twin}
+    memo = {} if memo is None else memo
+    memo[id(core)] = twin
     # Spaces, the spec and a tabular task's transition table never change, and are slow to copy.
     for name in ("P", "spec", "observation_space"):
         if name in vars(core):

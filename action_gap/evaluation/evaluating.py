@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,25 @@ from action_gap.data.episodes import has_holes
 from action_gap.data.memory import Memory
 from action_gap.envs.generation import generate
 from action_gap.envs.returns import measure_returns
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.evaluation import ope as off_policy
+from action_gap.evaluation.comparison import refuse_mismatch
 from action_gap.evaluation.figures import save_figures
 from action_gap.evaluation.gap_report import GapReport, gap_report
-from action_gap.evaluation.truth import NoTruth, Oracle, find_oracle
-from action_gap.files import PathLike
+from action_gap.evaluation.near_best import NO_CRITIC
+from action_gap.evaluation.references.choosing import Choice, Truth
+from action_gap.evaluation.references.interface import NoTruth, Reference
+from action_gap.evaluation.references.oracles import Oracle
+from action_gap.evaluation.subject import Subject
+from action_gap.files import Output, PathLike
 from action_gap.metrics import l1_l2, mean_interval
-from action_gap.options import COUNT, SEED
+from action_gap.options import COUNT, FRACTION, POSITIVE, SEED
+from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy
 from action_gap.runs import sources
-from action_gap.runs.alignment import aligned, held_windows, window_starts
-from action_gap.runs.folder import Run, record_of, task_of
-from action_gap.runs.results import check_table_path, repeat_warnings, write_table
+from action_gap.runs.alignment import held_windows, refuse_other_environment, window_starts
+from action_gap.runs.folder import Run
+from action_gap.runs.results import table_output, write_table
 from action_gap.runs.sources import DatasetSource
 
 DEFAULT_EPISODES = 200
@@ -34,20 +41,27 @@ KEYS = (
     *("target", "rows", "l1", "l2", "scale", "l1_scaled", "l2_scaled"),
     *("episodes", "return_mean", "return_interval", "behaviour_return", "behaviour_interval", "optimal_return"),
     *("operator", "gap_factor", "gap_states", "gap_median", "gap_quantiles", "kappa"),
-    *("agreement", "regret", "gap_error", "gap_absolute_error", "true_gap_median", "oracle_error", "counterfactual"),
+    *("shortfall_median", "shortfall_quantiles", "tolerance", "near_best_share", "near_best_width"),
+    *("truth", "truth_states", "agreement", "regret", "relative_regret", "gap_error", "gap_absolute_error"),
+    *("true_gap_median", "shortfall_error", "true_shortfall_median", "oracle_error", "rollout_error", "counterfactual"),
     *off_policy.KEYS,
     *("plots", "notes", "warnings"),
 )
 
 
 def evaluate(
-    runs: PathLike | Sequence[PathLike] | None = None,
+    runs: PathLike | Policy | Sequence[PathLike | Policy] | None = None,
     *,
     dataset: PathLike | Memory | None = None,
     env: str | None = None,
     env_kwargs: dict[str, Any] | None = None,
     episodes: int = DEFAULT_EPISODES,
     oracle: PathLike | bool = True,
+    truth: Truth | None = None,
+    rollouts: int | None = None,
+    rollout_states: int | None = None,
+    tolerance: float | None = None,
+    gamma: float | None = None,
     ope: bool = False,
     ope_steps: int | None = None,
     residuals: PathLike | None = None,
@@ -56,126 +70,177 @@ def evaluate(
     seed: int = 0,
     force: bool = False,
 ) -> list[dict[str, Any]]:
-    """One result for each run; by default, for the newest under `runs/`.
+    """Measure the errors, returns and action gaps of runs or policies.
 
-    `dataset` and `env` replace those that the run recorded. `oracle` is a run to judge against, True to solve the
-    matching one, or False for none. `ope` adds estimates of the policy's value from the logs alone. `residuals` names
-    a .parquet or .csv file for each row's error.
+    Args:
+        runs: A run folder or a `Policy`, or several. By default, the newest run under `runs/`.
+        dataset: Held-out data, in place of the set that the run recorded.
+        env: The environment to play, in place of the recorded one.
+        env_kwargs: Its arguments.
+        episodes: How many episodes to play.
+        oracle: An oracle's run to judge gaps by, True to solve the matching oracle, or False for none.
+        truth: True action values to judge gaps by instead. It may be a `Reference` or the name of a registered one;
+            a run or a `Policy`; the dataset's columns, as a list or as text such as "true_q_*"; "rollouts", for the
+            policy's own values in the environment; or a function from observations [B, D] to values [B, A]. For
+            continuous actions, the function takes observations and actions and returns values [B].
+        rollouts: With `truth="rollouts"`, how many to average for each action at each state. By default 16.
+        rollout_states: With `truth="rollouts"`, how many states to judge at. By default 100.
+        tolerance: For continuous actions, the loss of value within which an action is nearly best, in reward units.
+            By default a tenth of the logged actions' median shortfall.
+        gamma: The discount, for a `Policy` of your own class, which records none. By default it is that of `truth`, or
+            else the one that `fit` would use.
+        ope: Whether to add estimates of the policy's value from the logs alone.
+        ope_steps: Updates of fitted Q evaluation. By default they follow from gamma.
+        residuals: A .parquet or .csv file for each row's error.
+        plots: Whether to draw into each run's `plots/`. A `Policy` has no folder, so nothing is drawn for it.
+        device: Where networks compute: "auto", "/CPU:0", "/GPU:0" or "/TPU:0".
+        seed: The seed of the episodes, rollouts and resamples.
+        force: Whether `residuals` may replace a file.
+
+    Returns:
+        A dict for each run or policy, as `eval --json` prints it. What cannot be computed is None.
     """
     if ope_steps is not None and not ope:
         raise UsageError("--ope-steps needs --ope.")
-    if residuals is not None:
-        check_table_path(residuals, force)
-    paths = [runs] if isinstance(runs, str | os.PathLike) else runs
-    opened = [Run(path) for path in paths] if paths else [Run.newest()]
+    given = [runs] if isinstance(runs, str | os.PathLike | Policy) else runs
+    if not isinstance(given, Sequence | None):
+        raise UsageError(f"evaluate takes run folders or subclasses of action_gap.Policy, not {type(runs).__name__}.")
+    subjects = [Subject.of(source, device) for source in given or [Run.newest()]]
+    inputs = [dataset, oracle, truth, *(place for subject in subjects for place in _files_of(subject))]
+    output = None if residuals is None else table_output(residuals, force, inputs)
     request = _Request(
+        Choice.of(truth, oracle, rollouts, rollout_states, SEED.check("--seed", seed), device),
         None if dataset is None else DatasetSource.of(dataset),
         env,
         env_kwargs,
         COUNT.check("--episodes", episodes),
-        oracle if isinstance(oracle, bool) else Run(oracle),
-        device,
-        SEED.check("--seed", seed),
+        None if tolerance is None else POSITIVE.check("--tolerance", tolerance),
+        None if gamma is None else FRACTION.check("gamma", gamma),
+        seed,
     )
     results, tables = [], []
-    for run in opened:
-        judged = _Evaluation(run, request)
+    for subject in subjects:
+        judged = _Evaluation(subject, request)
         if ope:
             judged.estimate_off_policy(ope_steps)
         if plots:
             judged.draw()
         results.append(judged.result)
         tables.append(judged.residuals)
-    if residuals is not None:
-        _write_residuals(opened, tables, residuals, force)
+    if output:
+        _write_residuals(subjects, tables, output)
     return results
 
 
 @dataclass(frozen=True)
 class _Request:
+    truth: Choice
     source: DatasetSource | None
     env: str | None
     env_kwargs: dict[str, Any] | None
     episodes: int
-    oracle: Run | bool
-    device: str
+    tolerance: float | None
+    gamma: float | None
     seed: int
 
 
 class _Evaluation:
-    def __init__(self, run: Run, request: _Request) -> None:
-        self.run, self.request, self.record = run, request, record_of(run)
+    def __init__(self, subject: Subject, request: _Request) -> None:
+        self.request = request
         self.notes: list[str] = []
         self.result: dict[str, Any] = dict.fromkeys(KEYS)
         self.residuals: dict[str, np.ndarray] = {}
-        repeat_warnings(run)
+        self.subject = subject = self._with_gamma(subject)
+        self.record = subject.record
+        subject.repeat_warnings()
         self.task = self._task()
-        self.source = request.source or sources.recorded_held_out(run.path, self.record.held_out)
+        self.source = request.source
+        if self.source is None and subject.run:
+            self.source = sources.recorded_held_out(subject.run.path, self.record.held_out)
         self.memory = self._aligned(self.source) if self.source else None
-        self.oracle = self._oracle()
-        self.policy = run.policy(request.device)
+        self.reference = self._reference()
+        self.oracle = self.reference if isinstance(self.reference, Oracle) else None
+        self.policy = subject.policy
         self._describe()
         self._measure_errors()
-        self._measure_returns()
         self.gaps = self._measure_gaps()
+        self._measure_returns()
         self.result |= self.gaps.figures | {"notes": self.notes + self.gaps.notes}
 
     def estimate_off_policy(self, steps: int | None) -> None:
         if self.memory is None:
-            raise DataError(f"--ope needs logs, and {self.run} records no held-out data. Name some with --dataset.")
-        found = off_policy.estimate(self.run, self.policy, self.memory, self.request.device, self.request.seed, steps)
+            raise DataError(f"--ope needs logs, and {self.subject} records no held-out data. Name some with --dataset.")
+        found = off_policy.estimate(self.subject, self.memory, self.request.seed, steps)
         self.result |= found | {name: self.result[name] + found[name] for name in ("notes", "warnings")}
 
     def draw(self) -> None:
-        name = f"{self.source.name}-{self.source.hash[:6]}" if self.source else "rollouts"
+        if (run := self.subject.run) is None:
+            return
+        folder = f"{self.source.name}-{self.source.hash[:6]}" if self.source else "rollouts"
         try:
             self.result["plots"] = save_figures(
-                self.run, name, self.policy, self.residuals, self.gaps, self.task, self.oracle
+                self.subject, run.path, folder, self.residuals, self.gaps, self.task, self.oracle
             )
         except DataError as error:  # a read-only run can still be evaluated
             warn(f"The plots were not saved. {error}")
 
+    def _with_gamma(self, subject: Subject) -> Subject:
+        if self.request.gamma is not None:
+            return subject.with_gamma(self.request.gamma)
+        if subject.states_gamma:
+            return subject
+        gamma, logs = self.request.truth.gamma, self.request.source.memory.metadata if self.request.source else None
+        if gamma is None and self.request.env:
+            gamma = usual_gamma(Task.named(self.request.env).id, self.request.env_kwargs or {})
+        elif gamma is None:
+            gamma = usual_gamma(logs.environment, logs.env_kwargs) if logs else subject.record.gamma
+        self.notes.append(f"The policy records no gamma, so {gamma:g} is used. Pass gamma= for another.")
+        return subject.with_gamma(gamma)
+
     def _task(self) -> Task | None:
-        env, kwargs, recorded = self.request.env, self.request.env_kwargs, task_of(self.run)
+        env, kwargs, recorded = self.request.env, self.request.env_kwargs, self.subject.task
+        if recorded is None and self.subject.run is None and (source := self.request.source):
+            recorded = Task.recorded(source.memory.metadata.environment, source.memory.metadata.env_kwargs)
         task = recorded if env is None else Task.named(env)
         if task is None:
             if kwargs is not None:
-                raise UsageError(f"{self.run} records no environment, so --env-kwargs needs --env.")
+                raise UsageError(f"{self.subject} records no environment, so --env-kwargs needs --env.")
             return None
-        same_id = recorded is not None and recorded.id == task.id
-        return Task(task.id, kwargs if kwargs is not None else self.record.env_kwargs if same_id else {})
+        return Task(
+            task.id, kwargs if kwargs is not None else recorded.kwargs if recorded and recorded.id == task.id else {}
+        )
 
     def _aligned(self, source: DatasetSource) -> Memory:
-        record, metadata = self.record, source.memory.metadata
-        memory = aligned(source.memory, self.run.spec, record.environment, bool(record.options.get("bins")))
-        window_starts(memory, self.run.irresolution)
+        subject, record, metadata = self.subject, self.record, source.memory.metadata
+        refuse_other_environment(metadata, record.environment)
+        memory = subject.reads(source.memory)
+        window_starts(memory, subject.irresolution)
         metadata.bootstrap_gamma(record.gamma)
         if metadata.environment and record.environment and metadata.env_kwargs != record.env_kwargs:
-            warn(
-                f"The dataset was logged with settings {metadata.env_kwargs}, and {self.run} with {record.env_kwargs}."
-            )
+            warn(f"The dataset was logged with settings {metadata.env_kwargs}, and {subject} with {record.env_kwargs}.")
         if record.dataset and record.dataset["hash"] == source.hash:
-            warn(f"This is the data that {self.run} was fitted to, so its errors are not held-out errors.")
+            warn(f"This is the data that {subject} was fitted to, so its errors are not held-out errors.")
         return memory
 
-    def _oracle(self) -> Oracle | None:
-        wanted = self.request.oracle
-        if wanted is False:
-            return None
+    def _reference(self) -> Reference | None:
+        choice = self.request.truth
         try:
-            return find_oracle(self.run, self.task, None if wanted is True else wanted)
+            reference = choice.reference(self.subject, self.task, self.source.memory if self.source else None)
         except NoTruth as reason:
-            if wanted is not True:
+            if choice.is_named:
                 raise
             self.notes.append(str(reason))
             return None
+        if reference:
+            refuse_mismatch(reference, self.subject)
+        return reference
 
     def _describe(self) -> None:
-        record, objective = self.record, self.record.objective
+        record, objective = self.record, self.subject.objective
         self.result |= {
-            "run": str(self.run),
+            "run": self.subject.run and str(self.subject.run),
             "algo": record.algo,
-            "irresolution": self.run.irresolution,
+            "irresolution": self.subject.irresolution,
             "gamma": record.gamma,
             "device": getattr(self.policy, "device", "/CPU:0"),
             "dataset": str(self.source.path) if self.source and self.source.path else None,
@@ -189,8 +254,8 @@ class _Evaluation:
                 self.result["gap_factor"] = 1 / (1 - objective.alpha)
 
     def _measure_errors(self) -> None:
-        objective, irresolution = self.record.objective, self.run.irresolution
-        if objective is None:
+        objective, irresolution = self.subject.objective, self.subject.irresolution
+        if objective is None or not isinstance(self.policy, ValuePolicy):
             return
         if self.memory is None:
             self.notes.append("There is no held-out data, so there is no L1 or L2. Name some with --dataset.")
@@ -226,28 +291,42 @@ class _Evaluation:
         mean, *interval = mean_interval(measure_returns(self.policy, self.task, episodes, seed=seed))
         self.result |= {"episodes": episodes, "return_mean": mean, "return_interval": interval}
         if self.oracle:
-            optimal = measure_returns(self.oracle.policy, self.task, episodes, seed=seed)
+            optimal = measure_returns(self.oracle.judge.policy, self.task, episodes, seed=seed)
             self.result["optimal_return"] = float(optimal.mean())
 
     def _measure_gaps(self) -> GapReport:
-        objective, memory = self.record.objective, self.memory
-        if not (objective or self.oracle):
+        subject, request, memory = self.subject, self.request, self.source.memory if self.source else None
+        has_values = subject.objective or isinstance(self.policy, ContinuousValuePolicy)
+        if not (has_values or subject.spec.discrete):
+            self.notes.append(f"There are no shortfalls: {NO_CRITIC}")
+        if not (has_values or self.reference):
             return GapReport()
-        if memory is None and self.task:
+        if memory is None and self.task and subject.spec.discrete:
             self.notes.append(f"With no dataset, gaps are measured on {_OWN_EPISODES} of the policy's own episodes.")
             memory = generate(
-                self.task.id, _OWN_EPISODES, behaviour=self.policy, env_kwargs=self.task.kwargs, seed=self.request.seed
-            ).conform(self.run.spec)
-        if memory is None or not (decides := window_starts(memory, self.run.irresolution)).any():
+                self.task.id, _OWN_EPISODES, behaviour=self.policy, env_kwargs=self.task.kwargs, seed=request.seed
+            )
+        if memory is None or not (decides := window_starts(memory, subject.irresolution)).any():
+            if request.truth.is_named and not self.oracle:
+                raise DataError(f"--truth needs logged rows to compare {subject} at. Name some with --dataset.")
             return GapReport()
-        return gap_report(self.policy, objective, memory.observations[decides], self.memory, self.oracle)
+        rows = memory if decides.all() else memory.select(decides)
+        is_required = request.truth.is_named and not self.oracle
+        return gap_report(subject, rows, self.reference, is_required, request.tolerance)
 
 
-def _write_residuals(runs: list[Run], tables: list[dict[str, np.ndarray]], path: PathLike, force: bool) -> None:
+def _files_of(subject: Subject) -> list[Path]:
+    """Its run, and wherever its held-out data may be."""
+    if subject.run is None:
+        return []
+    return [subject.run.path, *sources.held_out_places(subject.run.path, subject.record.held_out)]
+
+
+def _write_residuals(subjects: list[Subject], tables: list[dict[str, np.ndarray]], output: Output) -> None:
     import pandas as pd
 
-    if lacking := [str(run) for run, table in zip(runs, tables, strict=True) if not table]:
+    if lacking := [subject for subject, table in zip(subjects, tables, strict=True) if not table]:
         raise DataError(f"{lacking[0]} has no residuals: they need a value learner and a dataset (--dataset).")
     frame = pd.concat([pd.DataFrame({"run": number, **table}) for number, table in enumerate(tables)])
-    frame.attrs = {"runs": [str(run) for run in runs]}
-    write_table([frame], path, force)
+    frame.attrs = {"runs": [str(subject) for subject in subjects]}
+    write_table([frame], output)

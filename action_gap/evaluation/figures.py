@@ -1,6 +1,7 @@
 """Which plots an evaluation draws, and where they go."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,37 +9,41 @@ import numpy as np
 from action_gap.envs import pendulum
 from action_gap.envs.matching import check_fit
 from action_gap.envs.tasks import MOUNTAIN_CAR, Task
-from action_gap.evaluation.gap_report import GapReport, comparable_values, estimates_optimal_gaps
-from action_gap.evaluation.truth import Oracle
+from action_gap.evaluation.comparison import places, spread
+from action_gap.evaluation.gap_report import GapReport
+from action_gap.evaluation.references.oracles import Oracle
+from action_gap.evaluation.subject import Subject
+from action_gap.files import Output
 from action_gap.metrics import action_gaps, paired_gaps
 from action_gap.metrics.gaps import greedy_regret
 from action_gap.plots import gaps, phase_plane
 from action_gap.plots.canvas import save_figure
 from action_gap.plots.losses import predicted_against_target
 from action_gap.plots.phase_plane import Plane
-from action_gap.policy import Policy, ValuePolicy
-from action_gap.runs.folder import Run, record_of
 
 
 def save_figures(
-    run: Run,
-    subject: str,
-    policy: Policy,
+    subject: Subject,
+    run: Path,
+    folder: str,
     residuals: dict[str, np.ndarray],
     report: GapReport,
     task: Task | None,
     oracle: Oracle | None,
 ) -> list[str]:
-    """Write to RUN/plots/SUBJECT/, and return the paths. Evaluating again redraws them."""
-    paths = []
-    for name, figure in [*_of_rows(run, residuals, report), *_of_plane(run, policy, task, oracle)]:
-        paths.append(str(run.path / "plots" / subject / f"{name}.png"))
-        save_figure(figure, paths[-1], force=True)
+    """Write into RUN/plots/FOLDER/, and return the paths. Evaluating again redraws them."""
+    paths, title = [], run.resolve().name
+    for name, figure in [*_of_rows(subject, title, residuals, report), *_of_plane(subject, title, task, oracle)]:
+        place = f"plots/{folder}/{name}.png"
+        save_figure(figure, Output.in_run(run, place))
+        paths.append(str(run / place))
     return paths
 
 
-def _of_rows(run: Run, residuals: dict[str, np.ndarray], report: GapReport) -> Iterator[tuple[str, Any]]:
-    objective, title = record_of(run).objective, run.path.resolve().name
+def _of_rows(
+    subject: Subject, title: str, residuals: dict[str, np.ndarray], report: GapReport
+) -> Iterator[tuple[str, Any]]:
+    objective = subject.objective
     if objective is None:
         return
     if residuals and not np.isnan(residuals["residual"]).all():
@@ -52,12 +57,16 @@ def _of_rows(run: Run, residuals: dict[str, np.ndarray], report: GapReport) -> I
         if objective.alpha:
             curves["with the widening divided out"] = action_gaps(report.compared[0])
         curves[f"true ({report.truth})"] = true
-        yield "learned_against_true", gaps.learned_against_true(learned, true, report.truth, title)
+        if (has_gap := ~np.isnan(true)).any():
+            yield (
+                "learned_against_true",
+                gaps.learned_against_true(learned[has_gap], true[has_gap], report.truth, title),
+            )
     if any((curve > 0).any() for curve in curves.values()):
         yield "gap_distribution", gaps.distribution(curves, title)
 
 
-def _of_plane(run: Run, policy: Policy, task: Task | None, oracle: Oracle | None) -> Iterator[tuple[str, Any]]:
+def _of_plane(subject: Subject, title: str, task: Task | None, oracle: Oracle | None) -> Iterator[tuple[str, Any]]:
     if task is None or task.id not in (pendulum.ID, MOUNTAIN_CAR):
         return
     core: Any = task.sample.unwrapped
@@ -68,15 +77,13 @@ def _of_plane(run: Run, policy: Policy, task: Task | None, oracle: Oracle | None
     else:
         plane = Plane((core.min_position, core.goal_position), speeds, "position", "speed")
         observations = plane.points().astype(np.float32)
-    states, objective, title = (
-        observations[:, check_fit(run.spec, task)],
-        record_of(run).objective,
-        run.path.resolve().name,
-    )
-    values = policy.q_values(states).max(axis=1) if objective and isinstance(policy, ValuePolicy) else None
-    levels = np.unique(np.ravel(run.spec.discrete_actions("").values)) if run.spec.discrete else None
-    yield "phase_plane", phase_plane.value_and_action(plane, values, policy.act(states).ravel(), levels, title)
-    if oracle and estimates_optimal_gaps(objective):
-        learned, true = comparable_values(policy, objective, states, oracle), oracle.true_values(states)
+    states, spec, objective = observations[:, check_fit(subject.spec, task)], subject.spec, subject.objective
+    values = subject.plain_values(states)
+    best = None if values is None else values.max(axis=1)
+    levels = np.unique(np.ravel(spec.discrete_actions("").values)) if spec.discrete else None
+    yield "phase_plane", phase_plane.value_and_action(plane, best, subject.policy.act(states).ravel(), levels, title)
+    if oracle and values is not None and objective and objective.horizon is None and not objective.caveat:
+        true = oracle.values_at(states)
+        learned = spread(values, places(subject, oracle.judge.spec.discrete_actions("").values, oracle), true.shape[1])
         maps = action_gaps(true), action_gaps(learned), greedy_regret(learned, true)
         yield "gap_maps", phase_plane.gap_maps(plane, *maps, title)

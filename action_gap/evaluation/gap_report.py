@@ -1,4 +1,4 @@
-"""How wide a run's gaps are and, where the truth is known, how right."""
+"""How wide a policy's gaps are and, where the truth is known, how right."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,75 +6,79 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.evaluation.truth import NoTruth, Oracle, counterfactual_values
-from action_gap.metrics import compare_gaps, gap_statistics, unwidened
-from action_gap.offline.objective import Objective
-from action_gap.policy import Policy, ValuePolicy
-from action_gap.tabular.oracles import grid_error
+from action_gap.evaluation.comparison import compare
+from action_gap.evaluation.near_best import near_best
+from action_gap.evaluation.references.columns import CounterfactualReference
+from action_gap.evaluation.references.interface import NoTruth, Reference
+from action_gap.evaluation.subject import Subject
+from action_gap.metrics import gap_statistics
+from action_gap.metrics.gaps import QUANTILES
+from action_gap.policy import ContinuousValuePolicy
+from action_gap.spec import ContinuousActions
+
+# Each continuous state costs a search of some hundred passes through the policy.
+_MOST_CONTINUOUS_STATES = 5_000
 
 
 @dataclass
 class GapReport:
-    """`figures` are JSON keys. `compared` holds the learned and true values [B, A] behind them, for plots."""
+    """`figures` are JSON keys. For plots, `compared` holds the learned values [B, A] and those of the `truth`."""
 
     figures: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     values: np.ndarray | None = None
     compared: tuple[np.ndarray, np.ndarray] | None = None
-    truth: str = "oracle"
+    truth: str = ""
 
 
 def gap_report(
-    policy: Policy, objective: Objective | None, states: np.ndarray, memory: Memory | None, oracle: Oracle | None
+    subject: Subject, rows: Memory, reference: Reference | None, is_required: bool, tolerance: float | None
 ) -> GapReport:
-    report = GapReport({"gap_states": len(states)})
-    if objective and isinstance(policy, ValuePolicy):
-        report.values = policy.q_values(states)
+    """A `reference` that turns out not to apply is an error if it `is_required`, and otherwise a note."""
+    if not subject.spec.discrete and len(rows) > _MOST_CONTINUOUS_STATES:
+        rows = rows.select(np.sort(np.random.default_rng(0).choice(len(rows), _MOST_CONTINUOUS_STATES, replace=False)))
+    report, seen, objective = GapReport({"gap_states": len(rows)}), subject.reads(rows), subject.objective
+    report.values = subject.values(seen.observations, seen.allowed)
+    if objective and report.values is not None:
         report.figures |= gap_statistics(report.values)
         report.notes += [objective.caveat] if objective.caveat else []
-        if objective.horizon is not None and memory:
-            _against_counterfactuals(report, policy, objective, memory)
-    if oracle:
+        if objective.horizon is not None:
+            _add_counterfactuals(report, subject, rows)
+    elif isinstance(subject.policy, ContinuousValuePolicy):
+        report.figures |= _shortfall_statistics(subject.policy, seen, tolerance)
+    if reference:
         try:
-            _against_oracle(report, policy, objective, states, oracle)
+            found = compare(subject, reference, rows)
         except NoTruth as reason:
+            if is_required:
+                raise
             report.notes.append(str(reason))
+        else:
+            report.figures |= {"truth": str(reference), "truth_states": found.states, **found.figures}
+            report.notes += found.notes
+            if found.values:
+                report.compared, report.truth = found.values, str(reference)
     return report
 
 
-def estimates_optimal_gaps(objective: Objective | None) -> bool:
-    """Whether dividing out the operator's known widening leaves an estimate of the optimal gap."""
-    return objective is not None and objective.horizon is None and not objective.caveat
-
-
-def comparable_values(policy: Policy, objective: Objective | None, states: np.ndarray, oracle: Oracle) -> np.ndarray:
-    """Values to set against the oracle's. A policy that has none gets 1 for its choice and 0 for the rest."""
-    if objective and isinstance(policy, ValuePolicy):
-        values = unwidened(policy.q_values(states), objective.alpha, objective.clip)
-    else:
-        values = np.arange(len(oracle.action_columns)) == policy.decide(states)[:, None]
-    return oracle.in_own_columns(values)
-
-
-def _against_oracle(
-    report: GapReport, policy: Policy, objective: Objective | None, states: np.ndarray, oracle: Oracle
-) -> None:
-    compared = comparable_values(policy, objective, states, oracle), oracle.true_values(states)
-    report.figures |= compare_gaps(*compared)
-    report.figures["oracle_error"] = grid_error(oracle.policy, oracle.features(states))
-    if objective and estimates_optimal_gaps(objective):
-        report.compared = compared
-        return
-    report.figures |= {"gap_error": None, "gap_absolute_error": None}
-    if objective and objective.horizon is not None:
-        report.notes.append("Regression learns the behaviour's gaps, so it has no gap error against the oracle.")
-
-
-def _against_counterfactuals(report: GapReport, policy: ValuePolicy, objective: Objective, memory: Memory) -> None:
+def _add_counterfactuals(report: GapReport, subject: Subject, rows: Memory) -> None:
     try:
-        states, true_values = counterfactual_values(memory, objective, policy.irresolution)
+        reference = CounterfactualReference(rows, subject.objective, subject.irresolution)
+        found = compare(subject, reference, rows)
     except NoTruth as reason:
         report.notes.append(str(reason))
         return
-    report.compared, report.truth = (policy.q_values(states), true_values), "counterfactual"
-    report.figures["counterfactual"] = {"states": len(states), **compare_gaps(*report.compared)}
+    report.compared, report.truth = found.values, str(reference)
+    report.figures["counterfactual"] = {"states": found.states, **found.figures}
+
+
+def _shortfall_statistics(policy: ContinuousValuePolicy, rows: Memory, tolerance: float | None) -> dict[str, Any]:
+    found, space = near_best(policy, rows.observations, rows.actions, tolerance), rows.spec.actions
+    assert isinstance(space, ContinuousActions)
+    return {
+        "shortfall_median": float(np.median(found.shortfalls)),
+        "shortfall_quantiles": {str(level): float(np.quantile(found.shortfalls, level)) for level in QUANTILES},
+        "tolerance": found.tolerance,
+        "near_best_share": float(np.mean(found.shortfalls <= found.tolerance)),
+        "near_best_width": dict(zip(space.names, np.median(found.high - found.low, axis=0).tolist(), strict=True)),
+    }

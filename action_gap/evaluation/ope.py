@@ -10,6 +10,7 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.errors import DivergenceError, warn
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
+from action_gap.evaluation.subject import Subject
 from action_gap.metrics import mean_interval
 from action_gap.metrics.importance import ImportanceWeights, doubly_robust
 from action_gap.metrics.resampling import bootstrap_interval, interval_around
@@ -17,7 +18,6 @@ from action_gap.metrics.support import unsupported_share
 from action_gap.options import COUNT
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
-from action_gap.runs.folder import Run, record_of
 from action_gap.runs.storage import on_device
 from action_gap.spec import listing
 
@@ -36,23 +36,21 @@ _SETTLED, _NEGLIGIBLE, _UNSUPPORTED = 0.05, 0.01, 0.1
 _FEW_EPISODES = 10
 
 
-def estimate(
-    run: Run, policy: Policy, memory: Memory, device: str, seed: int, steps: int | None = None
-) -> dict[str, Any]:
-    """`KEYS`, "notes" and "warnings" for a run. `memory` has the run's features and actions."""
-    record = record_of(run)
-    result = estimate_policy(policy, memory, record.gamma, device=device, seed=seed, steps=steps)
+def estimate(subject: Subject, memory: Memory, seed: int, steps: int | None = None) -> dict[str, Any]:
+    """`KEYS`, "notes" and "warnings" for a subject. `memory` has its features and actions."""
+    record = subject.record
+    result = estimate_policy(subject.policy, memory, record.gamma, device=subject.device, seed=seed, steps=steps)
     if record.options.get("bins") and result["fqe_value"] is not None:
         result["notes"].append("Logged actions were moved to the run's nearest bins, which biases its estimates.")
     for message in result["warnings"]:
-        warn(f"{run}: {message}")
+        warn(f"{subject}: {message}")
     return result
 
 
 def estimate_policy(
     policy: Policy, memory: Memory, gamma: float, *, device: str = "auto", seed: int = 0, steps: int | None = None
 ) -> dict[str, Any]:
-    """The same for any policy. Its warnings are returned, not issued."""
+    """The same for a bare policy. Its warnings are returned, not issued."""
     with on_device(device):
         return _Estimates(
             policy, memory, gamma, seed, None if steps is None else COUNT.check("--ope-steps", steps)

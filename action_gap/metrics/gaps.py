@@ -42,14 +42,16 @@ def unwidened(values: np.ndarray, alpha: float, clip: float = math.inf) -> np.nd
     """Take out the widening of an operator that subtracts alpha * min(shortfall, clip) from each target."""
     if alpha == 0:
         return values
-    shortfall = values.max(axis=1, keepdims=True) - values
-    return values + alpha * np.where(np.isfinite(values), np.minimum(shortfall, clip), 0.0)
+    best = values.max(axis=1, keepdims=True)
+    shortfall = np.subtract(best, values, out=np.zeros_like(values), where=np.isfinite(values))
+    return values + alpha * np.minimum(shortfall, clip)
 
 
 def paired_gaps(values: np.ndarray, true_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The learned and the true difference [B] between the truly best and second-best actions.
 
-    The learned one is signed, and NaN where either action has no value.
+    A true value of -inf marks a forbidden action. The learned difference is signed, and NaN where either action has
+    no learned value. Both are NaN where fewer than two actions are allowed.
     """
     values, true_values = _checked(values), _checked(true_values)
     if values.shape != true_values.shape or values.shape[1] < 2:
@@ -58,28 +60,50 @@ def paired_gaps(values: np.ndarray, true_values: np.ndarray) -> tuple[np.ndarray
         )
     rows = np.arange(len(values))
     best, second = np.argsort(-true_values, axis=1, kind="stable")[:, :2].T
-    known = np.where(np.isfinite(values), values, np.nan)
-    true_gap = true_values[rows, best] - true_values[rows, second]
-    return known[rows, best] - known[rows, second], np.where(true_gap > _tie_width(true_values), true_gap, 0.0)
+    known = np.where(np.isfinite(values) & np.isfinite(true_values), values, np.nan)
+    true_gap = action_gaps(true_values)
+    return known[rows, best] - known[rows, second], np.where(true_gap <= _tie_width(true_values), 0.0, true_gap)
 
 
-def greedy_regret(values: np.ndarray, true_values: np.ndarray) -> np.ndarray:
-    """What the greedy action gives up by the true values, [B]. Exactly 0 where it is, or ties with, the best."""
-    regret = true_values.max(axis=1) - true_values[np.arange(len(values)), values.argmax(axis=1)]
+def greedy_regret(values: np.ndarray, true_values: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
+    """What `choices` [B] give up by the true values, [B]. By default they are the best allowed actions by `values`.
+
+    It is exactly 0 where the choice is, or ties with, the best. A forbidden choice counts as the worst allowed one.
+    """
+    allowed = np.isfinite(true_values)
+    choices = np.where(allowed, values, -np.inf).argmax(axis=1) if choices is None else choices
+    worst = true_values.min(axis=1, where=allowed, initial=np.inf)
+    regret = true_values.max(axis=1) - np.maximum(true_values[np.arange(len(values)), choices], worst)
     return np.where(regret > _tie_width(true_values), regret, 0.0)
 
 
-def compare_gaps(values: np.ndarray, true_values: np.ndarray) -> dict[str, Any]:
-    """Agreement, regret and gap error. The gap error is relative, so it is None if the median true gap is 0."""
+def compare_gaps(values: np.ndarray, true_values: np.ndarray, choices: np.ndarray | None = None) -> dict[str, Any]:
+    """Score learned `values` [B, A] against `true_values` [B, A], in which -inf marks a forbidden action.
+
+    `choices` [B] are the policy's actions, by default the best allowed ones by `values`. The result has:
+
+    - `agreement`: the share of states at which the choice is truly best.
+    - `regret`: the mean true value that the choice gives up.
+    - `relative_regret`: that, over the regret of a uniformly random allowed action. None if the latter is 0.
+    - `gap_absolute_error`: the median error of the learned difference between the truly best two actions.
+    - `true_gap_median`: the median of the true difference. States with one allowed action have none.
+    - `gap_error`: `gap_absolute_error` over `true_gap_median`. None if the latter is 0.
+    """
     learned, true = paired_gaps(values, true_values)
-    regret = greedy_regret(_checked(values), _checked(true_values))
+    values, true_values = _checked(values), _checked(true_values)
+    allowed, has_gap = np.isfinite(true_values), ~np.isnan(true)
+    if not allowed.any(axis=1).all():
+        raise DataError("Comparing gaps needs a true value for at least one action at every state.")
+    regret = greedy_regret(values, true_values, choices)
+    by_chance = float(np.mean(true_values.max(axis=1) - true_values.mean(axis=1, where=allowed)))
     # A difference that the model cannot state counts as the worst error, not as no error.
-    error = float(np.median(np.nan_to_num(np.abs(learned - true), nan=np.inf, posinf=np.inf)))
-    true_median = float(np.median(true))
+    errors = np.nan_to_num(np.abs(learned - true)[has_gap], nan=np.inf, posinf=np.inf)
+    error, true_median = (float(np.median(errors)), float(np.median(true[has_gap]))) if len(errors) else (np.inf, None)
     return {
         "agreement": float((regret == 0).mean()),
         "regret": float(regret.mean()),
-        "gap_error": error / true_median if true_median > 0 and error < np.inf else None,
+        "relative_regret": float(regret.mean()) / by_chance if by_chance > _tie_width(true_values) else None,
+        "gap_error": error / true_median if true_median and error < np.inf else None,
         "gap_absolute_error": error if error < np.inf else None,
         "true_gap_median": true_median,
     }

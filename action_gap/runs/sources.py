@@ -95,13 +95,17 @@ def split(memory: Memory, holdout: float | None) -> tuple[Memory, DatasetSource 
     return training, DatasetSource(held_out)
 
 
+def held_out_places(run: Path, reference: dict[str, Any] | None) -> list[Path]:
+    if reference is None or not reference["path"]:
+        return [run / HELD_OUT_FILE]
+    return [(run.resolve() / reference["relative_path"]).resolve(), Path(reference["path"])]
+
+
 def recorded_held_out(run: Path, reference: dict[str, Any] | None) -> DatasetSource | None:
     """The held-out set that `fit` recorded, provided that it is still the same data."""
     if reference is None:
         return None
-    places = [run / HELD_OUT_FILE]
-    if reference["path"]:
-        places = [(run.resolve() / reference["relative_path"]).resolve(), Path(reference["path"])]
+    places = held_out_places(run, reference)
     present = [place for place in dict.fromkeys(places) if place.exists()]
     for place in present:
         source = DatasetSource.of(shortest(place))

@@ -1,0 +1,134 @@
+"""Starting an environment again and again from given states, each time with the random numbers of a chosen seed."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from action_gap.envs import pendulum
+from action_gap.envs.batch import GymnasiumBatch, blaming_environment, clone
+from action_gap.envs.tasks import Task
+from action_gap.errors import DataError, brief
+
+Setter = Callable[[Any, np.ndarray], None]  # the unwrapped environment, and features [D]
+
+_TRIAL_STEPS = 300
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+class Branches(GymnasiumBatch):
+    """Episodes with no time limit, since a value runs on past one."""
+
+    capacity = 256
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(replace(task, kwargs=task.kwargs | {"max_episode_steps": 2**31 - 1}).make, task.spec)
+        self._id = task.id
+        self._generators: list[Any] = []
+        self._positions: list[str] = []
+
+    def state_setter(self) -> Setter | None:
+        """A way to put the environment in the state that an observation shows, if one passes a trial."""
+        core = self._make().unwrapped
+        core.reset(seed=0)
+        setters = [_attribute_setter(name) for name in ("state", "s") if hasattr(core, name)]
+        setters += [_set_by_state_of] if hasattr(core, "state_of") else []
+        return next(filter(self._sets_whole_state, [_set_pendulum] if self._id == pendulum.ID else setters), None)
+
+    def start_at(self, setter: Setter, features: np.ndarray, seeds: Sequence[int]) -> None:
+        self.reset(seeds)
+        cores = [env.unwrapped for env in self._envs[: len(seeds)]]
+        for core, state in zip(cores, features, strict=True):
+            setter(core, state)
+        self._watch([core.np_random for core in cores])
+
+    def snapshot(self, row: int) -> gym.Env:
+        """A copy of that episode as it stands, for `start_from`."""
+        try:
+            return clone(self._envs[row])
+        except Exception as error:
+            raise DataError(
+                f"Rollouts need an environment whose state can be set or copied, and {self._id} allows neither "
+                f"({brief(error)}). Keep its whole state in a `state` attribute that equals the observation."
+            ) from error
+
+    def start_from(self, snapshots: Sequence[gym.Env], seeds: Sequence[int]) -> None:
+        """Every generator inside a copy is seeded anew, or each copy would relive one and the same future."""
+        self._envs, generators = [], []
+        for snapshot, seed in zip(snapshots, seeds, strict=True):
+            copied: dict[int, Any] = {}
+            self._envs.append(clone(snapshot, copied))
+            own = [part for part in copied.values() if isinstance(part, _GENERATORS)]
+            for generator, start in zip(own, np.random.SeedSequence(seed).generate_state(len(own)), strict=True):
+                _reseed(generator, int(start))
+            generators += own
+        self._watch(generators)
+
+    def drew_random_numbers(self) -> bool:
+        """Whether any episode has, since it started."""
+        return list(map(_position, self._generators)) != self._positions
+
+    def _watch(self, generators: list[Any]) -> None:
+        self._generators, self._positions = generators, list(map(_position, generators))
+
+    def _sets_whole_state(self, setter: Setter) -> bool:
+        """Whether a fresh episode, set to each state of a random walk, takes the very step that the walk takes."""
+        walker, follower = self._make(), self._make()
+        walker.action_space.seed(0)
+        with blaming_environment():
+            ended = True
+            for step in range(_TRIAL_STEPS):
+                if ended:
+                    seen, info = walker.reset(seed=step)
+                mask = info.get("action_mask")
+                action = walker.action_space.sample(*([] if mask is None else [np.asarray(mask, np.int8)]))
+                walker.unwrapped.np_random = np.random.default_rng(step)
+                reached, reward, terminated, truncated, info = walker.step(action)
+                try:
+                    for _ in range(2):  # so that a generator which no seed reaches falls out of step
+                        follower.reset(seed=_TRIAL_STEPS + step)
+                        setter(follower.unwrapped, self._spec.flatten(seen))
+                        follower.unwrapped.np_random = np.random.default_rng(step)
+                        twin_reached, twin_reward, twin_terminated, *_ = follower.step(action)
+                except Exception:  # the attribute is not the observation
+                    return False
+                walked = [*self._spec.flatten(reached), reward, terminated]
+                if not np.allclose(
+                    walked, [*self._spec.flatten(twin_reached), twin_reward, twin_terminated], 1e-4, 1e-5
+                ):
+                    return False
+                seen, ended = reached, terminated or truncated
+        return True
+
+
+def _attribute_setter(name: str) -> Setter:
+    def set_attribute(core: Any, features: np.ndarray) -> None:
+        old = np.asarray(getattr(core, name))
+        state = features.astype(old.dtype).reshape(old.shape)
+        setattr(core, name, state if old.ndim else state.item())
+
+    return set_attribute
+
+
+def _set_by_state_of(core: Any, features: np.ndarray) -> None:
+    core.state = core.state_of(features)
+
+
+def _set_pendulum(core: Any, features: np.ndarray) -> None:
+    core.state = pendulum.phase(features[None])[0]
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(seed)
+
+
+def _position(generator: Any) -> str:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    return repr(generator.getstate() if isinstance(generator, random.Random) else generator.get_state())

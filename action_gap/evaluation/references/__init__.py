@@ -1,0 +1,1 @@
+"""Sources of true action values, one to a file, behind the one interface `Reference`."""
