@@ -7,7 +7,7 @@ from keras import ops
 from scipy import optimize
 
 from action_gap.agents.configs import OnPolicyConfig
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.nn.actor_critic import embedded_width
 from action_gap.nn.curvature import assign_flat, flatten, value_and_flat_gradient
 from action_gap.nn.layers import embed
@@ -22,22 +22,27 @@ from action_gap.nn.training_mode import forward, training_pass
 class Baseline:
     """V(s) in reward units. The network is fitted to returns standardised by all those seen so far."""
 
-    def __init__(self, config: OnPolicyConfig, kit: Kit) -> None:
-        self._config, self._kit = config, kit
-        self.network = kit.network("critic_network", embedded_width(kit.spec) + config.time_feature, 1)
+    def __init__(self, config: OnPolicyConfig, parts: AgentParts) -> None:
+        self._config, self._parts = config, parts
+        self.network = parts.network("critic_network", embedded_width(parts.spec) + config.time_feature, 1)
         self._variables, self._returns = weights_of(self.network), RunningScale(1)
         self._targets, self._error = compiled(self._standard_targets), compiled(self.error)
         if config.baseline == "adam":
-            self._minimizer, self._random = Minimizer(kit.critic_optimizer(), self._variables), RandomStream(kit.seed())
+            self._minimizer, self._random = (
+                Minimizer(parts.critic_optimizer(), self._variables),
+                RandomStream(parts.seed()),
+            )
             self._descend = compiled(self._adam)
         else:
             self._loss_at, self._descend = compiled(self._loss_and_gradient), self._lbfgs
 
     def inputs(self, states: Tensor, ages: Tensor) -> Tensor:
         """What the network sees of states [B, D] that are `ages` [B] steps into their episodes."""
-        inputs = embed(states, self._kit.spec, self._kit.embedding)
+        inputs = embed(states, self._parts.spec, self._parts.embedding)
         return (
-            ops.concatenate([inputs, ages[:, None] / self._kit.time_limit], 1) if self._config.time_feature else inputs
+            ops.concatenate([inputs, ages[:, None] / self._parts.time_limit], 1)
+            if self._config.time_feature
+            else inputs
         )
 
     def values(self, inputs: Tensor) -> Tensor:

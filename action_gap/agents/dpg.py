@@ -8,14 +8,14 @@ from keras import ops
 
 from action_gap.agents.configs import DpgConfig
 from action_gap.agents.exploration import Choice
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.agents.replay import Replay
 from action_gap.errors import UsageError
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import TANH, copy_model
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.descent import polyak_average
-from action_gap.nn.episodes import Episodes, merged, swapped
-from action_gap.nn.mirror import Mirror
+from action_gap.nn.episodes import Episodes, steps_as_rows, swap_batch_and_time
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.traces import lambda_returns
@@ -66,11 +66,11 @@ class DpgLearner:
         """Lambda-returns [B, T], which bootstrap from the value of the actor's own next action."""
         episodes = episodes.cleaned()
         actor, critic = self._targets
-        reached = merged(episodes.next_observation)
+        reached = steps_as_rows(episodes.next_observation)
         next_value = ops.reshape(critic((reached, actor(reached))), ops.shape(episodes.reward))
         decay = ops.broadcast_to(ops.cast(trace_decay, "float32"), ops.shape(episodes.reward))
         steps = (episodes.reward, episodes.discount, next_value, episodes.last, decay)
-        return ops.stop_gradient(swapped(lambda_returns(*map(swapped, steps))))
+        return ops.stop_gradient(swap_batch_and_time(lambda_returns(*map(swap_batch_and_time, steps))))
 
     def losses(self, episodes: Episodes, trace_decay: Any) -> DpgLosses:
         targets, episodes = self.targets(episodes, trace_decay), episodes.cleaned()
@@ -97,19 +97,19 @@ class DpgLearner:
         return gradients.losses
 
     def _actor_loss(self, episodes: Episodes) -> Tensor:
-        states = merged(episodes.observation)
+        states = steps_as_rows(episodes.observation)
         return -_weighted_mean(forward(self.critic, (states, forward(self.actor, states))), episodes)
 
     def _critic_loss(self, episodes: Episodes, targets: Tensor) -> Tensor:
         # The critic is fitted where the reward was earned: at the logged action, not at the actor's.
-        values = forward(self.critic, (merged(episodes.observation), merged(episodes.action)))
+        values = forward(self.critic, (steps_as_rows(episodes.observation), steps_as_rows(episodes.action)))
         return self._value_loss_scale * _weighted_mean(
             (ops.reshape(values, ops.shape(targets)) - targets) ** 2, episodes
         )
 
 
 def _weighted_mean(values: Tensor, episodes: Episodes) -> Tensor:
-    shares = merged(episodes.weight)
+    shares = steps_as_rows(episodes.weight)
     shares = ops.divide_no_nan(shares, ops.sum(shares))
     return ops.sum(shares * ops.reshape(values, ops.shape(shares)))
 
@@ -117,22 +117,22 @@ def _weighted_mean(values: Tensor, episodes: Episodes) -> Tensor:
 class Dpg:
     losses = DpgLosses._fields
 
-    def __init__(self, config: DpgConfig, kit: Kit) -> None:
-        self.actor, self.critics = kit.actor(TANH), [kit.critic()]
+    def __init__(self, config: DpgConfig, parts: AgentParts) -> None:
+        self.actor, self.critics = parts.actor(TANH), [parts.critic()]
         self.learner = DpgLearner(
             self.actor,
             self.critics[0],
-            kit.actor_optimizer(),
-            kit.critic_optimizer(),
-            value_loss_scale=config.value_loss_scale * kit.value_scale**2,
+            parts.actor_optimizer(),
+            parts.critic_optimizer(),
+            value_loss_scale=config.value_loss_scale * parts.value_scale**2,
             polyak=config.polyak,
         )
         self.policy = ActorPolicy(self.actor, config.irresolution)
-        self.mirror = Mirror(kit.spec, kit.embedding, [self.actor.network])
-        self._config, self._noise = config, kit.action_noise(config, self.actor.range)
+        self.acting_copy = ActingCopy(parts.spec, parts.embedding, [self.actor.network])
+        self._config, self._noise = config, parts.action_noise(config, self.actor.range)
 
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
-        return self._noise(self.mirror(features), ages)
+        return self._noise(self.acting_copy(features), ages)
 
     def learn(self, replay: Replay) -> DpgLosses:
         config = self._config

@@ -8,13 +8,13 @@ from keras import ops
 from action_gap.agents import exploration
 from action_gap.agents.configs import DqnConfig
 from action_gap.agents.exploration import Choice
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.agents.replay import Replay
 from action_gap.data.transitions import Transitions
 from action_gap.errors import UsageError
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import action_width, embedded_width
 from action_gap.nn.descent import polyak_average
-from action_gap.nn.mirror import Mirror
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
@@ -25,23 +25,25 @@ from action_gap.offline.objective import CAVEATS, Objective
 class Dqn:
     losses = ("critic_loss", "value")
 
-    def __init__(self, config: DqnConfig, kit: Kit) -> None:
+    def __init__(self, config: DqnConfig, parts: AgentParts) -> None:
         dt = config.dt if config.operator == "dau" else None
-        self._count = action_width(kit.spec)
-        network = kit.network("critic_network", embedded_width(kit.spec), self._count + (dt is not None))
-        self.model = CategoricalValuePolicy(kit.spec, kit.embedding, scale=kit.value_scale, dt=dt, network=network)
+        self._count = action_width(parts.spec)
+        network = parts.network("critic_network", embedded_width(parts.spec), self._count + (dt is not None))
+        self.model = CategoricalValuePolicy(
+            parts.spec, parts.embedding, scale=parts.value_scale, dt=dt, network=network
+        )
         self._target = self.model.copy()
-        self._minimizer = Minimizer(kit.critic_optimizer(), weights_of(self.model))
+        self._minimizer = Minimizer(parts.critic_optimizer(), weights_of(self.model))
         self._operator, meaning = _operator(config)
-        self.objective = Objective(gamma=config.gamma, scale=kit.value_scale, **meaning)
+        self.objective = Objective(gamma=config.gamma, scale=parts.value_scale, **meaning)
         self.policy = NetworkPolicy(self.model, config.irresolution)
-        self.mirror = Mirror(kit.spec, kit.embedding, [network])
-        self._config, self._rng = config, kit.generator()
+        self.acting_copy = ActingCopy(parts.spec, parts.embedding, [network])
+        self._config, self._rng = config, parts.generator()
 
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
         config = self._config
         epsilon = config.epsilon + (1 - config.epsilon) * max(1 - progress / config.epsilon_decay, 0)
-        return exploration.epsilon_greedy(self.mirror(features)[:, : self._count], epsilon, self._rng)
+        return exploration.epsilon_greedy(self.acting_copy(features)[:, : self._count], epsilon, self._rng)
 
     def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         batch = replay.draw(self._config.batch_size)

@@ -12,12 +12,12 @@ from action_gap.agents import exploration
 from action_gap.agents.configs import OffPolicyConfig
 from action_gap.agents.exploration import Choice
 from action_gap.agents.interface import refuse_divergence
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.agents.replay import Replay
 from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Rollout, Stream
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.layers import fit_embedding
-from action_gap.nn.mirror import Mirror
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import compiled, update_while
 from action_gap.nn.runtime.devices import device_of
@@ -32,11 +32,11 @@ _LARGEST_SCALE = 10.0
 
 class OffPolicyAgent(Protocol):
     policy: Policy
-    mirror: Mirror
+    acting_copy: ActingCopy
     losses: tuple[str, ...]
 
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
-        """Choose for each environment, from the mirror's weights."""
+        """Choose for each environment, from the acting copy's weights."""
 
     def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         """One update, traced once. Returns a number for each name in `losses`."""
@@ -47,7 +47,7 @@ class OffPolicyLoop:
 
     def __init__(
         self,
-        build: Callable[[Any, Kit], OffPolicyAgent],
+        build: Callable[[Any, AgentParts], OffPolicyAgent],
         config: OffPolicyConfig,
         stream: Stream,
         state: dict[str, Any] | None = None,
@@ -57,17 +57,19 @@ class OffPolicyLoop:
         self._warmup = rollout
         warmup = Transitions(*(column.reshape(-1, *column.shape[2:]) for column in rollout.steps))
         embedding = fit_embedding("standard" if config.scale_observations else "none", stream.spec, warmup.observation)
-        self._kit = Kit(config, stream.spec, stream.time_limit, embedding, warmup, _value_scale(config, warmup))
-        self.agent = build(config, self._kit)
+        self._parts = AgentParts(
+            config, stream.spec, stream.time_limit, embedding, warmup, _value_scale(config, warmup)
+        )
+        self.agent = build(config, self._parts)
         self.policy = self.agent.policy
         self.objective: Objective | None = getattr(self.agent, "objective", None)
 
         decisions = config.rollout * config.envs
         capacity = min(config.replay_size, config.steps + 2 * decisions)
-        self._replay = Replay(stream.spec, capacity, config.envs, self._kit.seed())
+        self._replay = Replay(stream.spec, capacity, config.envs, self._parts.seed())
         self._replay.add(ops.convert_to_tensor(Replay.pack(rollout)[-capacity:]))
         self._updates = max(round(config.update_ratio * decisions), 1)
-        self.device = device_of(self._kit.progress)
+        self.device = device_of(self._parts.progress)
         message = ops.zeros((decisions * self._replay.width + 1,))
         self._learn = compiled(self._store_and_learn, example=(message,), quick_on=self.device)
 
@@ -76,22 +78,22 @@ class OffPolicyLoop:
         rollout = self._stream.play(self._config.rollout, partial(self.agent.explore, progress=progress))
         numbers = np.asarray(self._learn(ops.convert_to_tensor(np.append(Replay.pack(rollout), np.float32(progress)))))
         refuse_divergence(numbers, self._stream.steps)
-        self.agent.mirror.load(numbers[len(self.agent.losses) :])
+        self.agent.acting_copy.load(numbers[len(self.agent.losses) :])
         return dict(zip(self.agent.losses, numbers[: len(self.agent.losses)].tolist(), strict=True))
 
     def state(self) -> dict[str, Any]:
-        return {"warmup": self._warmup, "random": self._kit.random_state()}
+        return {"warmup": self._warmup, "random": self._parts.random_state()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._kit.restore(state["random"])
-        self.agent.mirror.refresh()
+        self._parts.restore(state["random"])
+        self.agent.acting_copy.refresh()
 
     def _store_and_learn(self, message: Tensor) -> Tensor:
-        """From the new rows and the progress to the mean losses and the mirror's weights.
+        """From the new rows and the progress to the mean losses and the acting copy's weights.
 
         Each way it is one vector, because a transfer costs as much as several layers do.
         """
-        self._kit.progress.assign(message[-1])
+        self._parts.progress.assign(message[-1])
         self._replay.add(ops.reshape(message[:-1], [-1, self._replay.width]))
 
         def add_update(done: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,7 +101,7 @@ class OffPolicyLoop:
 
         zeros = ops.zeros((len(self.agent.losses),))
         _, totals = update_while(lambda done, _: done < self._updates, add_update, (0, zeros))
-        return ops.concatenate([totals / self._updates, self.agent.mirror.pack()], axis=0)
+        return ops.concatenate([totals / self._updates, self.agent.acting_copy.pack()], axis=0)
 
 
 def _warm_up(config: OffPolicyConfig, stream: Stream) -> Rollout:

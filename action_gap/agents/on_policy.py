@@ -12,14 +12,14 @@ from action_gap.agents.baseline import Baseline
 from action_gap.agents.configs import OnPolicyConfig
 from action_gap.agents.exploration import Choice
 from action_gap.agents.interface import refuse_divergence
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Stream
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import CATEGORICAL, GAUSSIAN, Actor
 from action_gap.nn.actor_policy import ActorPolicy
-from action_gap.nn.episodes import merged
+from action_gap.nn.episodes import steps_as_rows
 from action_gap.nn.layers import real_columns
-from action_gap.nn.mirror import Mirror
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import compiled
 from action_gap.nn.runtime.devices import device_of
@@ -46,19 +46,21 @@ class OnPolicyLoop:
     objective: Objective | None = None
 
     def __init__(
-        self, build: Callable[[Any, Kit, Actor], OnPolicyAgent], config: OnPolicyConfig, stream: Stream
+        self, build: Callable[[Any, AgentParts, Actor], OnPolicyAgent], config: OnPolicyConfig, stream: Stream
     ) -> None:
         self._config, self._stream, spec = config, stream, stream.spec
         self._real = real_columns(spec)
         self._scaler = RunningScale(len(self._real)) if config.scale_observations and self._real else None
-        self._kit = kit = Kit(config, spec, stream.time_limit, self._scaler)
+        self._parts = parts = AgentParts(config, spec, stream.time_limit, self._scaler)
         head = CATEGORICAL if spec.discrete else GAUSSIAN
-        self.actor = kit.actor(head, log_std=config.log_std, learn_std=config.learn_std)
-        self.baseline, self.agent = Baseline(config, kit), build(config, kit, self.actor)
+        self.actor = parts.actor(head, log_std=config.log_std, learn_std=config.learn_std)
+        self.baseline, self.agent = Baseline(config, parts), build(config, parts, self.actor)
         self.policy: Policy = ActorPolicy(self.actor, config.irresolution)
-        self.device = device_of(kit.progress)
-        self._mirror = Mirror(spec, self._scaler, [self.actor.network], [] if spec.discrete else [self.actor.log_std])
-        self._rng, self._learn = kit.generator(), compiled(self._improve_actor)
+        self.device = device_of(parts.progress)
+        self._acting_copy = ActingCopy(
+            spec, self._scaler, [self.actor.network], [] if spec.discrete else [self.actor.log_std]
+        )
+        self._rng, self._learn = parts.generator(), compiled(self._improve_actor)
 
     def advance(self) -> dict[str, float]:
         progress = self._stream.steps / self._config.steps
@@ -67,42 +69,46 @@ class OnPolicyLoop:
         losses, inputs, returns, weights = self._learn(*keras.tree.map_structure(_tensor, given))
         losses = {name: float(value) for name, value in losses.items()} | self.baseline.fit(inputs, returns)
         refuse_divergence(np.append(weights, list(losses.values())), self._stream.steps)
-        self._mirror.load(np.asarray(weights))
+        self._acting_copy.load(np.asarray(weights))
         return losses
 
     def state(self) -> dict[str, Any]:
-        return {"random": self._kit.random_state()}
+        return {"random": self._parts.random_state()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._kit.restore(state["random"])
-        self._mirror.refresh()
+        self._parts.restore(state["random"])
+        self._acting_copy.refresh()
 
     def _explore(self, features: np.ndarray, ages: list[int]) -> Choice:
         if self.actor.head == CATEGORICAL:
-            return exploration.categorical(self._mirror(features), self._rng)
-        return exploration.gaussian(self._mirror(features), self._mirror.extras[0], self.actor.range, self._rng)
+            return exploration.categorical(self._acting_copy(features), self._rng)
+        return exploration.gaussian(
+            self._acting_copy(features), self._acting_copy.extras[0], self.actor.range, self._rng
+        )
 
     def _improve_actor(self, rollout: Transitions, ages: Tensor, progress: Tensor) -> tuple[Any, ...]:
-        """The losses, the baseline's inputs and returns, and the mirror's weights. Arguments are [T, E, ...]."""
+        """The losses, the baseline's inputs and returns, and the acting copy's weights. Arguments are [T, E, ...]."""
         config, baseline = self._config, self.baseline
-        self._kit.progress.assign(progress)
-        states, ages = merged(rollout.observation), merged(ages)
+        self._parts.progress.assign(progress)
+        states, ages = steps_as_rows(rollout.observation), steps_as_rows(ages)
         next_ages = ops.minimum(ages + config.irresolution, self._stream.time_limit)
         value, next_value = (
             ops.reshape(baseline.values(baseline.inputs(*seen)), ops.shape(rollout.reward))
-            for seen in ((states, ages), (merged(rollout.next_observation), next_ages))
+            for seen in ((states, ages), (steps_as_rows(rollout.next_observation), next_ages))
         )
         advantage = generalized_advantages(
             rollout.reward, rollout.discount, value, next_value, rollout.last > 0, config.trace_decay
         )
-        returns, advantage = merged(advantage + value), merged(advantage)  # before standardising
+        returns, advantage = steps_as_rows(advantage + value), steps_as_rows(advantage)  # before standardising
         advantage = (advantage - ops.mean(advantage)) / (ops.std(advantage) + 1e-8)
-        actions = merged(rollout.action if self.actor.head == CATEGORICAL else self.actor.range.to_unit(rollout.action))
+        actions = steps_as_rows(
+            rollout.action if self.actor.head == CATEGORICAL else self.actor.range.to_unit(rollout.action)
+        )
         losses = self.agent.update(Experience(states, actions, advantage))
         # Only now, so that the update compares its policy with the very one that acted.
         if self._scaler is not None:
             self._scaler.observe(ops.take(states, self._real, axis=1))
-        return losses, baseline.inputs(states, ages), returns, self._mirror.pack()
+        return losses, baseline.inputs(states, ages), returns, self._acting_copy.pack()
 
 
 def _tensor(values: Any) -> Tensor:

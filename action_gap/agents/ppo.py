@@ -6,8 +6,8 @@ import keras
 from keras import ops
 
 from action_gap.agents.configs import PpoConfig
-from action_gap.agents.kit import Kit
 from action_gap.agents.on_policy import Experience
+from action_gap.agents.parts import AgentParts
 from action_gap.nn.actor_critic import Actor
 from action_gap.nn.optimizing import Minimizer, clip_by_norm, mean_over, weights_of
 from action_gap.nn.runtime import Tensor
@@ -19,9 +19,12 @@ _PENALTY_RANGE = (1e-3, 1e3)
 
 
 class Ppo:
-    def __init__(self, config: PpoConfig, kit: Kit, actor: Actor) -> None:
+    def __init__(self, config: PpoConfig, parts: AgentParts, actor: Actor) -> None:
         self._config, self.actor = config, actor
-        self._minimizer, self._random = Minimizer(kit.actor_optimizer(), weights_of(actor)), RandomStream(kit.seed())
+        self._minimizer, self._random = (
+            Minimizer(parts.actor_optimizer(), weights_of(actor)),
+            RandomStream(parts.seed()),
+        )
         self.penalty = keras.Variable(1.0, dtype="float32", trainable=False, name="kl_penalty")
 
     def update(self, experience: Experience) -> dict[str, Tensor]:

@@ -9,14 +9,14 @@ from keras import ops
 from action_gap.agents import exploration
 from action_gap.agents.configs import SacConfig
 from action_gap.agents.exploration import Choice
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.agents.replay import Replay
 from action_gap.data.transitions import Transitions
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import SQUASHED, Critic, action_width, lowest_value
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.distributions import squashed_gaussian
-from action_gap.nn.mirror import Mirror
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.randomness import RandomStream
@@ -27,25 +27,25 @@ class Sac:
 
     losses = ("critic_loss", "actor_loss", "entropy", "temperature")
 
-    def __init__(self, config: SacConfig, kit: Kit) -> None:
-        self.actor, self.critics = kit.actor(SQUASHED), [kit.critic(), kit.critic()]
-        self.value = kit.critic(takes_actions=False) if config.value_network else None
+    def __init__(self, config: SacConfig, parts: AgentParts) -> None:
+        self.actor, self.critics = parts.actor(SQUASHED), [parts.critic(), parts.critic()]
+        self.value = parts.critic(takes_actions=False) if config.value_network else None
         self._bootstrapped = self.critics if self.value is None else [self.value]
         self._targets = [critic.copy() for critic in self._bootstrapped]
         self.log_temperature = keras.Variable(math.log(config.temperature), dtype="float32", name="log_temperature")
-        self._target_entropy = -action_width(kit.spec) if config.target_entropy is None else config.target_entropy
+        self._target_entropy = -action_width(parts.spec) if config.target_entropy is None else config.target_entropy
 
         fitted = self.critics if self.value is None else [*self.critics, self.value]
-        self._critic_minimizer = Minimizer(kit.critic_optimizer(), weights_of(*fitted))
-        self._actor_minimizer = Minimizer(kit.actor_optimizer(), weights_of(self.actor))
-        self._temperature_minimizer = Minimizer(kit.adam(), [self.log_temperature])
+        self._critic_minimizer = Minimizer(parts.critic_optimizer(), weights_of(*fitted))
+        self._actor_minimizer = Minimizer(parts.actor_optimizer(), weights_of(self.actor))
+        self._temperature_minimizer = Minimizer(parts.adam(), [self.log_temperature])
         self.policy = ActorPolicy(self.actor, config.irresolution)
-        self.mirror = Mirror(kit.spec, kit.embedding, [self.actor.network])
-        self._config, self._scale = config, kit.value_scale
-        self._random, self._rng = RandomStream(kit.seed()), kit.generator()
+        self.acting_copy = ActingCopy(parts.spec, parts.embedding, [self.actor.network])
+        self._config, self._scale = config, parts.value_scale
+        self._random, self._rng = RandomStream(parts.seed()), parts.generator()
 
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
-        return exploration.squashed(self.mirror(features), self.actor.range, self._rng)
+        return exploration.squashed(self.acting_copy(features), self.actor.range, self._rng)
 
     def learn(self, replay: Replay) -> tuple[Tensor, ...]:
         return self.update(replay.draw(self._config.batch_size))

@@ -8,18 +8,18 @@ from keras import ops
 from action_gap.agents import exploration
 from action_gap.agents.configs import SvgConfig
 from action_gap.agents.exploration import Choice
-from action_gap.agents.kit import Kit
+from action_gap.agents.parts import AgentParts
 from action_gap.agents.replay import Replay
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, UsageError
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import TANH, action_width
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.distributions import gaussian_log_likelihood
 from action_gap.nn.dynamics import DynamicsModel, Steps
-from action_gap.nn.episodes import Episodes, merged
+from action_gap.nn.episodes import Episodes, steps_as_rows
 from action_gap.nn.layers import Standardize, safe_spread
-from action_gap.nn.mirror import Mirror
 from action_gap.nn.optimizing import Minimizer, clip_by_norm, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_gradients import action_gradients
@@ -32,31 +32,31 @@ _FEWEST_TRAJECTORIES = 4
 class Svg:
     """With a finite horizon, a critic values each trajectory's end as V(s) = Q(s, actor(s))."""
 
-    def __init__(self, config: SvgConfig, kit: Kit) -> None:
-        _refuse_unsuitable(config, kit)
-        assert kit.warmup is not None
-        self.actor, self.critics = kit.actor(TANH), [kit.critic()] if config.horizon < math.inf else []
+    def __init__(self, config: SvgConfig, parts: AgentParts) -> None:
+        _refuse_unsuitable(config, parts)
+        assert parts.warmup is not None
+        self.actor, self.critics = parts.actor(TANH), [parts.critic()] if config.horizon < math.inf else []
         self.losses = ("model_loss", "gradient_norm", *(["critic_loss"] if self.critics else []))
-        self._standardize = Standardize.from_data(kit.warmup.observation)
-        change = (kit.warmup.next_observation - kit.warmup.observation) / self._standardize.spread
-        outcome = np.column_stack([change, kit.warmup.reward])
+        self._standardize = Standardize.from_data(parts.warmup.observation)
+        change = (parts.warmup.next_observation - parts.warmup.observation) / self._standardize.spread
+        outcome = np.column_stack([change, parts.warmup.reward])
         # What was constant in the warm-up may vary later, so no spread is left at 0.
         spread = safe_spread(np.where(np.ptp(outcome, axis=0) > 0, outcome.std(axis=0), 0))
         self.model = DynamicsModel(
-            1, outcome.mean(axis=0), spread.tolist(), False, config.model_hidden, kit.seed(), action_width(kit.spec)
+            1, outcome.mean(axis=0), spread.tolist(), False, config.model_hidden, parts.seed(), action_width(parts.spec)
         )
-        self._model_minimizer = Minimizer(kit.adam(), weights_of(self.model))
-        self._actor_minimizer = Minimizer(kit.actor_optimizer(), weights_of(self.actor))
+        self._model_minimizer = Minimizer(parts.adam(), weights_of(self.model))
+        self._actor_minimizer = Minimizer(parts.actor_optimizer(), weights_of(self.actor))
         if self.critics:
             self._target = self.critics[0].copy()
-            self._critic_minimizer = Minimizer(kit.critic_optimizer(), weights_of(*self.critics))
+            self._critic_minimizer = Minimizer(parts.critic_optimizer(), weights_of(*self.critics))
         self.policy = ActorPolicy(self.actor, config.irresolution)
-        self.mirror = Mirror(kit.spec, kit.embedding, [self.actor.network])
-        self._config, self._scale, self._rng = config, kit.value_scale, kit.generator()
-        self._length = int(min(config.horizon, math.ceil(kit.time_limit / config.irresolution)))
+        self.acting_copy = ActingCopy(parts.spec, parts.embedding, [self.actor.network])
+        self._config, self._scale, self._rng = config, parts.value_scale, parts.generator()
+        self._length = int(min(config.horizon, math.ceil(parts.time_limit / config.irresolution)))
 
     def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
-        mean, log_std, bounds = np.tanh(self.mirror(features)), math.log(self._config.noise), self.actor.range
+        mean, log_std, bounds = np.tanh(self.acting_copy(features)), math.log(self._config.noise), self.actor.range
         action = exploration.gaussian(mean, log_std, bounds, self._rng).action
         # Replay holds the clipped action, so importance weights need the density there.
         noise = (bounds.to_unit(action).clip(-1, 1) - mean) / self._config.noise
@@ -108,7 +108,9 @@ class Svg:
             final_value=(lambda states: self.critics[0]((states, self.actor(states)))) if self.critics else None,
         )
         _, descent = self._actor_minimizer.gradients(
-            lambda: -self._scale * ops.sum(self.actor(merged(stretches.observation)) * merged(for_actions))
+            lambda: (
+                -self._scale * ops.sum(self.actor(steps_as_rows(stretches.observation)) * steps_as_rows(for_actions))
+            )
         )
         clipped, norm = clip_by_norm(descent, self._config.max_gradient)
         self._actor_minimizer.apply(clipped)
@@ -117,13 +119,15 @@ class Svg:
     def _importance(self, stretches: Episodes, log_probability: Tensor) -> Tensor:
         """How much likelier each action is now than when it was taken, [B, T]. Never 0, which would mean padding."""
         log_std = np.log(self._config.noise * self.actor.range.half)
-        now = gaussian_log_likelihood(merged(stretches.action), self.actor(merged(stretches.observation)), log_std)
+        now = gaussian_log_likelihood(
+            steps_as_rows(stretches.action), self.actor(steps_as_rows(stretches.observation)), log_std
+        )
         log_ratio = ops.reshape(now, ops.shape(log_probability)) - log_probability
         return ops.exp(ops.clip(log_ratio, -30.0, math.log(_LARGEST_WEIGHT)))
 
 
-def _refuse_unsuitable(config: SvgConfig, kit: Kit) -> None:
-    if any(feature.categories for feature in kit.spec.features):
+def _refuse_unsuitable(config: SvgConfig, parts: AgentParts) -> None:
+    if any(feature.categories for feature in parts.spec.features):
         raise DataError("svg differentiates through observations, and these have categories. Choose td3, sac or ppo.")
     if not (config.reward is None or callable(config.reward)):
         raise UsageError("reward must be a function of (states, actions, next_states) that returns a tensor [B].")

@@ -4,8 +4,8 @@ import keras
 from keras import ops
 
 from action_gap.agents.configs import TrpoConfig
-from action_gap.agents.kit import Kit
 from action_gap.agents.on_policy import Experience
+from action_gap.agents.parts import AgentParts
 from action_gap.nn.actor_critic import Actor
 from action_gap.nn.curvature import (
     assign_flat,
@@ -23,7 +23,7 @@ _SHRINK = 0.8
 
 
 class Trpo:
-    def __init__(self, config: TrpoConfig, kit: Kit, actor: Actor) -> None:
+    def __init__(self, config: TrpoConfig, parts: AgentParts, actor: Actor) -> None:
         self._config, self.actor = config, actor
 
     def update(self, experience: Experience) -> dict[str, Tensor]:

@@ -35,10 +35,11 @@ def dense_network(
     seed: int = 0,
     wide_start: bool = False,
     output_gain: float = 1.0,
+    name: str | None = None,
 ) -> keras.Sequential:
     """A small `output_gain` starts every output near 0, as an actor's should be."""
     layers = dense_layers(hidden, outputs, activation, seed, wide_start)
-    network = keras.Sequential([keras.Input((inputs,)), *layers])
+    network = keras.Sequential([keras.Input((inputs,)), *layers], name=name)
     layers[-1].kernel.assign(output_gain * layers[-1].kernel)
     return network
 

@@ -40,12 +40,12 @@ class Episodes(NamedTuple):
         return Episodes(**kept, weight=weight, last=ops.cast(self.last, "bool") | ~goes_on)
 
 
-def merged(steps: Tensor) -> Tensor:
+def steps_as_rows(steps: Tensor) -> Tensor:
     """[B, T, ...] to [B * T, ...], as networks take them."""
     return ops.reshape(steps, [-1, *steps.shape[2:]])
 
 
-def swapped(steps: Tensor) -> Tensor:
+def swap_batch_and_time(steps: Tensor) -> Tensor:
     """[B, T, ...] to [T, B, ...], or back."""
     return ops.transpose(steps, [1, 0, *range(2, len(steps.shape))])
 

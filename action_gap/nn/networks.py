@@ -28,6 +28,7 @@ def dense_layers(
                     9.0 if wide else 1.0, "fan_avg", "uniform", next(seeds)
                 ),
                 bias_initializer=keras.initializers.RandomUniform(-1, 1, next(seeds)) if wide else "zeros",
+                name=f"hidden{index + 1}" if index < len(hidden) else "output",
             )
         )
     return layers

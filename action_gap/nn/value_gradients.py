@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from action_gap.errors import UsageError
-from action_gap.nn.episodes import Episodes, merged, same_shape, swapped
+from action_gap.nn.episodes import Episodes, same_shape, steps_as_rows, swap_batch_and_time
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.gradients import gradients, pull_back
 
@@ -41,7 +41,7 @@ def value_gradients(
     )
     # The parameters act only through the actions, so one product over all steps gathers their gradient.
     _, for_parameters = gradients(
-        lambda: ops.sum(policy(merged(rollouts.observation)) * merged(for_actions)), parameters
+        lambda: ops.sum(policy(steps_as_rows(rollouts.observation)) * steps_as_rows(for_actions)), parameters
     )
     return ValueGradients(for_parameters, for_starts)
 
@@ -78,12 +78,12 @@ def action_gradients(
     at_end = _pull_back(final_value, (end,), ops.ones_like(end[:, 0]))[0] if final_value else ops.zeros_like(end)
     steps = (rollouts.observation, rollouts.action, rollouts.next_observation, rollouts.discount, free, real)
     _, (for_states, for_actions) = ops.scan(
-        step_back, (at_end, ops.zeros_like(free[:, 0])), tuple(map(swapped, steps)), reverse=True
+        step_back, (at_end, ops.zeros_like(free[:, 0])), tuple(map(swap_batch_and_time, steps)), reverse=True
     )
     count = ops.maximum(ops.sum(ops.cast(real[:, 0], "float32")), 1.0)
     discounts_before = ops.concatenate([ops.ones_like(rollouts.discount[:, :1]), rollouts.discount[:, :-1]], axis=1)
     shares = rollouts.weight * ops.cumprod(discounts_before, axis=1) / count
-    return shares[..., None] * swapped(for_actions), ops.where(real[:, :1], for_states[0], 0.0)
+    return shares[..., None] * swap_batch_and_time(for_actions), ops.where(real[:, :1], for_states[0], 0.0)
 
 
 def _pull_back(function: Callable[..., Tensor], inputs: tuple[Tensor, ...], cotangent: Tensor) -> Any:

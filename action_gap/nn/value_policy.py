@@ -8,13 +8,16 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from action_gap.errors import DataError
 from action_gap.nn.archives import load_model, save_model
-from action_gap.nn.devices import short_name
 from action_gap.nn.layers import embed
-from action_gap.nn.networks import dense_layers, numpy_function
+from action_gap.nn.networks import dense_layers
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.devices import device_of
+from action_gap.nn.training_mode import forward
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 
@@ -27,6 +30,11 @@ class CategoricalValuePolicy(keras.Model):
     value and advantages, joined as Q = V + dt (A - max A). A `network` of your own stands in for the `hidden`
     layers and the output.
     """
+
+    @staticmethod
+    def output_count(spec: Spec, dt: float | None = None, stages: int = 1) -> int:
+        """For each stage, an output for each action and, with `dt`, one more for the value."""
+        return stages * (spec.discrete_actions("A categorical value policy").count + (dt is not None))
 
     def __init__(
         self,
@@ -59,35 +67,35 @@ class CategoricalValuePolicy(keras.Model):
                 "seed": seed,
             }
         )
-        outputs = stages * (self.action_count + (dt is not None))
+        outputs = self.output_count(spec, dt, stages)
         self._has_own_network = network is not None
         self.dense = dense_layers(hidden, outputs, activation, seed, wide_start) if network is None else [network]
-        example = tf.zeros([1, len(spec.features)])
+        example = ops.zeros((1, len(spec.features)), "float32")
         if network is not None and not network.built:  # while Keras loads it, and one row would fix its batch size
             network(keras.Input(embed(example, spec, embedding).shape[1:]))
         self(example)
 
-    def stage_values(self, states: tf.Tensor) -> tf.Tensor:
+    def stage_values(self, states: Tensor) -> Tensor:
         """Scaled values [B, stages, A]. Only persistent FQI has more than one stage, and the last is Q."""
         outputs = embed(states, self.spec, self.embedding)
         for layer in self.dense:
-            outputs = layer(outputs)
-        outputs = tf.reshape(outputs, [-1, self.stages, outputs.shape[-1] // self.stages])
+            outputs = forward(layer, outputs) if self._has_own_network else layer(outputs)
+        outputs = ops.reshape(outputs, [-1, self.stages, outputs.shape[-1] // self.stages])
         values = outputs[..., : self.action_count]
         if self._floor.any():
             values += self._floor
         if self.dt is None:
             return values
-        return outputs[..., -1:] + self.dt * (values - tf.reduce_max(values, axis=-1, keepdims=True))
+        return outputs[..., -1:] + self.dt * (values - ops.max(values, axis=-1, keepdims=True))
 
-    def call(self, inputs: Any) -> tf.Tensor:
+    def call(self, inputs: Any) -> Tensor:
         states, actions = inputs if isinstance(inputs, tuple | list) else (inputs, None)
-        values = self.stage_values(tf.cast(states, tf.float32))[:, -1] / self.scale
-        return values if actions is None else taken(values, tf.reshape(actions, [-1]))
+        values = self.stage_values(ops.cast(states, "float32"))[:, -1] / self.scale
+        return values if actions is None else taken(values, ops.reshape(actions, [-1]))
 
-    def argmax(self, states: Any) -> tf.Tensor:
+    def argmax(self, states: Any) -> Tensor:
         """The index [B] of the best action."""
-        return tf.argmax(self(states), axis=1)
+        return ops.cast(ops.argmax(self(states), axis=1), "int64")
 
     def copy(self) -> Self:
         twin = self.from_config(self.get_config())
@@ -112,11 +120,11 @@ class CategoricalValuePolicy(keras.Model):
         return cls(**{**config, "spec": spec, **layers})
 
 
-def taken(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+def taken(values: Tensor, actions: Tensor) -> Tensor:
     """Each row's value for its action: [B, A] to [B], or [B, K, A] to [B, K]."""
-    chosen = tf.cast(actions, tf.int32)[:, None] == tf.range(values.shape[-1])
+    chosen = ops.cast(actions, "int32")[:, None] == ops.arange(values.shape[-1], dtype="int32")
     # A select and not a product, which would turn an unseen action's -inf into NaN.
-    return tf.reduce_sum(tf.where(chosen if len(values.shape) == 2 else chosen[:, None], values, 0.0), axis=-1)
+    return ops.sum(ops.where(chosen if len(values.shape) == 2 else chosen[:, None], values, 0.0), axis=-1)
 
 
 class NetworkPolicy(ValuePolicy):
@@ -144,7 +152,3 @@ class NetworkPolicy(ValuePolicy):
         if (model := load_model(folder)).spec != spec:
             raise DataError("it was fitted to other features or actions than config.json names")
         return cls(model, irresolution)
-
-
-def device_of(model: keras.Model) -> str:
-    return short_name(model.weights[0].value.device)

@@ -64,4 +64,5 @@ def critic_warnings(critic: Critic, actor: Actor, data: Transitions) -> list[str
 
 def _network(config: TrainingConfig, inputs: int, outputs: int, number: int, output_gain: float = 1.0) -> keras.Model:
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
-    return dense_network(inputs, config.hidden, outputs, seed=seed, wide_start=True, output_gain=output_gain)
+    name = f"critic{number}" if number else "actor"
+    return dense_network(inputs, config.hidden, outputs, seed=seed, wide_start=True, output_gain=output_gain, name=name)

@@ -18,7 +18,7 @@ from action_gap.runs.workspace import Workspace
 from action_gap.training.preparation import Prepared
 
 if TYPE_CHECKING:
-    from action_gap.nn.loop import CompiledLoop
+    from action_gap.nn.runtime.loop import CompiledLoop
 
 T = TypeVar("T")
 _Samples = dict[str, tuple[Memory, np.ndarray]]
@@ -130,15 +130,15 @@ class Monitor:
         return count
 
     def _save(self, space: Workspace) -> None:
-        from action_gap.nn.variables import values_of
+        from action_gap.nn.runtime.variables import values_of
 
         space.save({"progress": asdict(self.progress), "variables": values_of(self.variables)})
 
     def _restore(self) -> None:
-        from action_gap.nn.variables import restore
+        from action_gap.nn.runtime.variables import restore
 
         assert self._saved is not None
-        restore(self.variables, self._saved["variables"][: len(self.variables)])
+        restore(self.variables, self._saved["variables"], more_to_come=True)
 
     def _check(self, watch: Fitted, step: int, error: float, untrained_error: float) -> None:
         weights = _model(watch).get_weights()

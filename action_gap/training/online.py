@@ -64,8 +64,8 @@ def train(
         if record is not None:
             _check_record_path(Path(record), out, force)
         stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
-        with closing(stream), on_device(device):
-            return _Job(agent, config, stream, space, record, tensorboard, started).run(force)
+        with closing(stream), on_device(device) as device:
+            return _Job(agent, config, stream, space, record, tensorboard, started, device).run(force)
 
 
 def _check_record_path(record: Path, out: PathLike | None, force: bool) -> None:
@@ -86,13 +86,13 @@ class _Job:
         record: PathLike | None,
         tensorboard: bool,
         started: float,
+        device: str,
     ) -> None:
-        from action_gap.nn.runtime.variables import collecting
+        from action_gap.agents.variables import AgentVariables
 
         self.agent, self.config, self.stream, self.space, self.record = agent, config, stream, space, record
-        own_networks = [getattr(config, role, None) for role in ("actor_network", "critic_network")]
-        self.variables = [variable for network in own_networks for variable in getattr(network, "variables", ())]
-        with collecting(self.variables):
+        self.variables = AgentVariables(config, device)
+        with self.variables.collecting():
             self.loop = AGENTS[agent].start(config, stream, space.saved and space.saved["loop"])
         self.folder = TrainingFolder(space.out, space.saved["folder"] if space.saved else None)
         self.log = TrainingLog(stream, started, self.folder.path / "tensorboard" if tensorboard else None)
@@ -116,15 +116,11 @@ class _Job:
             raise
 
     def _save(self) -> None:
-        from action_gap.nn.runtime.variables import values_of
-
         parts = {"loop": self.loop.state(), "stream": self.stream.state(), "log": self.log.state()}
-        self.space.save({"folder": self.folder.path.resolve().name, "variables": values_of(self.variables), **parts})
+        self.space.save({"folder": self.folder.path.resolve().name, **self.variables.state(), **parts})
 
     def _restore(self, state: dict[str, Any]) -> None:
-        from action_gap.nn.runtime.variables import restore
-
-        restore(self.variables, state["variables"])
+        self.variables.restore(state)
         self.loop.restore(state["loop"])
         self.log.restore(state["log"])
         if not self.stream.restore(state["stream"]):

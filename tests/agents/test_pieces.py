@@ -10,8 +10,8 @@ from action_gap import ContinuousActions, Feature, Spec, Transitions
 from action_gap.agents import exploration, pieces
 from action_gap.agents.replay import Replay
 from action_gap.envs.stream import Rollout
+from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import ActionRange, dense_network
-from action_gap.nn.mirror import Mirror
 from action_gap.nn.scaling import RunningScale
 
 SPEC = Spec((Feature("x"),), ContinuousActions(("u",), (0.0,), (100.0,), (1,)))
@@ -135,10 +135,10 @@ def test_the_running_scale_equals_the_moments_of_all_rows():
 def test_acting_in_numpy_equals_the_network(activation):
     spec = Spec((Feature("gear", 3, 1), Feature("x")), SPEC.actions)
     network = dense_network(4, (8,), 2, activation=activation)
-    mirror = Mirror(spec, None, [network])
-    assert mirror.in_numpy == (activation != "gelu")
+    acting_copy = ActingCopy(spec, None, [network])
+    assert acting_copy.in_numpy == (activation != "gelu")
     expected = keras.ops.convert_to_numpy(network(np.float32([[0.5, 0, 0, 1], [-2, 1, 0, 0]])))
-    np.testing.assert_allclose(mirror(np.float32([[3, 0.5], [1, -2]])), expected, atol=1e-6)
+    np.testing.assert_allclose(acting_copy(np.float32([[3, 0.5], [1, -2]])), expected, atol=1e-6)
 
 
 def test_replay_keeps_the_newest_rows_and_its_stretches_follow_one_environment():

@@ -10,8 +10,8 @@ from action_gap import ContinuousActions, DiscreteActions, Feature, Spec, Transi
 from action_gap.agents import AGENTS
 from action_gap.agents.baseline import Baseline
 from action_gap.agents.dqn import Dqn
-from action_gap.agents.kit import Kit
 from action_gap.agents.on_policy import Experience
+from action_gap.agents.parts import AgentParts
 from action_gap.agents.ppo import Ppo
 from action_gap.agents.sac import Sac
 from action_gap.agents.td3 import Td3
@@ -23,9 +23,9 @@ CONTINUOUS = Spec((Feature("x"),), ContinuousActions(("u",), (0.0,), (100.0,), (
 DISCRETE = Spec((Feature("x"),), DiscreteActions((0, 1)))
 
 
-def parts(agent, spec=CONTINUOUS, **options):
+def config_and_parts(agent, spec=CONTINUOUS, **options):
     config = AGENTS[agent].config(hidden=(4,), **options)
-    return config, Kit(config, spec, 200)
+    return config, AgentParts(config, spec, 200)
 
 
 def always(model, *outputs):
@@ -40,7 +40,7 @@ def batch(rows=4, action=None):
 
 
 def test_td3_takes_the_lower_critic_and_clips_its_target_noise():
-    learner = Td3(*parts("td3")).learner
+    learner = Td3(*config_and_parts("td3")).learner
     assert not np.array_equal(*(critic.get_weights()[0] for critic in learner.critics))
     always(learner.target_critics[0], 8.0)
     always(learner.target_critics[1], 6.0)
@@ -51,7 +51,7 @@ def test_td3_takes_the_lower_critic_and_clips_its_target_noise():
 
 
 def test_td3_moves_its_actor_every_second_update():
-    agent, moved = Td3(*parts("td3")), []
+    agent, moved = Td3(*config_and_parts("td3")), []
     for _ in range(4):
         before = agent.actor.get_weights()[-1]
         agent.learner.update(batch()._replace(observation=tf.ones([4, 1])))
@@ -60,7 +60,7 @@ def test_td3_moves_its_actor_every_second_update():
 
 
 def test_sac_squashes_once_to_the_action_limits_and_bounds_its_log_std():
-    actor = Sac(*parts("sac")).actor
+    actor = Sac(*config_and_parts("sac")).actor
     assert np.abs(actor.gaussian(tf.ones([1, 1])).log_std) < 0.05
     for raw, bounded in ((9.0, 2), (-30.0, -20)):
         always(actor, 1.0, raw)
@@ -69,7 +69,7 @@ def test_sac_squashes_once_to_the_action_limits_and_bounds_its_log_std():
 
 
 def test_sac_adds_the_entropy_to_the_lower_critic():
-    agent = Sac(*parts("sac", temperature=2.0))
+    agent = Sac(*config_and_parts("sac", temperature=2.0))
     always(agent.actor, 0.3, -1.0)
     always(agent.critics[0], 8.0)
     always(agent.critics[1], 6.0)
@@ -82,7 +82,7 @@ def test_sac_adds_the_entropy_to_the_lower_critic():
     ("options", "sign"), [({"target_entropy": 5.0}, 1), ({}, -1), ({"learn_temperature": False}, 0)]
 )
 def test_sac_warms_when_its_entropy_is_below_the_target(options, sign):
-    agent = Sac(*parts("sac", temperature=1.0, **options))
+    agent = Sac(*config_and_parts("sac", temperature=1.0, **options))
     agent.update(batch(64))
     assert np.sign(agent.log_temperature.numpy()) == sign
 
@@ -92,8 +92,8 @@ def test_ppo_losses_by_hand():
     old = Categorical(tf.zeros([2, 2]))
     losses, kl = {}, stats.entropy([0.5, 0.5], [0.75, 0.25])
     for surrogate in ("clip", "kl"):
-        config, kit = parts("ppo", DISCRETE, surrogate=surrogate)
-        agent = Ppo(config, kit, kit.actor(CATEGORICAL))
+        config, parts = config_and_parts("ppo", DISCRETE, surrogate=surrogate)
+        agent = Ppo(config, parts, parts.actor(CATEGORICAL))
         always(agent.actor, np.log(3), 0.0)  # ratios of 1.5 and 0.5
         losses[surrogate] = float(agent.loss(experience, old))
     assert losses == pytest.approx({"clip": -(1.2 + 1) / 2, "kl": -(1.5 + 1) / 2 + kl + 1000 * (kl - 0.02) ** 2}, 1e-5)
@@ -102,8 +102,8 @@ def test_ppo_losses_by_hand():
 
 @pytest.mark.parametrize("learn_std", [True, False])
 def test_a_trpo_step_improves_within_the_limit_or_is_undone(learn_std):
-    config, kit = parts("trpo", entropy=0.0)
-    actor, rng = kit.actor(GAUSSIAN, learn_std=learn_std), np.random.default_rng(0)
+    config, parts = config_and_parts("trpo", entropy=0.0)
+    actor, rng = parts.actor(GAUSSIAN, learn_std=learn_std), np.random.default_rng(0)
     states, actions = np.float32(rng.normal(size=(2, 500, 1)))
     advantages = (states * actions + actions**2)[:, 0]
 
@@ -111,7 +111,7 @@ def test_a_trpo_step_improves_within_the_limit_or_is_undone(learn_std):
         mean, log_std = actor.gaussian(states)
         return stats.norm(mean[:, 0], np.exp(log_std[:, 0]))
 
-    old, agent = distribution(), Trpo(config, kit, actor)
+    old, agent = distribution(), Trpo(config, parts, actor)
     agent.update(Experience(states, actions, advantages))
     new = distribution()
     kl = np.log(new.std() / old.std()) + (old.var() + (old.mean() - new.mean()) ** 2) / (2 * new.var()) - 0.5
@@ -125,7 +125,7 @@ def test_a_trpo_step_improves_within_the_limit_or_is_undone(learn_std):
 @pytest.mark.parametrize("method", ["adam", "lbfgs"])
 def test_the_baseline_moves_its_share_of_the_way_and_can_read_the_time(method):
     options = {"baseline": method, "baseline_mix": 0.5, "time_feature": True, "baseline_epochs": 400, "lr": 0.03}
-    baseline = Baseline(*parts("ppo", **options))
+    baseline = Baseline(*config_and_parts("ppo", **options))
     inputs, returns = baseline.inputs(tf.zeros([2, 1]), tf.constant([0.0, 200.0])), tf.constant([100.0, 20.0])
     before = baseline.values(inputs).numpy()
     errors = baseline.fit(inputs, returns)
@@ -134,7 +134,7 @@ def test_the_baseline_moves_its_share_of_the_way_and_can_read_the_time(method):
 
 
 def test_the_baseline_penalises_only_its_kernels():
-    baseline = Baseline(*parts("ppo", baseline_l2=0.5))
+    baseline = Baseline(*config_and_parts("ppo", baseline_l2=0.5))
     baseline.network.set_weights([np.full((1, 4), 2.0), np.full(4, 9.0), np.zeros((4, 1)), np.array([3.0])])
     assert float(baseline.loss(tf.zeros([1, 1]), tf.constant([1.0]))) == 2**2 + 0.5 * 4 * 2**2
 
@@ -155,6 +155,6 @@ def test_dqn_targets(options, expected):
         layer = keras.layers.Dense(outputs, bias_initializer=keras.initializers.Constant([2.0, 4.0]))
         return keras.Sequential([keras.Input((inputs,)), layer])
 
-    agent = Dqn(*parts("dqn", DISCRETE, critic_network=network, **options))
+    agent = Dqn(*config_and_parts("dqn", DISCRETE, critic_network=network, **options))
     agent.model.trainable_variables[-1].assign([9.0, 0.0])  # the online network now prefers the other action
     np.testing.assert_allclose(agent.targets(batch(2, tf.constant([0, 1]))), expected, atol=1e-5)

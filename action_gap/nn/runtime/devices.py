@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -56,6 +56,14 @@ def device_of(holder: Any) -> str:
         holder if isinstance(holder, keras.Variable) else (getattr(holder, "weights", None) or holder.variables)[0]
     )
     return short_name(variable.value.device)
+
+
+def move_variables(variables: Sequence[Any], device: str) -> None:
+    """Put Keras variables that no compiled function has used yet on `device`."""
+    for variable in variables:
+        if device_of(variable) != device:
+            with tf.device(device):  # Keras has no public way to give a variable other storage
+                variable._value = tf.Variable(variable.numpy(), trainable=variable.trainable, name=variable.name)
 
 
 def short_name(full_name: str) -> str:

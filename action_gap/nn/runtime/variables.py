@@ -1,18 +1,24 @@
-"""Every variable that a piece of work makes, in order: weights, optimizers' moments, counters and replay."""
+"""Every variable that a piece of work makes: weights, optimizers' moments, counters and replay."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from action_gap.errors import DataError
 
+# Keras numbers unnamed layers and optimizers by how many the process has made, which differs on resuming.
+_NUMBERING = re.compile(r"_\d+(?=[_/:]|$)|:0$")
+
 
 @contextmanager
 def collecting(variables: list[Any]) -> Iterator[None]:
-    """Append each new variable. The same code makes them in the same order, so none needs a name."""
+    """Append each new variable."""
 
     def note(create: Callable[..., Any], **arguments: Any) -> Any:
         variables.append(create(**arguments))
@@ -22,12 +28,37 @@ def collecting(variables: list[Any]) -> Iterator[None]:
         yield
 
 
-def values_of(variables: Sequence[Any]) -> list[np.ndarray]:
-    return [np.asarray(variable.numpy()) for variable in variables]
+def values_of(variables: Sequence[Any]) -> dict[str, np.ndarray]:
+    """Each value by its variable's name, such as "actor/hidden1/kernel". A second of that name ends in "#2"."""
+    return {name: np.asarray(variable.numpy()) for name, variable in _named(variables).items()}
 
 
-def restore(variables: Sequence[Any], values: Sequence[np.ndarray]) -> None:
-    if [tuple(variable.shape) for variable in variables] != [value.shape for value in values]:
-        raise DataError("The checkpoint is of other networks, or of another release. Start again with --force.")
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+def restore(
+    variables: Sequence[Any], saved: Mapping[str, np.ndarray] | Sequence[np.ndarray], more_to_come: bool = False
+) -> None:
+    """Put back what `values_of` gave. With `more_to_come`, it may hold variables that are not yet made."""
+    named = _named(variables)
+    if not isinstance(saved, Mapping):  # the first release stored a list, in the order of making
+        saved = dict(zip([*named, *(f"number {n + 1}" for n in range(len(named), len(saved)))], saved, strict=False))
+    if problem := _mismatch(named, saved, more_to_come):
+        raise DataError(f"The checkpoint is of other networks or optimizers: {problem}. Start again with --force.")
+    for name, variable in named.items():
+        variable.assign(saved[name])
+
+
+def _named(variables: Sequence[Any]) -> dict[str, Any]:
+    named, counts = {}, Counter[str]()
+    for variable in variables:
+        name = _NUMBERING.sub("", variable.path if isinstance(variable, keras.Variable) else variable.name)
+        counts[name] += 1
+        named[name if counts[name] == 1 else f"{name}#{counts[name]}"] = variable
+    return named
+
+
+def _mismatch(named: Mapping[str, Any], saved: Mapping[str, Any], more_to_come: bool) -> str | None:
+    for name, variable in named.items():
+        if not isinstance(saved.get(name), np.ndarray):
+            return f"it lacks {name}"
+        if saved[name].shape != tuple(variable.shape):
+            return f"its {name} has shape {saved[name].shape}, not {tuple(variable.shape)}"
+    return None if more_to_come else next((f"it also holds {name}" for name in saved if name not in named), None)

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.dynamics import DynamicsModel
-from action_gap.nn.value_policy import device_of
+from action_gap.nn.runtime.devices import device_of
 from action_gap.offline.planner.simulator import Simulator
 from action_gap.offline.planner.support import interpolation
 from action_gap.policy import ValuePolicy

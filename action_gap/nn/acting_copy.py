@@ -24,7 +24,7 @@ _ACTIVATIONS: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class Mirror:
+class ActingCopy:
     """Features [B, D] to the outputs of `layers`, after an `embedding` that has a mean and a spread, or none.
 
     A compiled update returns `pack()`, and `load` takes it. `extras` are other variables to copy along with it.

@@ -26,7 +26,7 @@ from action_gap.spec import Spec
 _ACTOR_GAIN = 0.01
 
 
-class Kit:
+class AgentParts:
     """Build within the device's scope. The loop keeps `progress`, the share of the run that has passed, current.
 
     An off-policy agent also gets the `warmup`'s transitions, and the `value_scale` that suits their rewards.
@@ -89,7 +89,13 @@ class Kit:
         config, own = self.config, getattr(self.config, role)
         if own is None:
             return dense_network(
-                inputs, config.hidden, outputs, activation=config.activation, seed=self.seed(), output_gain=output_gain
+                inputs,
+                config.hidden,
+                outputs,
+                activation=config.activation,
+                seed=self.seed(),
+                output_gain=output_gain,
+                name=role,
             )
         network = as_model(role, own, inputs, outputs)
         self._check(role, network, inputs, outputs)
