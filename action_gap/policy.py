@@ -14,25 +14,30 @@ class Policy(ABC):
 
     spec: Spec
     irresolution: int
+    # `fit` and `learn` set it to the training data's `Support`, if that excludes any action.
+    _support: Any = None
 
     @abstractmethod
     def decide(self, features: np.ndarray) -> np.ndarray:
         """Features [B, D] to actions as a dataset stores them: indices [B] or values [B, A]."""
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
-        """`decide`, but among the discrete actions that the booleans `allowed` [B, A] permit.
+        """`decide`, but among the discrete actions that the booleans `allowed` [B, A] permit and its logs support.
 
-        Where `decide` picks a forbidden action, a policy with values takes its best allowed action. Any other takes
-        the first allowed action, unless it overrides this method.
+        Where `decide` picks another action, a policy with values takes the best of those. Any other policy takes the
+        one that its logs favour or else the first, unless it overrides this method.
         """
-        chosen = self.decide(features)
-        if allowed is not None and len(rows := np.flatnonzero(~allowed[np.arange(len(allowed)), chosen])):
+        chosen, kept = self.decide(features), self._kept(features, allowed)
+        if kept is not None and len(rows := np.flatnonzero(~kept[np.arange(len(kept)), chosen])):
             chosen = np.array(chosen)
-            chosen[rows] = self._second_choice(features[rows], allowed[rows])
+            chosen[rows] = self._second_choice(features[rows], kept[rows])
         return chosen
 
+    def _kept(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray | None:
+        return allowed if self._support is None else self._support.supported(features, allowed)
+
     def _second_choice(self, features: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        return allowed.argmax(axis=1)
+        return (allowed if self._support is None else self._support.probabilities(features, allowed)).argmax(axis=1)
 
     def act(self, observations: Any, allowed: Any = None) -> np.ndarray:
         """Greedy actions [B, ...], each ready for the environment's `step`.
@@ -53,20 +58,33 @@ class ValuePolicy(Policy):
     def q_values(self, observations: Any, allowed: Any = None) -> np.ndarray:
         """Values [B, A] in reward units. An action that the training data never took is -inf.
 
-        So is one that `allowed` forbids. It has a flag for each action, either [B, A] or one row [A] for all.
+        So is one that it almost never took in such states, and one that `allowed` forbids. `allowed` has a flag for
+        each action, either [B, A] or one row [A] for all observations.
         """
         features = self.spec.flatten_batch(observations)
         return self._allowed_values(features, checked_mask(allowed, len(features), self.spec))
 
     def _allowed_values(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        values = self._values_among(features, self._kept(features, allowed))
+        # Support only narrows a choice: it gives way where none of its actions has a value.
+        if self._support is not None and (stuck := np.isneginf(values).all(axis=1)).any():
+            values[stuck] = self._values_among(features[stuck], None if allowed is None else allowed[stuck])
+        return values
+
+    def _values_among(self, features: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         values = self._values(features)
-        return values if allowed is None else np.where(allowed, values, -np.inf)
+        return values if mask is None else np.where(mask, values, -np.inf)
+
+    def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        if type(self).decide is ValuePolicy.decide:
+            return best_allowed(self._allowed_values(features, allowed), allowed)
+        return super().choose(features, allowed)  # a subclass's own rule stands wherever it may
 
     def _second_choice(self, features: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        return best_allowed(self._allowed_values(features, allowed), allowed)
+        return best_allowed(self._values_among(features, allowed), allowed)
 
     def decide(self, features: np.ndarray) -> np.ndarray:
-        return self._values(features).argmax(axis=1)
+        return self._allowed_values(features, None).argmax(axis=1)
 
 
 class ContinuousValuePolicy(Policy):

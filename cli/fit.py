@@ -79,6 +79,8 @@ def _print_details(summary: Mapping[str, Any]) -> None:
 
 
 def _print_outcome(summary: Mapping[str, Any]) -> None:
+    if share := summary.get("unsupported_pairs"):
+        click.echo(f"Left out {share:.1%} of state-action pairs, which the logs almost never took (see --min-support).")
     rate = f", {summary['steps']:,} updates at {summary['steps_per_second']:,.0f} a second" if summary["steps"] else ""
     chooser = "" if summary["learner"] == summary["algo"] else f", chosen by {summary['algo']},"
     click.echo(

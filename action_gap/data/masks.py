@@ -68,11 +68,17 @@ def allowing_all(columns: Columns, count: int) -> Columns:
     return columns if columns.masked else replace(columns, allowed=everything, next_allowed=everything)
 
 
+def varies_within_states(states: np.ndarray, allowed: np.ndarray) -> bool:
+    """Whether equal states [N, D] ever have different masks [N, A]."""
+    _, first, places = np.unique(_keys(states), return_index=True, return_inverse=True)
+    return not np.array_equal(allowed[first][places], allowed)
+
+
 def _seen_elsewhere(wanted: np.ndarray, states: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Nothing is allowed at a state that was not seen, nor at any unless each state always has the same mask."""
-    known, first, places = np.unique(_keys(states), return_index=True, return_inverse=True)
+    known, first = np.unique(_keys(states), return_index=True)
     found = np.searchsorted(known, _keys(wanted)).clip(max=len(known) - 1)
-    is_seen = (known[found] == _keys(wanted)) & np.array_equal(allowed[first][places], allowed)
+    is_seen = (known[found] == _keys(wanted)) & (not varies_within_states(states, allowed))
     return allowed[first[found]] & is_seen[:, None]
 
 

@@ -1,5 +1,7 @@
 """An actor as a `Policy`, and its file in a run folder."""
 
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +13,7 @@ from action_gap.nn.actor_critic import CATEGORICAL, Actor
 from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.networks import numpy_function
 from action_gap.nn.value_policy import device_of
-from action_gap.policy import Policy
+from action_gap.policy import Policy, best_allowed
 from action_gap.spec import Spec
 
 
@@ -23,14 +25,21 @@ class ActorPolicy(Policy):
     def __init__(self, model: Actor, irresolution: int) -> None:
         self.model, self.spec, self.irresolution = model, model.spec, irresolution
         self.device = device_of(model)
-        widest = max(max(weight.shape, default=1) for weight in model.weights)
-        self._greedy = numpy_function(model, len(self.spec.features), widest, self.device)
+        self._widest = max(max(weight.shape, default=1) for weight in model.weights)
+        self._greedy = numpy_function(model, len(self.spec.features), self._widest, self.device)
 
     def decide(self, features: np.ndarray) -> np.ndarray:
         actions = self._greedy(features)
         if self.model.head == CATEGORICAL:
             return actions
         return np.clip(actions, self.model.range.low, self.model.range.high)  # rounding can pass a bound
+
+    def _second_choice(self, features: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        return best_allowed(self._logits(features), allowed)
+
+    @cached_property
+    def _logits(self) -> Callable[[np.ndarray], np.ndarray]:
+        return numpy_function(self.model.outputs_at, len(self.spec.features), self._widest, self.device)
 
     def save(self, folder: Path) -> None:
         save_model(self.model, folder)

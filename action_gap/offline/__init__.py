@@ -6,14 +6,14 @@ from typing import Any
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
 from action_gap.offline import configs, narrow_configs
-from action_gap.offline.interface import Learner, objection
+from action_gap.offline.interface import Learner, mask_objection, objection
 from action_gap.options import Rule
 from action_gap.registry import Registry
 from action_gap.spec import Spec
 
 
 def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) -> Learner:
-    usual = {"neural": True, "streams": True, "durations": True}
+    usual = {"neural": True, "streams": True, "durations": True, "masks": True}
     return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 
@@ -25,8 +25,8 @@ _BUILT_IN = {
     "munchausen": _neural("munchausen:fit", configs.MunchausenConfig),
     "dau": _neural("dau:fit", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
-    "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False),
-    "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True),
+    "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False, masks=False),
+    "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True),
     "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=("discrete", "continuous")),
     "cql": _neural("cql:fit", narrow_configs.CqlConfig),
     "bcq": _neural("bcq:fit", narrow_configs.BcqConfig),
@@ -82,6 +82,12 @@ def suitable_learners(data: Spec | Memory) -> list[str]:
 def refuse_unsuitable(name: str, data: Spec | Memory) -> None:
     if reason := objection(LEARNERS[name], data):
         raise DataError(f"--algo {name} {reason}. {alternatives(suitable_learners(data))}")
+
+
+def refuse_ignored_masks(name: str, rows: Memory) -> None:
+    if reason := mask_objection(LEARNERS[name], rows):
+        others = [other for other in suitable_learners(rows) if LEARNERS[other].masks]
+        raise DataError(f"--algo {name} {reason}. {alternatives(others)}")
 
 
 def alternatives(names: list[str]) -> str:

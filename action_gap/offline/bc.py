@@ -1,5 +1,7 @@
 """Behaviour cloning: the likeliest logged action if discrete, and the mean one if continuous. Rewards play no part."""
 
+from typing import Any
+
 import numpy as np
 from keras import ops
 
@@ -14,26 +16,35 @@ from action_gap.offline.actors import build_actor, decaying_adam
 from action_gap.offline.configs import TrainingConfig
 from action_gap.offline.interface import Fitted, Train
 
+# A logit whose chance is 0. Unlike -inf, it can be multiplied by 0.
+_NEVER = -1e9
 
-def cloning_losses(actor: Actor, states: Tensor, actions: Tensor) -> Tensor:
+
+def cloning_losses(actor: Actor, states: Tensor, actions: Tensor, allowed: Tensor | None = None) -> Tensor:
     """[B]: the negative log-likelihood, or the mean squared distance in units of half the action range."""
     if actor.head == CATEGORICAL:
-        return -categorical_log_likelihood(actions, actor.outputs_at(states))
+        logits = actor.outputs_at(states)
+        return -categorical_log_likelihood(actions, logits if allowed is None else ops.where(allowed, logits, _NEVER))
     return ops.mean(ops.square((actor(states) - actions) / actor.range.half), axis=1)
 
 
-def cloning_loop(config: TrainingConfig, actor: Actor, states: np.ndarray, actions: np.ndarray) -> CompiledLoop:
+def cloning_loop(config: TrainingConfig, actor: Actor, *rows: np.ndarray) -> CompiledLoop:
+    """`rows` are the states, the actions, and perhaps the masks of allowed actions."""
     minimizer = Minimizer(decaying_adam(config.lr, config.steps), weights_of(actor))
 
-    def update(batch: tuple[Tensor, Tensor]) -> Tensor:
+    def update(batch: tuple[Tensor, ...]) -> Tensor:
         return minimizer.minimize(lambda: ops.mean(cloning_losses(actor, *batch)))
 
-    return CompiledLoop(update, (states, actions), config.batch_size, config.seed)
+    return CompiledLoop(update, rows, config.batch_size, config.seed)
 
 
 def fit(config: TrainingConfig, memory: Memory, train: Train) -> Fitted:
     actor = build_actor(config, memory, memory.actions)
     fitted = Fitted(ActorPolicy(actor, memory.irresolution), None)
-    loop = cloning_loop(config, actor, *memory.state_actions)
-    train("cloning", loop, config.steps, fitted, lambda episodes: episodes.state_actions)
+    loop = cloning_loop(config, actor, *_choices(memory))
+    train("cloning", loop, config.steps, fitted, _choices)
     return fitted
+
+
+def _choices(episodes: Memory) -> tuple[Any, ...]:
+    return episodes.state_actions if episodes.allowed is None else (*episodes.state_actions, episodes.allowed)

@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import NetworkPolicy, taken
 from action_gap.offline.actors import build_actor
 from action_gap.offline.bc import cloning_loop
-from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, value_bounds, value_scale
+from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, run_updates, value_bounds, value_scale
 from action_gap.offline.constraint import ConstrainedValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import build_model
+from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows
 from action_gap.offline.narrow_configs import BcConfig, BcqConfig
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
@@ -30,10 +31,15 @@ class ConstrainedLearner(BootstrapLearner):
         super().__init__(config, constrained.values, bellman, bounds)
         self._allowed, self._chooser = constrained.allowed, self.model if config.double else self.target
 
-    def targets(self, batch: Transitions) -> Tensor:
-        reached = batch.next_observation
-        best = ops.argmax(ops.where(self._allowed(reached), self._chooser(reached), -math.inf), axis=1)
-        return (batch.reward + batch.discount * self.bounded(taken(self.target(reached), best)))[:, None]
+    def targets(self, batch: Transitions, masks: Masks = NO_MASKS) -> Tensor:
+        reached, allowed = batch.next_observation, masks.next_allowed
+        choices = among(self._chooser(reached), allowed)
+        best = ops.argmax(
+            ops.where(self._allowed(reached, None if allowed is None else choices > -math.inf), choices, -math.inf),
+            axis=1,
+        )
+        value = taken(among(self.target(reached), allowed), best)
+        return (batch.reward + batch.discount * self.bounded(value))[:, None]
 
 
 def fit(config: BcqConfig, memory: Memory, train: Train) -> Fitted:
@@ -42,12 +48,16 @@ def fit(config: BcqConfig, memory: Memory, train: Train) -> Fitted:
     steps = min(config.steps // _CLONING_SHARE + 1, by_epochs)
     cloning = BcConfig(steps=steps, batch_size=config.batch_size, hidden=config.hidden, seed=config.seed)
     behaviour = build_actor(cloning, memory, data.action)
-    loop = cloning_loop(cloning, behaviour, data.observation, data.action)
-    train("cloning", loop, cloning.steps, rows=lambda episodes: episodes.transitions(config.gamma)[:2])
+
+    def choices(episodes: Memory) -> tuple[Any, ...]:
+        observation, action, _, _, _, _, *masks = masked_rows(episodes, config.gamma)
+        return observation, action, *masks[:1]
+
+    train("cloning", cloning_loop(cloning, behaviour, *choices(memory)), cloning.steps, rows=choices)
 
     model = ConstrainedValues(build_model(config, memory, data.action, value_scale(data)), behaviour, config.threshold)
     learner = ConstrainedLearner(config, model, value_bounds(data))
     policy = NetworkPolicy(model, memory.irresolution)
     fitted = Fitted(policy, Objective(operator="bcq", gamma=config.gamma, scale=model.scale, caveat=_CAVEAT))
-    train("values", CompiledLoop(learner.update, data, config.batch_size, config.seed), config.steps, fitted)
-    return replace(fitted, warnings=drift_warnings(policy, data))
+    run_updates(learner, config, memory, train, "values", fitted)
+    return replace(fitted, warnings=drift_warnings(policy, memory, data))

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from keras import ops
 
+from action_gap.data.masks import varies_within_states
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, DivergenceError, UsageError
@@ -17,6 +19,7 @@ from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, ta
 from action_gap.offline.configs import BootstrapConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import ValueLearner, build_model, scale_for
+from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows, unpacked
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import Operator
 
@@ -37,22 +40,29 @@ class BootstrapLearner(ValueLearner):
         self.target = model.copy()
         self._config, self._operator, self._bounds = config, operator, bounds
 
-    def update(self, batch: Transitions) -> Tensor:
-        loss = self.regress(batch.observation, batch.action, self.targets(batch))
+    def update(self, rows: tuple[Tensor, ...]) -> Tensor:
+        """`rows` are a batch of `masked_rows`."""
+        loss = self.step(*unpacked(rows))
         polyak_average(self.target, self.model, self._config.polyak)
         return loss
 
-    def targets(self, batch: Transitions) -> Tensor:
-        """[B, stages]."""
-        return self.operator_targets(self.target, batch)[:, None]
+    def step(self, batch: Transitions, masks: Masks) -> Tensor:
+        return self.regress(batch.observation, batch.action, self.targets(batch, masks))
 
-    def operator_targets(self, source: CategoricalValuePolicy, batch: Transitions) -> Tensor:
-        next_values = source(batch.next_observation)
-        largest = ops.max(next_values, axis=1)
-        value = taken(next_values, self.model.argmax(batch.next_observation)) if self._config.double else largest
+    def targets(self, batch: Transitions, masks: Masks = NO_MASKS) -> Tensor:
+        """[B, stages]."""
+        return self.operator_targets(self.target, batch, masks)[:, None]
+
+    def operator_targets(self, source: CategoricalValuePolicy, batch: Transitions, masks: Masks) -> Tensor:
+        next_values = among(source(batch.next_observation), masks.next_allowed)
+        value = largest = ops.max(next_values, axis=1)
+        if self._config.double:
+            best = ops.argmax(among(self.model(batch.next_observation), masks.next_allowed), axis=1)
+            value = taken(next_values, best)
         # All actions move together, so that the operator still sees the gaps between them.
         next_values += (self.bounded(value) - largest)[:, None]
-        targets = self._operator(source(batch.observation), next_values, batch)  # XLA drops what goes unused
+        values = among(source(batch.observation), masks.allowed)
+        targets = self._operator(values, next_values, batch)  # XLA drops what goes unused
         if targets.shape != batch.reward.shape:
             raise UsageError(
                 f"An operator must return one target a row, shape {batch.reward.shape}, not {targets.shape}."
@@ -61,6 +71,13 @@ class BootstrapLearner(ValueLearner):
 
     def bounded(self, values: Tensor) -> Tensor:
         return ops.clip(values, *self._bounds)
+
+
+def run_updates(
+    learner: BootstrapLearner, config: BootstrapConfig, memory: Memory, train: Train, phase: str, watch: Fitted | None
+) -> None:
+    rows = partial(masked_rows, gamma=config.gamma)
+    train(phase, CompiledLoop(learner.update, rows(memory), config.batch_size, config.seed), config.steps, watch, rows)
 
 
 def value_bounds(data: Transitions, slack: float = 0.0) -> tuple[float, float]:
@@ -96,12 +113,32 @@ def fit_operator(
     learner = BootstrapLearner(config, model, operator, value_bounds(data, slack))
     policy = NetworkPolicy(model, memory.irresolution)
     fitted = Fitted(policy, replace(objective, scale=model.scale))
-    train("values", CompiledLoop(learner.update, data, config.batch_size, config.seed), config.steps, fitted)
-    return replace(fitted, warnings=drift_warnings(policy, data, slack))
+    run_updates(learner, config, memory, train, "values", fitted)
+    return replace(fitted, warnings=drift_warnings(policy, memory, data, slack) + _widening_warnings(objective, memory))
 
 
-def drift_warnings(policy: NetworkPolicy, data: Transitions, slack: float = 0.0) -> list[str]:
-    values = policy.q_values(data.observation[:: len(data.reward) // _DRIFT_ROWS + 1]).max(axis=1)
+def _widening_warnings(objective: Objective, memory: Memory) -> list[str]:
+    """A network sees no mask, so it mixes an action's shortfalls under all the masks that its state has."""
+    goes_on = memory.usable & ~memory.terminated
+    if not objective.alpha or memory.next_allowed is None or not goes_on.any():
+        return []
+    if not varies_within_states(memory.next_observations[goes_on], memory.next_allowed[goes_on]):
+        return []
+    return [
+        f"The same state allows different actions at different times, which biases the values of {objective.operator}. "
+        "Use --algo fqi, or import the flags with --obs too."
+    ]
+
+
+def state_values(policy: NetworkPolicy, memory: Memory, rows: np.ndarray) -> np.ndarray:
+    """The largest allowed value at each of those rows."""
+    allowed = None if memory.allowed is None else memory.allowed[rows]
+    return policy.q_values(memory.observations[rows], allowed).max(axis=1)
+
+
+def drift_warnings(policy: NetworkPolicy, memory: Memory, data: Transitions, slack: float = 0.0) -> list[str]:
+    rows = np.flatnonzero(memory.usable)[:: len(data.reward) // _DRIFT_ROWS + 1]
+    values = state_values(policy, memory, rows)
     return range_warnings(values, data, policy.model.scale, slack)
 
 

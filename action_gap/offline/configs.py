@@ -38,6 +38,12 @@ class FitConfig(Options):
     )
     mixed: str = option("error", MIXED, "What to do with windows whose action changes.")
     bins: int | None = option(None, BINS, "Cut each continuous action into this many even levels.")
+    min_support: float | None = option(
+        None,
+        BELOW_ONE,
+        "Never pick a discrete action that the logs take with a smaller chance in such states; 0 turns this off. "
+        "[default: 0.01, or less with over 25 actions]",
+    )
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
 
 
@@ -128,5 +134,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 1000,
         "steps": 200,
         "trace_every": 10,
+        "min_support": 0.0,
     }
 }

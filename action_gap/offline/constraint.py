@@ -21,10 +21,16 @@ class ConstrainedValues(keras.Model):
         self.spec, self.scale = values.spec, values.scale
         self.built = True
 
-    def allowed(self, states: Tensor) -> Tensor:
-        """[B, A]. The likeliest action always is."""
+    def allowed(self, states: Tensor, mask: Tensor | None = None) -> Tensor:
+        """[B, A]. The likeliest action that the `mask` permits always is."""
         logits = self.behaviour.outputs_at(states)
+        logits = logits if mask is None else ops.where(mask, logits, -math.inf)
         return ops.exp(logits - ops.max(logits, axis=1, keepdims=True)) >= min(self.threshold, 1 - 1e-6)
+
+    def values_among(self, states: Tensor, mask: Tensor) -> Tensor:
+        """Values [B, A] in reward units, with likelihoods compared only among the actions that the `mask` permits."""
+        values = self.values(states)
+        return ops.where(self.allowed(states, ops.logical_and(mask, values > -math.inf)), values, -math.inf)
 
     def stage_values(self, states: Tensor) -> Tensor:
         return ops.where(self.allowed(states)[:, None], self.values.stage_values(states), -math.inf)

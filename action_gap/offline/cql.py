@@ -6,12 +6,13 @@ import numpy as np
 from keras import ops
 
 from action_gap.data.memory import Memory
+from action_gap.data.transitions import Transitions
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
-from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, value_bounds, value_scale
+from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, run_updates, value_bounds, value_scale
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import build_model
+from action_gap.offline.masking import Masks, among
 from action_gap.offline.narrow_configs import CqlConfig
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
@@ -30,13 +31,13 @@ class ConservativeLearner(BootstrapLearner):
         super().__init__(config, model, bellman, bounds)
         self._alpha = alpha
 
-    def regress(self, states: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
-        scale = self.model.scale
+    def step(self, batch: Transitions, masks: Masks) -> Tensor:
+        scale, targets = self.model.scale, self.targets(batch, masks)
 
         def loss() -> Tensor:
             """Times 2 scale^2, which makes the first term the other learners' loss."""
-            values = self.model(states)
-            logged = taken(values, actions)
+            values = among(self.model(batch.observation), masks.allowed)
+            logged = taken(values, batch.action)
             penalty = ops.logsumexp(values - logged[:, None], axis=1)
             errors = scale * (logged - targets[:, 0])
             return ops.mean(ops.square(errors) + (2 * self._alpha * scale) * (scale * penalty))
@@ -53,5 +54,5 @@ def fit(config: CqlConfig, memory: Memory, train: Train) -> Fitted:
     policy = NetworkPolicy(model, memory.irresolution)
     objective = Objective(operator="cql", gamma=config.gamma, scale=model.scale, caveat=_CAVEAT)
     fitted = Fitted(policy, objective, {"alpha": alpha})
-    train("values", CompiledLoop(learner.update, data, config.batch_size, config.seed), config.steps, fitted)
-    return replace(fitted, warnings=drift_warnings(policy, data, alpha))
+    run_updates(learner, config, memory, train, "values", fitted)
+    return replace(fitted, warnings=drift_warnings(policy, memory, data, alpha))

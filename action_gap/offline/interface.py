@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.data.support import Support
 from action_gap.errors import UsageError
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
@@ -49,6 +50,13 @@ class Train(Protocol):
     @property
     def held_out(self) -> Memory | None:
         """Episodes that are not among the learner's rows, with the same features, actions and irresolution."""
+
+    @property
+    def behaviour(self) -> Support:
+        """For discrete actions: the logs' `probabilities(features)` and `supported(features)`, [B, A] at any states.
+
+        The rows' masks already leave out unsupported actions, and the policy will too. It is for imagined states.
+        """
 
     def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         """Show a progress bar of `total` units. The context gives a function that advances it by a count."""
@@ -93,7 +101,8 @@ class Learner:
         config: The class of its options: `FitConfig`, or a frozen dataclass derived from it.
         actions: The kinds of action that it takes, of "discrete" and "continuous".
         real_features: Whether it takes observations that are not whole numbers.
-        masks: Whether it respects each row's allowed actions.
+        masks: Whether it respects each row's allowed actions, so that it suits datasets that have them. Its rows
+            may have masks in any case, which then leave out only unsupported actions.
         durations: Whether it takes episodes whose rows last different numbers of steps.
         streams: Whether it can build its model from a sample of a large dataset, and then learn from all of it
             through compiled loops.
@@ -148,6 +157,11 @@ def objection(learner: Learner, data: Spec | Memory) -> str | None:
     if not learner.durations and (uneven := _uneven_rows(data)):
         return f"needs steps of one length, but {uneven:,} rows inside episodes do not last {data.irresolution} steps"
     return None
+
+
+def mask_objection(learner: Learner, rows: Memory) -> str | None:
+    """For rows as they were logged. Masks that come only from support stop no learner."""
+    return None if learner.masks or rows.allowed is None else "ignores allowed actions, and this dataset has them"
 
 
 def _uneven_rows(memory: Memory) -> int:

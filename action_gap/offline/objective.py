@@ -36,16 +36,18 @@ class Objective:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's value and its target, [N] each in reward units. NaN where a row has none.
 
-        The Bellman target is r + gamma^duration max Q(s'), from the policy itself.
+        The Bellman target is r + gamma^duration max Q(s') over the allowed actions, from the policy itself.
         """
-        values = unwidened(policy.q_values(memory.observations[rows]), self.alpha, self.clip)
+        allowed = None if memory.allowed is None else memory.allowed[rows]
+        values = unwidened(policy.q_values(memory.observations[rows], allowed), self.alpha, self.clip)
         predictions = values[np.arange(len(values)), memory.actions[rows]]
         if self.horizon is not None:
             return _finite(predictions), memory.returns(self.gamma, self.horizon)[rows]
         reached, terminated = memory.next_observations[rows], memory.terminated[rows]
         next_values = np.where(terminated, 0.0, np.nan)
         goes_on = memory.usable[rows] & ~terminated
-        next_values[goes_on] = _finite(policy.q_values(reached[goes_on]).max(axis=1))
+        allowed = None if memory.next_allowed is None else memory.next_allowed[rows][goes_on]
+        next_values[goes_on] = _finite(policy.q_values(reached[goes_on], allowed).max(axis=1))
         return _finite(predictions), memory.rewards[rows] + self.gamma ** memory.durations[rows] * next_values
 
     def to_json(self) -> dict[str, Any]:

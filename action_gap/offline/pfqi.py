@@ -2,7 +2,7 @@
 
 The paper cycles through one TQ backup and k - 1 HQ backups. Here each backup has its own outputs in one network:
 stage 0 is T of the last stage, and stage j is H of stage j - 1. The fixed point is the same, and the last stage is
-always at the end of a whole cycle.
+always at the end of a whole cycle. A held action that the next state forbids gives way to the best allowed one.
 """
 
 from dataclasses import replace
@@ -14,12 +14,19 @@ from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, UsageError
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
-from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, value_bounds, value_scale
+from action_gap.offline.bootstrap import (
+    BootstrapLearner,
+    drift_warnings,
+    run_updates,
+    state_values,
+    value_bounds,
+    value_scale,
+)
 from action_gap.offline.configs import PfqiConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import build_model
+from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
 from action_gap.spec import refuse_above
@@ -30,9 +37,14 @@ MAX_STAGES = 256
 class PersistentLearner(BootstrapLearner):
     frozen: CategoricalValuePolicy | None = None  # if set, the cycle starts from it, and so runs only once
 
-    def targets(self, batch: Transitions) -> Tensor:
-        first = self.operator_targets(self.frozen or self.target, batch)
-        held = taken(self.target.stage_values(batch.next_observation), batch.action)[:, :-1] / self.model.scale
+    def targets(self, batch: Transitions, masks: Masks = NO_MASKS) -> Tensor:
+        first = self.operator_targets(self.frozen or self.target, batch, masks)
+        reached = self.target.stage_values(batch.next_observation)
+        held = taken(reached, batch.action)
+        if masks.next_allowed is not None:
+            may_hold = taken(ops.cast(masks.next_allowed, "float32"), batch.action)[:, None] > 0
+            held = ops.where(may_hold, held, ops.max(among(reached, masks.next_allowed[:, None]), axis=2))
+        held = held[:, :-1] / self.model.scale
         return ops.concatenate(
             [first[:, None], batch.reward[:, None] + batch.discount[:, None] * self.bounded(held)], 1
         )
@@ -44,15 +56,15 @@ def fit(config: PfqiConfig, memory: Memory, train: Train) -> Fitted:
         return _fit_stages(config, memory, data, config.irresolution // memory.irresolution, train)[0]
     if config.gamma == 1:
         raise UsageError("--irresolution auto needs a --gamma below 1.")
-    starts = memory.observations[memory.steps == 0]
+    starts = np.flatnonzero(memory.steps == 0)
     if not len(starts):
         raise DataError("--irresolution auto needs episodes' first steps, and this dataset has none.")
     fits, table = [], []
     for stages in sorted(set(config.candidates)):
         fitted, policy = _fit_stages(config, memory, data, stages, train)
         irresolution = policy.irresolution
-        start_value = float(policy.q_values(starts).max(axis=1).mean())
-        change = _change_over_one_cycle(config, policy.model, data, train, f"k={irresolution} check")
+        start_value = float(np.ma.masked_invalid(state_values(policy, memory, starts)).mean())
+        change = _change_over_one_cycle(config, policy.model, memory, data, train, f"k={irresolution} check")
         score = start_value - change / (1 - config.gamma**irresolution)
         table.append({"irresolution": irresolution, "start_value": start_value, "change": change, "score": score})
         fits.append(fitted)
@@ -67,19 +79,18 @@ def _fit_stages(
     learner = PersistentLearner(config, model, bellman, value_bounds(data))
     policy = NetworkPolicy(model, stages * memory.irresolution)
     fitted = Fitted(policy, Objective(operator="pfqi", gamma=config.gamma, scale=model.scale))
-    loop = CompiledLoop(learner.update, data, config.batch_size, config.seed)
-    train(f"k={policy.irresolution}", loop, config.steps, fitted)
-    return replace(fitted, warnings=drift_warnings(policy, data)), policy
+    run_updates(learner, config, memory, train, f"k={policy.irresolution}", fitted)
+    return replace(fitted, warnings=drift_warnings(policy, memory, data)), policy
 
 
 def _change_over_one_cycle(
-    config: PfqiConfig, model: CategoricalValuePolicy, data: Transitions, train: Train, phase: str
+    config: PfqiConfig, model: CategoricalValuePolicy, memory: Memory, data: Transitions, train: Train, phase: str
 ) -> float:
     """The mean absolute change of Q at the logged pairs."""
     config = replace(config, steps=config.steps // 4 + 1, lr=config.lr / 10)
     learner = PersistentLearner(config, model.copy(), bellman, value_bounds(data))
     learner.frozen = model
-    train(phase, CompiledLoop(learner.update, data, config.batch_size, config.seed), config.steps)
+    run_updates(learner, config, memory, train, phase, None)
     before, after = (
         NetworkPolicy(network, 1).q_values(data.observation)[np.arange(len(data.action)), data.action]
         for network in (model, learner.model)

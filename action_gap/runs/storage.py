@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from action_gap.data.support import Support
 from action_gap.errors import DataError, UsageError, brief
 from action_gap.policy import Policy
 from action_gap.registry import Registry
 from action_gap.spec import Spec
 
 PolicyClass = TypeVar("PolicyClass", bound=type[Policy])
+
+_SUPPORT = "support.npz"
 
 _BUILT_IN = {
     "table": "action_gap.tabular.table:TablePolicy",
@@ -57,6 +60,8 @@ def write_policy(policy: Any, folder: Path) -> str:
             "to action_gap.register_policy, or use action_gap.learn, which stores nothing."
         )
     policy.save(folder)
+    if policy._support is not None:
+        policy._support.save(folder / _SUPPORT)
     return policy.kind
 
 
@@ -70,6 +75,8 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
     with on_device(device, needs_tensorflow=getattr(policy_class, "neural", False)):
         try:
             policy = policy_class.load(folder, spec, irresolution)
+            if (folder / _SUPPORT).exists():
+                object.__setattr__(policy, "_support", Support.load(folder / _SUPPORT, spec))
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
         except Exception as error:  # Keras, h5py and zipfile each have their own
             raise DataError(

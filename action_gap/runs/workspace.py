@@ -44,7 +44,7 @@ class Workspace:
         self.output, self.out, self.folder = output, output.shown, _hidden(output.path)
         self.saved: State | None = None
         self.finished: Run | None = None
-        self._identity, self._seconds = json.loads(json.dumps(identity)), seconds
+        self.identity, self._seconds = json.loads(json.dumps(identity)), seconds
         self._due = time.monotonic() + seconds
 
     @property
@@ -61,7 +61,7 @@ class Workspace:
             arrays.append(array)
             return {"array number": len(arrays)}
 
-        text = json.dumps({"identity": self._identity, "state": state}, default=set_aside)
+        text = json.dumps({"identity": self.identity, "state": state}, default=set_aside)
         with Output(self.folder / _STATE, force=True).draft() as draft:
             np.savez(draft, np.frombuffer(text.encode(), np.uint8), *arrays)
         end = time.monotonic()
@@ -98,12 +98,13 @@ class Workspace:
                 f"The checkpoint of {self.out} is damaged ({brief(error)}). Start again with --force and no --resume."
             ) from error
         self._refuse_changes(identity)
+        self.identity = identity  # options that the run began without stay left out, however often it resumes
         return state
 
     def _refuse_changes(self, earlier: Mapping[str, Any]) -> None:
         changes = [
             f"the {name} differs" if name in ("dataset", "held-out set") else f"{flag_name(name)} was {was}, not {now}"
-            for name, now in self._identity.items()
+            for name, now in self.identity.items()
             if name in earlier and (was := earlier[name]) != now
         ]
         if changes:

@@ -23,6 +23,7 @@ from action_gap.training.choices import chosen, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.training.supporting import apply_support, with_support
 from action_gap.training.trainer import Trainer
 
 
@@ -63,6 +64,9 @@ def fit(
 
 class _Job:
     def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
+        if "min_support" not in space.identity:  # begun by a release that had no support
+            config = replace(config, min_support=0.0)
+        data = with_support(data, config)
         self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
         self.monitor = Monitor(data, config, space)
 
@@ -91,7 +95,7 @@ class _Job:
         """Write the weights from before a divergence beside the run's folder, never over it, and say where."""
         if not (good := self.monitor.last_good()):
             return ""
-        fitted, step = good
+        fitted, step = apply_support(good[0], self.data), good[1]
         fitted = replace(fitted, warnings=[f"This fit diverged. These are its last good weights, from step {step:,}."])
         folder = claim_folder(f"{self.out.path.name}-last-good", self.out.path.parent)
         run = self._write(fitted, Output(sources.shortest(folder), RUN), finished=False)

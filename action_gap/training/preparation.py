@@ -11,9 +11,10 @@ from action_gap.data.dataset import Dataset, downsampled
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
+from action_gap.data.support import Support
 from action_gap.errors import DataError, UsageError
 from action_gap.files import PathLike
-from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_unsuitable
+from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import objection
 from action_gap.runs import sources
@@ -25,12 +26,19 @@ from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes
 
 @dataclass(frozen=True)
 class Prepared:
-    """`traced` has the rows to learn from as "train", and any "held_out" ones. With a `feed`, "train" is a sample."""
+    """`traced` has the rows to learn from as "train", and any "held_out" ones. With a `feed`, "train" is a sample.
+
+    `support` excludes `unsupported_share` of the allowed state-action pairs, and leaves `forced_share` of the states
+    with no choice.
+    """
 
     source: DatasetSource
     held_out: DatasetSource | None
     traced: dict[str, Memory]
     feed: ShardFeed | None = None
+    support: Support | None = None
+    unsupported_share: float = 0.0
+    forced_share: float = 0.0
 
 
 def prepare(
@@ -45,6 +53,8 @@ def prepare(
         raise UsageError("Give either --eval-dataset or --holdout, not both.")
     if not config.bins:
         refuse_unsuitable(algo, data.spec)
+        if config.min_support and not data.spec.discrete:
+            raise UsageError("--min-support is for discrete actions, and these are continuous. Leave it out.")
     windows = windows_for(algo, config, data.metadata)
     if isinstance(data, Dataset) and (need := needed_gigabytes(data)) > gigabytes:
         if not LEARNERS[algo].streams:
@@ -62,6 +72,7 @@ def prepare(
     traced = _held_out_in_terms_of(training, held_out, config)
     (training,) = downsampled([training], windows)
     refuse_unsuitable(algo, training)
+    refuse_ignored_masks(algo, training)
     _refuse_without_held_out(algo, held_out, holdout, training)
     return Prepared(source, held_out, {"train": training, **traced})
 
@@ -87,6 +98,7 @@ def _streamed(
         survey.keep(part)
     sample, excluded = survey.sample(), np.empty(0, np.int64)
     refuse_unsuitable(algo, sample)
+    refuse_ignored_masks(algo, sample)
     if held_out is None and holdout is None:
         held_out = _some_episodes(data, survey, sample)
         excluded = np.unique(held_out.memory.episode_ids) if held_out else excluded

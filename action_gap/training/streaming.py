@@ -93,11 +93,12 @@ class Survey:
 class ShardFeed:
     """Shards of a few random parts each, read ahead in a thread. Which shard an update sees depends on its step alone.
 
-    `prepare` makes of a part the episodes to learn from, or None.
+    `prepare` makes of a part the episodes to learn from, or None. `restrict` may then narrow their masks.
     """
 
     def __init__(self, dataset: Dataset, prepare: Callable[[Memory], Memory | None], seed: int) -> None:
         self._dataset, self._prepare, self._seed = dataset, prepare, seed
+        self.restrict: Callable[[Memory], Memory] = lambda episodes: episodes
         self._reader = ThreadPoolExecutor(1)
         self._loaded: tuple[Any, int] | None = None
         self._ahead: dict[tuple[int, int], Future] = {}
@@ -123,7 +124,7 @@ class ShardFeed:
         start = (np.random.default_rng(self._seed).random() + number * _GOLDEN) % 1
         for index in _spread(min(_PARTS_AT_ONCE, count), count, start):
             if (episodes := self._prepare(read_part(self._dataset, index))) is not None:
-                pieces.append(rows(episodes))
+                pieces.append(rows(self.restrict(episodes)))
         if not (total := sum(len(piece[0]) for piece in pieces)):
             return None
         kept = _spread(size, total, rng.random(size))  # one start for all would fall in step with the episodes

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from action_gap.data.dataset import downsampled
 from action_gap.data.memory import Memory
+from action_gap.data.support import Support
 from action_gap.errors import DataError, UsageError
 from action_gap.offline import LEARNERS, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
@@ -18,6 +19,7 @@ from action_gap.runs.alignment import held_windows
 from action_gap.training.choices import learner_config
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, windows_for
+from action_gap.training.supporting import apply_support
 
 if TYPE_CHECKING:
     from action_gap.nn.loop import CompiledLoop
@@ -45,13 +47,17 @@ class Trainer:
             )
         fitted = learner._function()(self.config, self.memory, self)
         self._refuse_malformed(fitted)
-        return replace(fitted, learner=fitted.learner or self.algo)
+        return apply_support(replace(fitted, learner=fitted.learner or self.algo), self.data)
 
     @cached_property
     def held_out(self) -> Memory | None:
         if (episodes := self.data.traced.get("held_out")) is None:
             return None
         return held_windows(episodes, self.memory.irresolution, self.config.gamma, self.config.mixed)
+
+    @cached_property
+    def behaviour(self) -> Support:
+        return self.data.support or Support.fit(self.data.traced["train"], 0.0)
 
     def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         return progress_bar(self.prefix + description, total)

@@ -1,0 +1,107 @@
+"""The chance that the logs take each discrete action in a state, estimated with boosted trees."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from action_gap.data.episodes import episode_starts
+from action_gap.data.memory import Memory
+from action_gap.spec import Spec
+
+# With fewer rows, the chances are the actions' overall shares.
+_FEWEST_ROWS = 500
+# Larger data is sampled. The work is rows times features times classes.
+_MOST_ROWS, _MOST_WORK, _SMALLEST_SAMPLE = 100_000, 20_000_000, 5_000
+# Each class costs a tree a round, so the rarest actions share one class, in fixed proportions.
+_MOST_CLASSES = 32
+_FEWEST_GROUPS = 20
+_ROUNDS, _PATIENCE = 50, 3
+_SETTINGS = {
+    "objective": "multiclass", "learning_rate": 0.25, "num_leaves": 15, "min_data_in_leaf": 40, "lambda_l2": 1.0,
+    "min_gain_to_split": 6.0, "max_delta_step": 3.0, "max_bin": 127, "min_data_per_group": 40, "max_cat_threshold": 128,
+    "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1,
+}  # fmt: skip
+
+
+class HeldOut(NamedTuple):
+    """Some `rows` [M] of the data, and their `chances` [M, A] from trees that never saw their `groups` [M]."""
+
+    rows: np.ndarray
+    chances: np.ndarray
+    groups: np.ndarray
+
+
+class BehaviourModel:
+    """Two sets of trees, each fitted to half of the episodes and stopped on the other half.
+
+    Each action has one of `classes` [A], and gets its share `within` [A] of that class's chance.
+    """
+
+    def __init__(self, spec: Spec, classes: np.ndarray, within: np.ndarray, halves: Sequence[Any] = ()) -> None:
+        self._classes, self._within, self._halves = classes, within, list(halves)
+        self._starts = np.array([feature.start if feature.categories else 0 for feature in spec.features], np.float32)
+
+    @classmethod
+    def fit(cls, memory: Memory) -> tuple[Self, HeldOut]:
+        spec, generator = memory.spec, np.random.default_rng(0)
+        counts = np.bincount(memory.actions, minlength=spec.discrete_actions("A behaviour model").count)
+        width = min(np.count_nonzero(counts), _MOST_CLASSES)
+        size = int(np.clip(_MOST_WORK // (len(spec.features) * width), _SMALLEST_SAMPLE, _MOST_ROWS))
+        size = min(size, _MOST_WORK // len(counts), len(memory))
+        rows = np.sort(generator.choice(len(memory), size, replace=False))
+        groups = np.unique(_groups(memory)[rows], return_inverse=True)[1]
+        if len(memory) < _FEWEST_ROWS or width < 2:
+            model = cls(spec, np.zeros(len(counts), np.int64), counts / counts.sum())
+            return model, HeldOut(rows, model.chances(memory.observations[rows])[0], groups)
+        classes = np.argsort(np.argsort(-counts, kind="stable")).clip(max=width - 1)
+        model = cls(spec, classes, counts / np.bincount(classes, counts)[classes])
+        features, labels = memory.observations[rows] - model._starts, classes[memory.actions[rows]]
+        is_first = generator.permutation(groups.max() + 1)[groups] % 2 == 0
+        chances = np.empty((len(rows), len(counts)))
+        for learned in (is_first, ~is_first):
+            model._halves.append(_boosted(spec, features, labels, width, learned))
+            chances[~learned] = model._predicted(model._halves[-1], features[~learned])
+        return model, HeldOut(rows, chances, groups)
+
+    def chances(self, features: np.ndarray) -> np.ndarray:
+        """Each half's estimate [halves, B, A] at features [B, D]."""
+        if not self._halves or not len(features):
+            return np.broadcast_to(self._within, (1, len(features), len(self._within)))
+        shifted = np.asarray(features, np.float32) - self._starts
+        return np.stack([self._predicted(half, shifted) for half in self._halves])
+
+    def _predicted(self, trees: Any, features: np.ndarray) -> np.ndarray:
+        return trees.predict(features, num_threads=1)[:, self._classes] * self._within
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        texts = np.array([half.model_to_string().encode() for half in self._halves], bytes)
+        return {"classes": self._classes, "within": self._within, "trees": texts}
+
+    @classmethod
+    def from_arrays(cls, spec: Spec, arrays: Mapping[str, np.ndarray]) -> Self:
+        import lightgbm
+
+        halves = [lightgbm.Booster(model_str=text.decode()) for text in arrays["trees"]]
+        return cls(spec, arrays["classes"], arrays["within"], halves)
+
+
+def _groups(memory: Memory) -> np.ndarray:
+    """Episodes [N], with very long ones cut up so that there are always some to hold out."""
+    longest = max(len(memory) // _FEWEST_GROUPS, 1)
+    return np.cumsum(episode_starts(memory._columns) | (np.arange(len(memory)) % longest == 0))
+
+
+def _boosted(spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray) -> Any:
+    import lightgbm  # slow to import, and small data does without it
+
+    settings = {**_SETTINGS, "num_class": width}
+    categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
+    rows = lightgbm.Dataset(features[learned], labels[learned], categorical_feature=categorical, params=settings)
+    return lightgbm.train(
+        settings,
+        rows,
+        _ROUNDS,
+        valid_sets=[rows.create_valid(features[~learned], labels[~learned])],
+        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+    )
