@@ -2,7 +2,8 @@
 
 import importlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -135,13 +136,29 @@ class NetworkPolicy(ValuePolicy):
     def __init__(self, model: CategoricalValuePolicy, irresolution: int) -> None:
         self.model, self.spec, self.irresolution = model, model.spec, irresolution
         self.device = device_of(model)
-        widest = max(max(weight.shape, default=1) for weight in model.weights)
+        self._widest = max(max(weight.shape, default=1) for weight in model.weights)
         self._scaled = numpy_function(
-            lambda states: model.stage_values(states)[:, -1], len(self.spec.features), widest, self.device
+            lambda states: model.stage_values(states)[:, -1], len(self.spec.features), self._widest, self.device
         )
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self._scaled(features).astype(np.float64) / self.model.scale
+
+    def _values_among(self, features: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        if mask is None or not hasattr(self.model, "values_among"):
+            return super()._values_among(features, mask)
+        return np.where(mask, self._constrained(np.hstack([features, mask])).astype(np.float64), -np.inf)
+
+    @cached_property
+    def _constrained(self) -> Callable[[np.ndarray], np.ndarray]:
+        """For a model whose own constraint depends on the mask, as bcq's does. Rows are features and then flags."""
+        split, width = len(self.spec.features), self.spec.discrete_actions("A mask").count
+        return numpy_function(
+            lambda rows: self.model.values_among(rows[:, :split], rows[:, split:] > 0),
+            split + width,
+            self._widest,
+            self.device,
+        )
 
     def save(self, folder: Path) -> None:
         save_model(self.model, folder)

@@ -42,7 +42,7 @@ def own_operator(values, next_values, transitions):
         ("fqi", {"operator": own_operator, "double": True}, [0.5, 5]),
         ("pfqi", {"irresolution": 2}, [0, 0.5]),
         ("cql", {"alpha": 0.01}, [0.5, 5]),
-        ("bcq", {"threshold": 0.1}, [0.5, 5]),
+        ("bcq", {"threshold": 0.3}, [0.5, 5]),
     ],
 )
 def test_a_forbidden_action_adds_nothing_to_the_state_before(algo, options, expected, tmp_path):
