@@ -5,7 +5,7 @@ Each loads on first use, so work on datasets never waits for TensorFlow.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
@@ -43,6 +43,15 @@ _HOMES = {
     "SoftHot": "nn.layers",
     "Run": "runs.folder",
     "load_policy": "runs.folder",
+    "register_policy": "runs.storage",
+    "Learner": "offline.interface",
+    "Fitted": "offline.interface",
+    "Train": "offline.interface",
+    "FitConfig": "offline.configs",
+    "Objective": "offline.objective",
+    "register_learner": "offline",
+    "check_learner": "training.conformance",
+    "learn": "training.learning",
     "fit": "training.fitting",
     "evaluate": "evaluation.evaluating",
     "Reference": "evaluation.references.interface",
@@ -60,10 +69,67 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+if TYPE_CHECKING:  # the same names again, for editors and type checkers
+    from action_gap.data.checks import CheckReport as CheckReport
+    from action_gap.data.checks import check_dataset as check_dataset
+    from action_gap.data.dataset import Dataset as Dataset
+    from action_gap.data.faults import Finding as Finding
+    from action_gap.data.formats import export_dataset as export_dataset
+    from action_gap.data.formats import import_dataset as import_dataset
+    from action_gap.data.formats import import_to_file as import_to_file
+    from action_gap.data.memory import Memory as Memory
+    from action_gap.data.metadata import Metadata as Metadata
+    from action_gap.data.recorder import Recorder as Recorder
+    from action_gap.data.spaces import spec_from_spaces as spec_from_spaces
+    from action_gap.data.transitions import Transitions as Transitions
+    from action_gap.envs.generated_files import generate_dataset as generate_dataset
+    from action_gap.envs.generation import generate as generate
+    from action_gap.envs.returns import measure_returns as measure_returns
+    from action_gap.errors import ActionGapError as ActionGapError
+    from action_gap.errors import ActionGapWarning as ActionGapWarning
+    from action_gap.errors import DataError as DataError
+    from action_gap.errors import DeviceError as DeviceError
+    from action_gap.errors import DivergenceError as DivergenceError
+    from action_gap.errors import UsageError as UsageError
+    from action_gap.evaluation.evaluating import evaluate as evaluate
+    from action_gap.evaluation.prediction import predict as predict
+    from action_gap.evaluation.prediction import write_predictions as write_predictions
+    from action_gap.evaluation.references.choosing import register_reference as register_reference
+    from action_gap.evaluation.references.interface import Reference as Reference
+    from action_gap.nn.layers import SoftHot as SoftHot
+    from action_gap.nn.runtime.devices import list_devices as list_devices
+    from action_gap.nn.value_policy import CategoricalValuePolicy as CategoricalValuePolicy
+    from action_gap.offline import register_learner as register_learner
+    from action_gap.offline.configs import FitConfig as FitConfig
+    from action_gap.offline.interface import Fitted as Fitted
+    from action_gap.offline.interface import Learner as Learner
+    from action_gap.offline.interface import Train as Train
+    from action_gap.offline.objective import Objective as Objective
+    from action_gap.policy import ContinuousValuePolicy as ContinuousValuePolicy
+    from action_gap.policy import Policy as Policy
+    from action_gap.policy import ValuePolicy as ValuePolicy
+    from action_gap.runs.folder import Run as Run
+    from action_gap.runs.folder import load_policy as load_policy
+    from action_gap.runs.saved_model import export_policy as export_policy
+    from action_gap.runs.storage import register_policy as register_policy
+    from action_gap.spec import ContinuousActions as ContinuousActions
+    from action_gap.spec import DiscreteActions as DiscreteActions
+    from action_gap.spec import Feature as Feature
+    from action_gap.spec import Spec as Spec
+    from action_gap.studies.demo import demo as demo
+    from action_gap.studies.reporting import report as report
+    from action_gap.studies.sweeping import sweep as sweep
+    from action_gap.training.conformance import check_learner as check_learner
+    from action_gap.training.fitting import fit as fit
+    from action_gap.training.learning import learn as learn
+    from action_gap.training.online import train as train
+    from action_gap.training.oracle import oracle as oracle
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

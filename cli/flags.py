@@ -2,12 +2,12 @@
 
 import dataclasses
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
+from action_gap.keywords import option_fields, option_help
 from action_gap.options import FLAG, POSITIVE, SEED, Options, Rule, flag_name
 
 
@@ -57,16 +57,11 @@ def resume_flags(function: Any) -> Any:
 
 def config_flags(configs: Mapping[str, type[Options]]) -> Callable[[Any], Any]:
     """A flag for each field of any of the named configs. Flags that are left out arrive as None: see `given`."""
-    owners: dict[str, dict[str, dataclasses.Field]] = {}
-    for owner, config in configs.items():
-        for field in dataclasses.fields(config):
-            if "rule" in field.metadata:
-                owners.setdefault(field.name, {})[owner] = field
 
     def decorate(function: Any) -> Any:
-        for name, fields in reversed(owners.items()):
+        for name, fields in reversed(option_fields(configs).items()):
             rule, flag = next(iter(fields.values())).metadata["rule"], flag_name(name)
-            text = _help(fields, len(configs))
+            text = option_help(fields, len(configs))
             if rule is FLAG:
                 function = click.option(f"{flag}/--no-{flag[2:]}", name, default=None, help=text)(function)
             else:
@@ -80,25 +75,3 @@ def config_flags(configs: Mapping[str, type[Options]]) -> Callable[[Any], Any]:
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _help(fields: Mapping[str, dataclasses.Field], config_count: int) -> str:
-    by_text: dict[str, dict[str, Any]] = {}
-    for owner, field in fields.items():
-        by_text.setdefault(field.metadata["help"], {})[owner] = field.default
-    return " ".join(
-        (f"For {', '.join(defaults)}: " if len(defaults) <= config_count / 2 else "") + text + _defaults(defaults)
-        for text, defaults in by_text.items()
-    )
-
-
-def _defaults(defaults: Mapping[str, Any]) -> str:
-    spelt = {
-        owner: ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        for owner, value in defaults.items()
-        if value is not None and (value is not False or any(defaults.values()))
-    }
-    if not spelt:
-        return ""
-    usual = Counter(spelt.values()).most_common(1)[0][0]
-    return f" [default: {'; '.join([usual, *(f'{owner} {text}' for owner, text in spelt.items() if text != usual)])}]"

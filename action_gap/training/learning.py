@@ -1,0 +1,121 @@
+"""`learn`: from episodes to a policy, with no file. `fit` adds the files to it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, Literal
+
+from action_gap.data.memory import Memory
+from action_gap.errors import UsageError, warn
+from action_gap.keywords import documenting, given_options
+from action_gap.offline import LEARNERS
+from action_gap.offline.configs import FitConfig
+from action_gap.offline.interface import Fitted
+from action_gap.runs.record import Record
+from action_gap.runs.storage import on_device
+from action_gap.training.choices import chosen, with_preset
+from action_gap.training.monitor import Monitor
+from action_gap.training.preparation import Prepared, prepare
+from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.training.trainer import Trainer
+
+CONFIGS = {name: LEARNERS[name].config for name in LEARNERS.built_in}
+
+
+@documenting(CONFIGS)
+def learn(
+    memory: Memory,
+    *,
+    algo: str | None = None,
+    preset: str | None = None,
+    eval_dataset: Memory | None = None,
+    holdout: float | None = None,
+    device: str = "auto",
+    irresolution: int | Literal["auto"] | None = None,
+    gamma: float | None = None,
+    mixed: str | None = None,
+    bins: int | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    hidden: Sequence[int] | None = None,
+    embedding: str | None = None,
+    loss: str | None = None,
+    schedule: str | None = None,
+    beta2: float | None = None,
+    init: str | None = None,
+    trace_every: int | None = None,
+    polyak: float | None = None,
+    double: bool | None = None,
+    operator: Callable[..., Any] | None = None,
+    horizon: float | None = None,
+    alpha: float | None = None,
+    tau: float | None = None,
+    l0: float | None = None,
+    dt: float | None = None,
+    candidates: Sequence[int] | None = None,
+    support: int | None = None,
+    distill: bool | None = None,
+    threshold: float | None = None,
+    expectile: float | None = None,
+    beta: float | None = None,
+    max_weight: float | None = None,
+    **own_options: object,
+) -> Any:
+    """Fit the `Policy` that `fit` would store, and return it. No file is read or written.
+
+    It is a `ValuePolicy`, with `q_values`, if the learner fits action values. `evaluate` takes it as it takes a run.
+    An option that is None has the learner's default.
+
+    Args:
+        memory: The logged episodes.
+        algo: The learner's name. By default it is "fqi" for discrete actions, and "iql" for continuous ones.
+        preset: "reference" for the published recipe. Options that are given override it.
+        eval_dataset: Held-out episodes, for the learner to check itself on.
+        holdout: The share of episodes to hold out instead. By default it is 0.1, or 0 with under five episodes.
+        device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
+        operator: For fqi: your own function from values, next values and transitions to targets.
+        own_options: The options of a learner that is not built in.
+    """
+    options = given_options(locals(), CONFIGS) | own_options
+    if not isinstance(memory, Memory) or not isinstance(eval_dataset, Memory | None):
+        raise UsageError("learn takes a Memory, as it touches no file. Use Memory.load(path), or fit.")
+    algo, config = chosen(memory, *with_preset(algo, preset, options))
+    data = prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES)
+    with on_device(device, LEARNERS[algo].neural):
+        fitted = run_learner(algo, config, data, Monitor(data, config, None))
+    # As a run's policy has, so that `evaluate` knows what its values mean. Its class may be a frozen dataclass.
+    object.__setattr__(fitted.policy, "record", record_of_fit(algo, config, data, fitted))
+    return fitted.policy
+
+
+def run_learner(algo: str, config: FitConfig, data: Prepared, monitor: Monitor) -> Fitted:
+    """Call it with the device's scope open."""
+    with ExitStack() as stack:
+        if LEARNERS[algo].neural:
+            from action_gap.nn.runtime.variables import collecting
+
+            stack.enter_context(collecting(monitor.variables))
+        if data.feed:
+            stack.enter_context(closing(data.feed))
+        fitted = Trainer(algo, config, data.traced["train"], data, monitor).run()
+    for message in fitted.warnings:
+        warn(message)
+    return fitted
+
+
+def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted) -> Record:
+    """All of the record that does not depend on where the run is stored."""
+    return Record(
+        algo=algo,
+        learner=fitted.learner or algo,
+        gamma=config.gamma,
+        options=config.to_json(),
+        objective=fitted.objective,
+        environment=data.source.memory.metadata.environment,
+        env_kwargs=data.source.memory.metadata.env_kwargs,
+        dataset=data.source.reference(Path()),
+        details=fitted.details,
+        warnings=fitted.warnings,
+    )
