@@ -16,6 +16,8 @@ from action_gap.metrics.shortfalls import compare_shortfalls
 from action_gap.policy import ContinuousValuePolicy
 from action_gap.spec import ContinuousActions, DiscreteActions, listing
 
+_RANDOM_STREAM = 103
+
 
 @dataclass
 class Comparison:
@@ -158,4 +160,6 @@ def _random(rows: Memory) -> np.ndarray:
     assert isinstance(space, ContinuousActions)
     logged = rows.actions.min(axis=0), rows.actions.max(axis=0)
     low, high = np.where(np.isfinite(space.bounds), space.bounds, logged)
-    return np.random.default_rng(0).uniform(low, high, rows.actions.shape).astype(np.float32)
+    # Not a plain seed, which may also have drawn the states.
+    random = np.random.default_rng(np.random.SeedSequence(0, spawn_key=(_RANDOM_STREAM,)))
+    return random.uniform(low, high, rows.actions.shape).astype(np.float32)

@@ -48,9 +48,19 @@ class LoggedPaths:
         return self.memory.steps % (policy.irresolution // self.memory.irresolution)
 
     def actions_of(self, policy: Policy) -> np.ndarray:
-        """What the policy would do on each row, having chosen at the start of the window."""
-        decides = self.stages(policy) == 0
-        return policy.decide(self.memory.observations[decides])[np.cumsum(decides) - 1]
+        """What the policy would do on each row, having chosen at the start of the window.
+
+        Where the action that it holds is forbidden, it chooses again.
+        """
+        states, allowed, stages = self.memory.observations, self.memory.allowed, self.stages(policy)
+        if allowed is None:
+            return policy.decide(states[stages == 0])[np.cumsum(stages == 0) - 1]
+        actions = np.array(policy.choose(states, allowed))
+        for stage in range(1, int(stages.max()) + 1):
+            rows = np.flatnonzero(stages == stage)
+            held = actions[rows - 1]
+            actions[rows] = np.where(allowed[rows, held], held, actions[rows])
+        return actions
 
     def probabilities(self) -> np.ndarray:
         """The behaviour's probability [N] of each row's action. It is 1 while a decision is held."""

@@ -100,7 +100,7 @@ class _Estimates:
         if not opens.any():
             raise NoEstimate("the data lacks the first step of every episode")
         _refuse_without_values(memory, self.gamma)
-        chosen = policy.decide(memory.observations)
+        chosen = policy.choose(memory.observations, memory.allowed)
         self._check_support(chosen)
         problem = Problem(memory, self.gamma, policy)
         steps = self.steps or problem.default_steps()
@@ -185,7 +185,9 @@ class _Estimates:
         if len(cut := paths.last[(memory.usable & ~memory.terminated)[paths.last]]):
             reached = memory.next_observations[cut]
             next_stages = (stages[cut] + 1) % (self.policy.irresolution // memory.irresolution)
-            next_actions = np.where(next_stages > 0, actions[cut], self.policy.decide(reached))
+            allowed = None if memory.next_allowed is None else memory.next_allowed[cut]
+            holds = (next_stages > 0) & (True if allowed is None else allowed[np.arange(len(cut)), actions[cut]])
+            next_actions = np.where(holds, actions[cut], self.policy.choose(reached, allowed))
             next_values[cut] = np.average(fitted.values(reached, next_actions, next_stages), 1, judges[cut])
         errors = memory.rewards + self.gamma**memory.durations * next_values - values
         return values[paths.first], paths.discounts * np.where(memory.usable, errors, 0.0)

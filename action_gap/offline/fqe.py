@@ -41,6 +41,7 @@ class _Rows(NamedTuple):
     discount: Any
     next_observation: Any
     next_action: Any
+    may_hold: Any
     episode: Any
 
 
@@ -73,7 +74,8 @@ class Ensemble(keras.layers.Layer):
 class Problem:
     """The value of `policy` in `memory` or, with no policy, that of the logged behaviour.
 
-    The policy holds each action for `stages` rows, which the logs need not have done.
+    The policy holds each action for `stages` rows, which the logs need not have done. It decides again at once if
+    the action becomes forbidden.
     """
 
     memory: Memory
@@ -92,9 +94,9 @@ class Problem:
             rows = min(rows, 2 * (int(memory.steps.max()) + 1))
         return int(np.clip(_UPDATES_PER_ROW * rows, _FEWEST_UPDATES, _MOST_UPDATES))
 
-    def decide(self, states: np.ndarray) -> np.ndarray:
+    def decide(self, states: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """The behaviour's values depend on no action, so any will do for it."""
-        return self.policy.decide(states) if self.policy else np.zeros_like(self.memory.actions[: len(states)])
+        return self.policy.choose(states, allowed) if self.policy else np.zeros_like(self.memory.actions[: len(states)])
 
 
 class FittedEvaluation:
@@ -119,7 +121,9 @@ class FittedEvaluation:
         self._random = RandomStream(seed)
 
         episode = np.unique(memory.episode_ids, return_inverse=True)[1][memory.usable]
-        rows = _Rows(*data[:5], problem.decide(data.next_observation), episode)
+        allowed = None if memory.next_allowed is None else memory.next_allowed[memory.usable]
+        may_hold = np.ones(len(episode), bool) if allowed is None else allowed[np.arange(len(episode)), data.action]
+        rows = _Rows(*data[:5], problem.decide(data.next_observation, allowed), may_hold.astype(np.float32), episode)
         self.loop = CompiledLoop(self._update, rows, _BATCH, seed)
         columns = len(spec.features) + memory.actions[0].size + 1
         widest = (resamples + 1) * max(*_HIDDEN, inputs)
@@ -151,8 +155,8 @@ class FittedEvaluation:
         if self._problem.stages > 1:
             stage = self._random.integers(_BATCH, self._problem.stages)
             next_stage = (stage + 1) % self._problem.stages
-            holds = next_stage > 0 if len(next_action.shape) == 1 else next_stage[:, None] > 0
-            next_action = ops.where(holds, batch.action, next_action)
+            holds = ops.logical_and(next_stage > 0, batch.may_hold > 0)
+            next_action = ops.where(holds if len(next_action.shape) == 1 else holds[:, None], batch.action, next_action)
         next_values = self._targets(self._inputs(batch.next_observation, next_action, next_stage))
         next_values = ops.clip(next_values, *(self._scale * bound for bound in self._bounds))
         targets = self._scale * batch.reward + batch.discount * next_values

@@ -13,7 +13,7 @@ from action_gap.plots.canvas import new_figure
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#999999")
 _MARKERS = "osD^vPX*"
 _DASHES = ("--", ":", "-.")
-_SPANS_DECADES = ("gap_median", "regret", "gap_error")
+_SPANS_DECADES = ("gap_median", "regret", "relative_regret", "gap_error")
 
 
 def against_irresolution(summary: Any, measures: Mapping[str, str], title: str) -> Figure:

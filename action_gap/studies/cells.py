@@ -10,6 +10,7 @@ from typing import Any
 
 from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
 from action_gap.evaluation.evaluating import evaluate
+from action_gap.evaluation.references.choosing import REFERENCES
 from action_gap.files import Output
 from action_gap.offline import LEARNERS
 from action_gap.options import flag_name
@@ -22,7 +23,7 @@ from action_gap.training.online import train
 # What a cell's row takes from `evaluate`, and from the run's summary.
 MEASURES = (
     *("return_mean", "behaviour_return", "optimal_return", "l1", "l2", "gap_median", "true_gap_median", "kappa"),
-    *("agreement", "regret", "gap_error", "fqe_value"),
+    *("agreement", "regret", "relative_regret", "gap_error", "shortfall_median", "shortfall_error", "fqe_value"),
 )
 TIMINGS = ("seconds", "steps_per_second")
 
@@ -31,7 +32,8 @@ TIMINGS = ("seconds", "steps_per_second")
 class Job:
     """`settings` have absolute paths. The run goes to `run`, and the outcome to `result`.
 
-    A worker finds installed learners and kinds of policy by itself. Those that a call registered travel with the job.
+    A worker finds installed learners, kinds of policy and references by itself. Those that a call registered travel
+    with the job.
     """
 
     settings: dict[str, Any]
@@ -40,6 +42,7 @@ class Job:
     result: Path
     learners: dict[str, Any] = field(default_factory=lambda: LEARNERS.registered)
     policy_kinds: dict[str, Any] = field(default_factory=lambda: POLICY_KINDS.registered)
+    references: dict[str, Any] = field(default_factory=lambda: REFERENCES.registered)
 
     def outcome(self) -> dict[str, Any] | None:
         """None unless the cell has ended. A result that cannot be read is made again from the run."""
@@ -59,6 +62,7 @@ def run_cell(job: Job, device: str) -> dict[str, Any]:
         raise DataError(f"A worker cannot see {job.result.parent}. Put --out in a folder that all machines share.")
     LEARNERS.registered.update(job.learners)
     POLICY_KINDS.registered.update(job.policy_kinds)
+    REFERENCES.registered.update(job.references)
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ActionGapWarning)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,10 +16,12 @@ from action_gap.agents import AGENT, AGENTS
 from action_gap.envs.recipe import BEHAVIOURS, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError, brief
+from action_gap.evaluation.references.choosing import REFERENCES, ROLLOUT_STATES, ROLLOUTS, Choice
 from action_gap.files import PathLike
 from action_gap.offline import LEARNERS, learner_rule
 from action_gap.offline.configs import PRESETS
 from action_gap.options import BELOW_ONE, COUNT, FLAG, POSITIVE, SEED, Options, Rule, one_of, whole
+from action_gap.runs.folder import Run
 from action_gap.training.choices import learner_config, with_preset
 
 MAX_CELLS = 100_000
@@ -29,6 +32,7 @@ _PLACE = {"env": _TEXT, "env_kwargs": _TABLE}
 _STUDY = {"title": _TEXT, "datasets": _TABLE, "eval": _TABLE, "grid": _TABLES}
 _GENERATION = _PLACE | {"episodes": COUNT, "eval_episodes": whole(0), "behaviour": one_of(*BEHAVIOURS)}
 _EVALUATION = _PLACE | {"episodes": COUNT, "oracle": FLAG, "ope": FLAG, "ope_steps": COUNT, "seed": SEED}
+_EVALUATION |= {"truth": _TEXT, "rollouts": ROLLOUTS, "rollout_states": ROLLOUT_STATES, "tolerance": POSITIVE}
 _FIT = {"label": _TEXT, "dataset": _TEXT, "algo": _TEXT, "preset": one_of(*PRESETS)}
 _FIT |= {"eval_dataset": _TEXT, "holdout": BELOW_ONE, "max_memory": POSITIVE}
 _TRAIN = {"label": _TEXT, "agent": AGENT} | _PLACE
@@ -66,9 +70,7 @@ def read_study(path: PathLike) -> Study:
     try:
         found = _checked(tomllib.loads(text), _STUDY, "the file")
         datasets = {name: _dataset(name, table) for name, table in found.get("datasets", {}).items()}
-        evaluation = _checked(found.get("eval", {}), _EVALUATION, "[eval]")
-        if "env" in evaluation:
-            Task.named(evaluation["env"])
+        evaluation = _evaluation(found.get("eval", {}), Path(path).parent)
         cells = _cells(found.get("grid", ()))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not TOML: {brief(error)}.") from error
@@ -87,6 +89,18 @@ def _dataset(name: str, table: Any) -> dict[str, Any]:
     place = f"[datasets.{name}]"
     settings = _checked(_TABLE.check(place, table), _GENERATION | _rules(Recipe), place)
     Task.named(_required(settings, "env", place))
+    return settings
+
+
+def _evaluation(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A `truth` that names a folder beside the study's file becomes that `Run`."""
+    settings = _checked(table, _EVALUATION, "[eval]")
+    if "env" in settings:
+        Task.named(settings["env"])
+    truth = settings.get("truth")
+    if truth and truth not in REFERENCES and os.path.isdir(folder / truth):  # noqa: PTH112 (it may be too long a name)
+        settings["truth"] = truth = Run((folder / truth).resolve())
+    Choice.of(truth, True, settings.get("rollouts"), settings.get("rollout_states"), 0, "auto")
     return settings
 
 

@@ -14,7 +14,10 @@ MEASURES = {
     "gap_median": "median gap",
     "agreement": "agreement",
     "regret": "regret",
+    "relative_regret": "relative regret",
     "gap_error": "gap error",
+    "shortfall_median": "median shortfall",
+    "shortfall_error": "shortfall error",
     "fqe_value": "FQE value",
 }
 
@@ -23,7 +26,8 @@ def summarise(results: "pd.DataFrame") -> "pd.DataFrame":
     """A row for each series and irresolution, the oracle's first. Each measure has a `_low` and a `_high` column."""
     import pandas as pd
 
-    done = results[results.status == "done"]
+    # A study that an earlier release ran lacks the newer measures.
+    done = results[results.status == "done"].assign(**{name: np.nan for name in MEASURES if name not in results})
     done = done.assign(series=_series(done, ["learner", "dataset", *results.attrs["study"]["options"]]))
     chooses = done.chooses_irresolution.notna() if "chooses_irresolution" in done else done.seed.isna()
     rows = [{"series": name, "oracle": True, **row} for name, row in _oracles(done[~chooses])]

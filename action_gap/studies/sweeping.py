@@ -17,7 +17,7 @@ from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
 from action_gap.progress import progress_bar
-from action_gap.runs.folder import RUNS
+from action_gap.runs.folder import RUNS, Run
 from action_gap.runs.sources import eval_sibling
 from action_gap.runs.writing import folder_name
 from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
@@ -81,6 +81,9 @@ class _Plan:
         self.shown = usable(out, self.out)
         self._recipes = {name: f"{name}-{_digest(settings)}" for name, settings in study.datasets.items()}
         self._hashes: dict[Path, str] = {}
+        # A run that serves as the truth is known by its config, which changes whenever it is fitted again.
+        judging = {key: value.config if isinstance(value, Run) else value for key, value in study.evaluation.items()}
+        self._judging = _digest(judging)[:6]
         self.jobs = [self._job(cell) for cell in study.cells]
 
     def results_output(self) -> Output:
@@ -158,7 +161,7 @@ class _Plan:
         identity = cell.settings | {key: self._identity(name) for key, name in names.items()}
         name, folder = f"{cell.learner}-{_digest(identity)}", self.out
         # Other settings of [eval] judge the same run again, and do not fit it again.
-        result = folder / "cells" / f"{name}-{_digest(self.study.evaluation)[:6]}.json"
+        result = folder / "cells" / f"{name}-{self._judging}.json"
         paths = {key: self._path(name) for key, name in names.items()}
         return Job(cell.settings | paths, self.study.evaluation, folder / "runs" / name, result)
 

@@ -109,3 +109,29 @@ def test_an_action_that_the_logs_never_show_gets_no_estimate():
     assert [result[key] for key in ("fqe_value", "wpdis_value", "dr_value")] == [None] * 3
     assert "never shows" in result["notes"][0]
     assert "no action_prob" in result["notes"][1]
+
+
+def test_every_estimate_keeps_to_the_allowed_actions_at_the_next_state_too():
+    # The policy always wants action 1, which state 1 forbids: there, even a held action must give way.
+    allowed, gamma, walks = np.array([[1, 1], [1, 0], [1, 1], [1, 1]], bool), 0.5, random_walks(length=6)
+    states, reached = (array[:, 0].astype(int) for array in (walks.observations, walks.next_observations))
+    strays = np.isin(walks.episode_ids, walks.episode_ids[~allowed[states, walks.actions]])
+    logs = Memory.from_arrays(
+        states[~strays],
+        walks.actions[~strays],
+        walks.rewards[~strays],
+        next_observations=reached[~strays],
+        episode=walks.episode_ids[~strays],
+        allowed=allowed[states[~strays]],
+        next_allowed=allowed[reached[~strays]],
+        extras={"action_prob": 1 / allowed[states[~strays]].sum(axis=1)},
+        spec=walks.spec,
+    )
+    state, action, exact = 0, 1, []
+    for step in range(40):
+        if step % 3 == 0 or not allowed[state, action]:
+            action = int(allowed[state, 1])
+        state, exact = NEXT[state, action], [*exact, gamma**step * REWARDS[state, action]]
+    result = estimate_policy(Fixed(logs.spec, [1] * 4, 3), logs, gamma)
+    assert (result["fqe_value"], result["dr_value"]) == pytest.approx((sum(exact), sum(exact)), abs=0.005)
+    assert result["wpdis_value"] == pytest.approx(sum(exact[:6]))
