@@ -19,7 +19,7 @@ from action_gap.nn.actor_critic import (
     embedded_width,
 )
 from action_gap.nn.runtime.devices import device_of
-from action_gap.nn.user_networks import as_model, check_network
+from action_gap.nn.user_networks import as_model, check_network, seed_dropout
 from action_gap.spec import Spec
 
 # A new actor's outputs are about this small, so that it starts in the middle of its range, or uniform.
@@ -99,6 +99,7 @@ class AgentParts:
             )
         network = as_model(role, own, inputs, outputs)
         self._check(role, network, inputs, outputs)
+        seed_dropout(network, np.random.default_rng([config.seed, 2, len(self._own_weights)]))
         return network
 
     def _check(self, role: str, network: Any, inputs: int, outputs: int) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import keras
+import numpy as np
 
 from action_gap.errors import UsageError, brief
 from action_gap.nn.actor_critic import copy_model
@@ -46,6 +47,13 @@ def check_network(role: str, network: keras.Model, inputs: int, outputs: int) ->
             f"{role} must have float32 weights and outputs, not {others[0]}, which Keras's floatx or mixed-precision "
             "setting may have given it. Pass a function that builds it, or give its layers dtype='float32'."
         )
+
+
+def seed_dropout(network: keras.Model, seeds: np.random.Generator) -> None:
+    """Restart the network's random layers, so that the run's seed decides what they draw."""
+    for variable in network.non_trainable_variables:
+        if variable.name == "seed_generator_state":
+            variable.assign([int(seeds.integers(2**30)), 0])
 
 
 def private_network(role: str, given: Any, inputs: int, outputs: int, seed: int) -> keras.Model:

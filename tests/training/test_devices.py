@@ -18,7 +18,11 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 run = action_gap.fit(sys.argv[1], device="/device:cpu:1", hidden=(4,), steps=5)
 (result,) = action_gap.evaluate(run, device="cpu:1", oracle=False, plots=False, episodes=2)
 weights = [{w.value.device[-5:] for w in run.policy(device).model.weights} for device in ("/CPU:1", "/CPU:0")]
-print(json.dumps([run.provenance["device"], result["device"], *map(list, weights)]))
+optimizer = tf.keras.optimizers.SGD()
+options = {"steps": 24, "warmup": 8, "hidden": (4,), "eval_episodes": 0, "eval_every": 100}
+action_gap.train("dqn", "cartpole", device="cpu:1", critic_optimizer=optimizer, **options)
+weights.append({variable.value.device[-5:] for variable in optimizer.variables})
+print(json.dumps([run.provenance["device"], result["device"], *map(list, weights), int(optimizer.iterations) > 0]))
 """
 
 
@@ -26,7 +30,7 @@ def test_training_and_evaluation_happen_on_the_chosen_device(pendulum_files):
     # In a process of its own, since logical devices can be set up only before TensorFlow starts.
     done = subprocess.run([sys.executable, "-c", ON_THE_SECOND_CPU, pendulum_files[0]], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == ["/CPU:1", "/CPU:1", ["CPU:1"], ["CPU:0"]]
+    assert json.loads(done.stdout) == ["/CPU:1", "/CPU:1", ["CPU:1"], ["CPU:0"], ["CPU:1"], True]
 
 
 @pytest.fixture

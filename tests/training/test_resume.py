@@ -73,6 +73,26 @@ def test_an_agent(stopped, agent, env, options):
     assert Memory.load("run.parquet").fingerprint() == Memory.load("whole.parquet").fingerprint()
 
 
+def test_an_agent_with_the_users_own_optimizer_and_dropout(stopped):
+    """Adam's bias correction and its schedule both read the step count."""
+    import keras
+
+    def own():
+        start = keras.initializers.GlorotUniform(seed=0)
+        hidden, output = (keras.layers.Dense(units, kernel_initializer=start) for units in (4, 2))
+        layers = [keras.Input((4,)), hidden, keras.layers.BatchNormalization(), keras.layers.Dropout(0.2), output]
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, 300))
+        return {"critic_network": keras.Sequential(layers), "critic_optimizer": optimizer}
+
+    whole = train("dqn", "cartpole", **TRAIN, **(first := own()), out="whole")
+    stopped(4, train, "dqn", "cartpole", **TRAIN, **own(), out="run")
+    with pytest.warns(ActionGapWarning, match="Only the name of your own"):
+        resumed = train("dqn", "cartpole", **TRAIN, **(second := own()), out="run", resume=True)
+    assert_same_weights(resumed, whole)
+    assert int(second["critic_optimizer"].iterations) == int(first["critic_optimizer"].iterations)
+    assert np.abs(first["critic_network"].layers[1].moving_mean).min() > 0
+
+
 def test_an_environment_that_ignores_its_seed_resumes_with_a_warning(stopped):
     def make():
         noise = np.random.default_rng()
