@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from action_gap.documents import typed
 from action_gap.errors import DataError, brief
 
 MAX_FEATURES = 4096
@@ -191,10 +192,11 @@ class Spec:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         actions = dict(stored["actions"])
         kind = {"discrete": DiscreteActions, "continuous": ContinuousActions}[actions.pop("kind")]
+        typed(kind, actions)  # only a check, as it would turn whole bounds into floats
         return cls(
-            tuple(Feature(**feature) for feature in stored["features"]),
+            typed(tuple[Feature, ...], stored["features"]),
             kind(**actions),
-            tuple(Part(tuple(part["path"]), tuple(part["shape"])) for part in stored["parts"]),
+            typed(tuple[Part, ...], stored["parts"]),
         )
 
 

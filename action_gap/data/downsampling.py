@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from action_gap.data.columns import Columns
 from action_gap.data.episodes import continued, episode_starts, trace_ends
-from action_gap.data.metadata import Metadata
+from action_gap.data.metadata import REDUCER, Metadata
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.options import COUNT, FRACTION, one_of
 from action_gap.spec import listing
 
 MIXED = one_of("error", "first", "drop")
-REDUCER = one_of("first", "last", "sum", "mean", "min", "max")
 # Added when rewards are discounted inside windows, so that episode returns can still be reported.
 PLAIN_REWARD = "undiscounted_reward"
 

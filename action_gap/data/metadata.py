@@ -1,14 +1,18 @@
 """What a dataset records about itself, and its versioned JSON form."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from action_gap.documents import typed
 from action_gap.errors import DataError, brief, warn
-from action_gap.options import COUNT, FRACTION
+from action_gap.options import COUNT, FRACTION, one_of
 from action_gap.spec import Spec
 
 FORMAT_VERSION = 1
+REDUCER = one_of("first", "last", "sum", "mean", "min", "max")
+# Nothing is computed from these, and Python callers have always been free to store any JSON in them.
+_DESCRIPTIVE = ("behaviour", "seed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +83,18 @@ def has_masks(stored: Mapping[str, Any]) -> bool:
 
 
 def from_json(stored: Mapping[str, Any]) -> tuple[Spec, Metadata]:
+    """Every type is checked here, so that no later code meets a wrong one."""
     try:
-        version = stored["format_version"]
+        version = COUNT.check("format_version", stored["format_version"])
         if version <= FORMAT_VERSION:
-            known = {name: stored[name] for name in vars(Metadata()) if name in stored}
-            return Spec.from_json(stored["spec"]), Metadata(**known)
+            metadata = typed(Metadata, {name: value for name, value in stored.items() if name not in _DESCRIPTIVE})
+            for name, how in metadata.reducers.items():
+                REDUCER.check(f"the reducer of {name}", how)
+            return Spec.from_json(stored["spec"]), replace(
+                metadata, **{name: stored.get(name) for name in _DESCRIPTIVE}
+            )
     except (KeyError, TypeError, ValueError) as error:
-        raise DataError(f"The dataset's metadata is damaged ({brief(error)}).") from error
+        raise DataError(f"The dataset's metadata is damaged ({brief(error)}). Copy or make it again.") from error
     raise DataError(
         f"The dataset has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade actiongap."
     )

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from action_gap.data.metadata import from_json
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
 
@@ -46,8 +47,9 @@ class Writer:
     def _open(self, schema: pa.Schema, stored: dict[str, Any]) -> pq.ParquetWriter:
         try:
             attrs = json.dumps({"actiongap": stored}, allow_nan=False)
+            from_json(json.loads(attrs)["actiongap"])  # what could not be read is not written
         except (TypeError, ValueError) as error:
-            raise DataError(f"The metadata cannot be stored as JSON: {brief(error)}.") from error
+            raise DataError(f"The metadata cannot be stored as JSON: {brief(error.__cause__ or error)}.") from error
         return pq.ParquetWriter(
             self._sink,
             schema.with_metadata({_ATTRS_KEY: attrs}),
@@ -153,7 +155,10 @@ def _opened(shard: Path | bytes, footer: pq.FileMetaData | None = None) -> Itera
 
 
 def _stored(schema: pa.Schema) -> dict[str, Any]:
-    attrs = json.loads((schema.metadata or {}).get(_ATTRS_KEY, b"{}"))
+    try:
+        attrs = json.loads((schema.metadata or {}).get(_ATTRS_KEY, b"{}"))
+    except (RecursionError, ValueError) as error:
+        raise DataError(f"The dataset's metadata is damaged ({brief(error)}). Copy or make it again.") from error
     if isinstance(attrs, dict) and "actiongap" in attrs:
         return attrs["actiongap"]
     raise DataError(

@@ -129,7 +129,7 @@ class Output:
 
     def _refuse_overlap(self, source: Path) -> None:
         real = Path(os.path.realpath(source))
-        if not real.exists():  # its reader will say so
+        if not os.path.lexists(real):  # its reader will say so
             return
         held = [real / name for name in _parts_of(real)] if real.is_dir() else []
         links = [Path(os.path.realpath(part)) for part in held if part.is_symlink()]

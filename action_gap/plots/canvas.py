@@ -1,12 +1,11 @@
 """Figures that need no display and touch none of pyplot's global state."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from action_gap.files import Output, PathLike
+from action_gap.files import Output
 
 _MOST_POINTS = 30_000
 
@@ -29,9 +28,6 @@ def scatter(panel: Any, x: np.ndarray, y: np.ndarray, total: int | None = None, 
     panel.scatter(x[::stride], y[::stride], s=size, alpha=alpha, linewidths=0, rasterized=True, **style)
 
 
-def save_figure(figure: Figure, output: Output | PathLike, force: bool = False) -> None:
-    if not isinstance(output, Output):
-        run = next(folder.parent for folder in Path(output).parents if folder.name == "plots")
-        output = Output.in_run(run, Path(output).relative_to(run).as_posix())
+def save_figure(figure: Figure, output: Output) -> None:
     with output.draft() as draft:
         figure.savefig(draft)

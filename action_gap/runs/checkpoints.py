@@ -20,7 +20,6 @@ class TrainingFolder:
 
     def __init__(self, out: Output, earlier: str | None) -> None:
         """`earlier` is the name of the folder that an interrupted run was using."""
-        out = out if isinstance(out, Output) else Output(out, RUN, force=True)
         self._out, target = out, out.path
         if earlier is None and target.is_dir() and any(target.iterdir()):
             earlier = claim_folder(f"{target.name}-unfinished", target.parent).name

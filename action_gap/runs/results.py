@@ -23,14 +23,9 @@ def table_output(path: PathLike, force: bool, inputs: Iterable[object]) -> Outpu
     return Output(path, force=force, inputs=inputs)
 
 
-def check_table_path(path: PathLike, force: bool) -> None:
-    table_output(path, force, ())
-
-
-def write_table(parts: Iterable["pd.DataFrame"], output: Output | PathLike, force: bool = False) -> dict[str, Any]:
+def write_table(parts: Iterable["pd.DataFrame"], output: Output) -> dict[str, Any]:
     """Returns the count of rows, the columns and the `attrs`. Numbers only: a spreadsheet could run text in a CSV."""
     rows, writer = 0, None
-    output = output if isinstance(output, Output) else Output(output, force=force)
     with output.draft() as draft, ExitStack() as stack:
         for part in parts:
             if draft.suffix.lower() == ".csv":

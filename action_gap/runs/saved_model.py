@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from action_gap.errors import DataError
-from action_gap.files import PathLike, atomic_output, refuse_existing
+from action_gap.files import SAVED_MODEL, Output, PathLike
 from action_gap.runs.folder import Run, record_of
 from action_gap.runs.results import repeat_warnings
 from action_gap.runs.storage import on_device
@@ -19,16 +19,14 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
     The model's `serve` takes raw float32 features [B, D], and gives a dict: `action`, ready for the environment;
     `action_index` if actions are discrete; `q_values` [B, A] in reward units if the run learned them.
     """
-    refuse_existing(out, force)
-    if Path(out).exists() and not _is_replaceable(Path(out)):
-        raise DataError(f"{out} is not a SavedModel, so --force will not replace it. Choose another name.")
+    output = Output(out, SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)
     record = record_of(opened)
     if opened.config["kind"] not in ("network", "actor"):
         way_out = "Fit it with --distill" if record.algo == "planner" else "Fit a neural learner, such as --algo fqi"
         raise DataError(f"The policy of {run} is not a network, so it cannot be a SavedModel. {way_out}.")
     repeat_warnings(opened)
-    with on_device("/CPU:0"), atomic_output(out, force) as folder:
+    with on_device("/CPU:0"), output.draft() as folder:
         from action_gap.nn.runtime.export import write_saved_model
 
         outputs = write_saved_model(opened.policy("/CPU:0"), folder)
@@ -43,7 +41,3 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
         (folder / _DESCRIPTION).parent.mkdir()
         (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     return description
-
-
-def _is_replaceable(path: Path) -> bool:
-    return path.is_dir() and ((path / "saved_model.pb").is_file() or not any(path.iterdir()))

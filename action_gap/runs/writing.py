@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from action_gap import __version__
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
-from action_gap.files import RUN, Output, PathLike
+from action_gap.files import Output
 from action_gap.policy import Policy
 from action_gap.runs import storage
 from action_gap.runs.folder import FORMAT_VERSION, RUNS, Record, Run
@@ -24,12 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LIBRARIES = ("numpy", "scipy", "pyarrow", "gymnasium", "tensorflow", "keras")
-
-
-def refuse_unless_replaceable(out: PathLike | None, force: bool) -> None:
-    """Called before long work. Even `force` replaces nothing but a run."""
-    if out is not None:
-        Output(out, RUN, force=force)
 
 
 def folder_name(name: str, number: int = 1) -> str:
@@ -50,7 +44,7 @@ def claim_folder(name: str, parent: Path = RUNS) -> Path:
 
 
 def write_run(
-    out: Output | PathLike,
+    output: Output,
     policy: Policy,
     record: Record,
     summary: Mapping[str, Any],
@@ -58,10 +52,8 @@ def write_run(
     metrics: Sequence[Mapping[str, Any]] = (),
     figures: Mapping[str, "Figure"] | None = None,
     datasets: Mapping[str, Memory] | None = None,
-    force: bool = False,
 ) -> Run:
     """Write a whole run folder atomically. `figures` go to plots/NAME.png, and `datasets` to their file names."""
-    output = out if isinstance(out, Output) else Output(out, RUN, force=force)
     with output.draft() as folder:
         folder.mkdir()
         config = {

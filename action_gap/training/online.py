@@ -7,11 +7,12 @@ from typing import Any
 
 from action_gap.agents import AGENT, AGENTS, refuse_unsuitable
 from action_gap.agents.configs import AgentConfig
+from action_gap.data.saving import save_together
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
 from action_gap.envs.tasks import Task
 from action_gap.errors import ActionGapError, UsageError, warn
-from action_gap.files import PathLike, refuse_existing
+from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
 from action_gap.metrics import mean_interval
 from action_gap.plots.canvas import save_figure
 from action_gap.plots.learning import learning_curves
@@ -61,19 +62,18 @@ def train(
     with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds) as space:
         if space.finished:
             return space.finished
-        if record is not None:
-            _check_record_path(Path(record), out, force)
+        recording = None if record is None else _recording(record, space.output, force)
         stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
         with closing(stream), on_device(device) as device:
-            return _Job(agent, config, stream, space, record, tensorboard, started, device).run(force)
+            return _Job(agent, config, stream, space, recording, tensorboard, started, device).run()
 
 
-def _check_record_path(record: Path, out: PathLike | None, force: bool) -> None:
-    if record.suffix.lower() != ".parquet" or record.is_dir():
+def _recording(record: PathLike, run: Output, force: bool) -> Output:
+    if Path(record).suffix.lower() != ".parquet" or Path(record).is_dir():
         raise UsageError(f"--record must name a .parquet file, not {record}.")
-    if out is not None and record.resolve().is_relative_to(Path(out).resolve()):
-        raise UsageError("--record must be outside --out, which is written whole.")
-    refuse_existing(record, force)
+    output = Output(record, DATASET, force=force)
+    refuse_overlapping([run, output])
+    return output
 
 
 class _Job:
@@ -83,7 +83,7 @@ class _Job:
         config: AgentConfig,
         stream: Stream,
         space: Workspace,
-        record: PathLike | None,
+        record: Output | None,
         tensorboard: bool,
         started: float,
         device: str,
@@ -94,11 +94,11 @@ class _Job:
         self.variables = AgentVariables(config, device)
         with self.variables.collecting():
             self.loop = AGENTS[agent].start(config, stream, space.saved and space.saved["loop"])
-        self.folder = TrainingFolder(space.out, space.saved["folder"] if space.saved else None)
+        self.folder = TrainingFolder(space.output, space.saved["folder"] if space.saved else None)
         self.log = TrainingLog(stream, started, self.folder.path / "tensorboard" if tensorboard else None)
         self.saved: dict[str, Any] | None = None  # the latest checkpoint's row
 
-    def run(self, force: bool) -> Run:
+    def run(self) -> Run:
         try:
             if self.space.saved:
                 self._restore(self.space.saved)
@@ -106,7 +106,7 @@ class _Job:
                 self._save()
             with closing(self.log):
                 self.learn()
-            return self.finish(force)
+            return self.finish()
         except BaseException as error:
             kept = self.keep_last_good()
             if kept and isinstance(error, ActionGapError):
@@ -151,10 +151,10 @@ class _Job:
                     self._save()
             self._checkpoint()
 
-    def finish(self, force: bool) -> Run:
+    def finish(self) -> Run:
         if self.record is not None:
-            self.stream.memory(self.agent).save(self.record, force=force)
-        (self.folder.path / _RESCUED_FILE).unlink(missing_ok=True)
+            save_together({self.record: self.stream.memory(self.agent)})
+        self.folder.remove(_RESCUED_FILE)
         summary = self._summary() | {"record": None if self.record is None else str(self.record)}
         figures = {"learning": learning_curves(self.log.rows, self._title())}
         return self.folder.finish(self.loop.policy, self._record(True), summary, metrics=self.log.rows, figures=figures)
@@ -168,10 +168,11 @@ class _Job:
             return ""
         kept = f"The last good checkpoint, from step {self.saved['step']:,}, is in {self.folder.path}."
         with suppress(ActionGapError):  # a second failure must not hide the first
-            save_figure(learning_curves(self.log.rows, self._title()), self.folder.path / "plots/learning.png", True)
+            curves = learning_curves(self.log.rows, self._title())
+            save_figure(curves, Output.in_run(self.folder.path, "plots/learning.png"))
         if self.record is not None and self.stream.steps:
             with suppress(ActionGapError):
-                self.stream.memory(self.agent).save(self.folder.path / _RESCUED_FILE, force=True)
+                save_together({Output.in_run(self.folder.path, _RESCUED_FILE): self.stream.memory(self.agent)})
                 kept += f" The steps taken so far are in its {_RESCUED_FILE}."
         return kept
 

@@ -19,13 +19,13 @@ from action_gap.data.binning import even_levels
 from action_gap.envs.matching import check_fit
 from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError
-from action_gap.files import PathLike, atomic_output
+from action_gap.files import RUN, Output, PathLike
 from action_gap.offline.objective import Objective
 from action_gap.options import BELOW_ONE, FRACTION, NUMBERS, whole
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import read_arrays
-from action_gap.runs.writing import claim_folder, refuse_unless_replaceable, write_run
+from action_gap.runs.writing import claim_folder, write_run
 from action_gap.spec import DiscreteActions, Spec
 from action_gap.tabular.oracles import DEFAULT_GRID, OracleProblem, grid_error, refuse_without_oracle
 
@@ -50,7 +50,7 @@ def oracle(
     Pendulum's actions are `torques`, or `bins` even levels: by default two. `grid` is the number of cells a side.
     """
     started = time.perf_counter()
-    refuse_unless_replaceable(out, force)
+    output = None if out is None else Output(out, RUN, force=force)
     task = Task.named(env, env_kwargs)
     refuse_without_oracle(task)
     discounts = FRACTION if task.known and task.known.always_ends else BELOW_ONE
@@ -82,8 +82,8 @@ def oracle(
         "seconds": time.perf_counter() - started,
         **details,
     }
-    folder = claim_folder(f"{env}-oracle-k{irresolution}") if out is None else out
-    return write_run(folder, policy, record, summary, force=force)
+    output = output or Output(claim_folder(f"{env}-oracle-k{irresolution}"), RUN)
+    return write_run(output, policy, record, summary)
 
 
 def solved(problem: OracleProblem) -> tuple[Any, bool]:
@@ -95,7 +95,7 @@ def solved(problem: OracleProblem) -> tuple[Any, bool]:
         return problem.policy(read_arrays(path)), True
     with progress_bar(f"Solving {problem.task.id}", None):
         arrays: dict[str, Any] = problem.solve()
-    with suppress(DataError), atomic_output(path, force=True) as draft:
+    with suppress(DataError), Output(path, force=True).draft() as draft:
         np.savez(draft, **arrays)
     return problem.policy(arrays), False
 

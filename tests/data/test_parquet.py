@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from builders import episode
 
-from action_gap import DataError, Memory
+from action_gap import DataError, Memory, Metadata
 
 
 def test_pandas_and_duckdb_read_the_documented_columns(pendulum_files, pendulum):
@@ -72,6 +73,41 @@ def test_a_bad_file_is_named_with_its_fault(pendulum_files, spoil, message):
     spoil(pendulum_files[0], Path("bad.parquet"))
     with pytest.raises(DataError, match=f"bad.parquet.*{message}"):
         Memory.load("bad.parquet")
+
+
+@pytest.mark.parametrize(
+    ("change", "culprit"),
+    [
+        (lambda stored: stored.update(reducers=[1]), "reducers"),
+        (lambda stored: stored.update(reducers={"action_prob": "median"}), "reducer of action_prob"),
+        (lambda stored: stored.update(notes=None), "notes"),
+        (lambda stored: stored.update(env_kwargs=[]), "env_kwargs"),
+        (lambda stored: stored.update(environment=3), "environment"),
+        (lambda stored: stored.update(hold=1.5), "hold"),
+        (lambda stored: stored.update(format_version="1"), "format_version"),
+        (lambda stored: stored["spec"]["features"][0].update(name=None), "name"),
+        (lambda stored: stored["spec"]["actions"].update(values=3), "values"),
+    ],
+)
+def test_metadata_of_a_wrong_type_is_refused_on_loading(cli, pendulum_files, change, culprit):
+    rewrite(pendulum_files[1], "bad.parquet", change)
+    message = cli("downsample", "bad.parquet", "out.parquet", "--irresolution", 2).err
+    assert "bad.parquet: The dataset's metadata is damaged" in message and culprit in message
+
+
+def test_metadata_that_is_cut_short_is_refused_on_loading(pendulum_files):
+    table = pq.read_table(pendulum_files[1])
+    short = {b"PANDAS_ATTRS": table.schema.metadata[b"PANDAS_ATTRS"][:-20]}
+    pq.write_table(table.replace_schema_metadata(short), "bad.parquet")
+    with pytest.raises(DataError, match="metadata is damaged"):
+        Memory.load("bad.parquet")
+
+
+def test_what_is_saved_can_be_loaded():
+    episode([1.0], metadata=Metadata(behaviour="the night shift", seed=[1, 2])).save("free.parquet")
+    assert Memory.load("free.parquet").metadata == Metadata(behaviour="the night shift", seed=[1, 2])
+    with pytest.raises(DataError, match=r"cannot be stored.*reducers"):
+        episode([1.0], metadata=Metadata(reducers=[1])).save("bad.parquet")
 
 
 def test_an_interrupted_save_leaves_the_older_file_and_nothing_else(pendulum, monkeypatch):
