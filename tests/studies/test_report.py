@@ -73,7 +73,7 @@ def test_a_report_stands_alone_pools_only_seeds_and_keeps_names_as_text(cli):
     np.testing.assert_allclose(summary.gap_median[summary.oracle], first_seed.true_gap_median)
 
     assert "--force" in cli("report").err
-    with pytest.raises(DataError, match="not a report"):
+    with pytest.raises(DataError, match="holds the input"):
         report(out="runs", force=True)
 
 
