@@ -1,7 +1,8 @@
 """What every policy offers, whether it is a table, a grid or a network."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,7 +11,14 @@ from action_gap.spec import Spec, listing
 
 
 class Policy(ABC):
-    """Observations in, actions out. Hold each action for `irresolution` environment steps."""
+    """Observations in, actions out. Hold each action for `irresolution` environment steps.
+
+    To be stored in a run, a class also has a `kind`, `save` and `load` of its own, and is passed to `register_policy`.
+    If it is `neural`, it is loaded with the chosen device's scope open.
+    """
+
+    kind: ClassVar[str] = ""
+    neural: ClassVar[bool] = False
 
     spec: Spec
     irresolution: int
@@ -20,6 +28,15 @@ class Policy(ABC):
     @abstractmethod
     def decide(self, features: np.ndarray) -> np.ndarray:
         """Features [B, D] to actions as a dataset stores them: indices [B] or values [B, A]."""
+
+    def save(self, folder: Path) -> None:
+        """Write what `load` needs into the run's `folder`, as arrays or text. The run itself keeps the spec."""
+        raise NotImplementedError(f"{type(self).__name__} has no save")
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> "Policy":
+        """The policy that `save` wrote into `folder`, with the `spec` and `irresolution` that it had."""
+        raise NotImplementedError(f"{cls.__name__} has no load")
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """`decide`, but among the discrete actions that the booleans `allowed` [B, A] permit and its logs support.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,22 @@ from action_gap.policy import ValuePolicy
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
-    """With a `horizon`, values are sums of logged rewards. Without one, they estimate the optimal Q.
+    """What a policy's values estimate.
 
-    The operator subtracts alpha * min(shortfall, clip) from each target, which widens gaps by a known amount.
-    The network was fitted to values times `scale`. A `caveat` says why its gaps do not estimate the true ones.
+    Attributes:
+        operator: A name for the update that made them, such as "bellman".
+        gamma: The discount per environment step.
+        horizon: If set, values are sums of that many logged rewards. Otherwise they estimate the optimal Q.
+        alpha: The operator subtracts alpha * min(shortfall, clip) from each target, which widens gaps by a known
+            amount.
+        clip: The largest shortfall that the operator counts.
+        scale: The network was fitted to values times this.
+        caveat: A sentence that says why its gaps do not estimate the true ones, if they do not.
     """
 
     operator: str
     gamma: float
-    horizon: float | None = None
+    horizon: int | float | None = None
     alpha: float = 0.0
     clip: float = math.inf
     scale: float = 1.0
@@ -52,11 +59,6 @@ class Objective:
 
     def to_json(self) -> dict[str, Any]:
         return {name: "inf" if value == math.inf else value for name, value in asdict(self).items()}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        values: dict[str, Any] = {name: math.inf if value == "inf" else value for name, value in stored.items()}
-        return cls(**values)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,6 @@ from action_gap.documents import typed
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
-from action_gap.offline.objective import Objective
 from action_gap.options import COUNT, FRACTION
 from action_gap.runs import storage
 from action_gap.runs.record import ConfigLayout, ProvenanceLayout, Record
@@ -52,7 +50,6 @@ class Run:
         FRACTION.check("gamma", self._record.gamma)
         if self._record.objective:
             FRACTION.check("objective.gamma", self._record.objective.gamma)
-            self._record = replace(self._record, objective=Objective.from_json(self.config["objective"]))
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:

@@ -40,7 +40,8 @@ class DamagedCheckpoint(DataError):
 class Workspace:
     """`saved` is the state to resume from, and `finished` the run if there is nothing left to do."""
 
-    def __init__(self, output: Output, identity: Mapping[str, Any], seconds: float) -> None:
+    def __init__(self, output: Output, identity: Mapping[str, Any], seconds: float, given: Iterable[str] = ()) -> None:
+        self._given = list(given)
         self.output, self.out, self.folder = output, output.shown, _hidden(output.path)
         self.saved: State | None = None
         self.finished: Run | None = None
@@ -75,7 +76,7 @@ class Workspace:
             self.saved = self._read()
         elif resume and is_run(self.out) and record_of(run := Run(self.out)).finished:
             self._refuse_changes(identity_of(run))
-            self.finished = run
+            self.finished = _if_whole(run, force)
         else:
             if self.has_state and not force:
                 raise DataError(f"{self.out} is unfinished. Pass --resume to go on with it, or --force to start again.")
@@ -107,10 +108,24 @@ class Workspace:
             for name, now in self.identity.items()
             if name in earlier and (was := earlier[name]) != now
         ]
+        # An option that a later release added is left at its default, unless it is asked for.
+        changes += [f"it began without {flag_name(name)}" for name in self._given if name not in earlier]
         if changes:
             raise DataError(
                 f"Cannot resume {self.out}: {'; '.join(changes)}. Repeat its first command, or choose another --out."
             )
+
+
+def _if_whole(run: Run, force: bool) -> Run | None:
+    """A config can say that a run is finished when its weights are gone. With `force`, such a run starts again."""
+    try:
+        run.policy(), run.summary
+    except DataError as error:
+        if not force:
+            raise DataError(f"{error} There is nothing to resume, but --force starts it again.") from error
+        warn(f"{run} has missing or damaged files, so it starts again.")
+        return None
+    return run
 
 
 def identity_of(run: Run) -> dict[str, Any]:
@@ -147,13 +162,17 @@ def workspace(
     force: bool,
     seconds: float,
     inputs: Iterable[object] = (),
+    given: Iterable[str] = (),
 ) -> Iterator[Workspace]:
-    """Hold `out`, or else a new folder under runs/ or the newest unfinished one, against other processes."""
+    """Hold `out`, or else a new folder under runs/ or the newest unfinished one, against other processes.
+
+    `given` names the options that the user set.
+    """
     made_runs = out is None and not RUNS.exists()
     if out is None:
         out = _newest_unfinished(name) if resume else _claim(name)
     # A resumed run replaces what its first command was allowed to. For any other, `prepare` applies `force`.
-    space = Workspace(Output(out, RUN, force=True, inputs=inputs), identity, seconds)
+    space = Workspace(Output(out, RUN, force=True, inputs=inputs), identity, seconds, given)
     is_over = False
     try:
         with exclusive(space.folder / _LOCK, out):

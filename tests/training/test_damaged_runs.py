@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from builders import PROJECT
+from builders import PROJECT, small_logs
 
 from action_gap import DataError, Run, load_policy
 from action_gap.runs.folder import record_of
@@ -88,3 +88,18 @@ def test_a_kind_is_never_imported(run, kind, monkeypatch):
     with pytest.raises(DataError, match="is not installed"):
         load_policy(run)
     assert not Path("imported").exists()
+
+
+@pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
+@pytest.mark.parametrize("lost", ["values.npz", "provenance.json"])
+def test_a_run_that_lost_its_files_is_not_called_finished(cli, lost):
+    small_logs().save("logs.parquet")
+    command = ["fit", "logs.parquet", "--algo", "tabular", "--out", "run", "--resume"]
+    expected = load_policy(cli(*command, "--json").json["run"]).q_values(range(4))
+    Path("run", lost).write_text("")
+    outcome = cli(*command)
+    assert outcome.status == 1
+    assert "nothing to resume" in outcome.err
+    assert "starts again" in cli(*command, "--force").err
+    assert (load_policy("run").q_values(range(4)) == expected).all()
+    assert Run("run").summary["learner"] == "tabular"
