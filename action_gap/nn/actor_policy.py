@@ -11,8 +11,8 @@ from action_gap.errors import DataError
 from action_gap.nn import scaling  # noqa: F401  (registers a layer that saved actors may hold)
 from action_gap.nn.actor_critic import CATEGORICAL, Actor
 from action_gap.nn.archives import load_model, save_model
-from action_gap.nn.networks import numpy_function
-from action_gap.nn.value_policy import device_of
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.devices import device_of
 from action_gap.policy import Policy, best_allowed
 from action_gap.spec import Spec
 

@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from action_gap.errors import DataError
+from action_gap.nn.dense import IN_FLOAT32
 from action_gap.nn.runtime import Tensor
 from action_gap.spec import Spec
 
@@ -20,7 +21,7 @@ class SoftHot(keras.layers.Layer):
     """
 
     def __init__(self, bounds: Any, variance: Any, bumps: int = 20, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**IN_FLOAT32 | kwargs)
         bounds, variance = np.array(bounds, np.float64), np.array(variance, np.float64)
         if bounds.shape != (len(variance), 2) or not (variance >= 0).all() or not np.isfinite(bounds).all():
             raise DataError("SoftHot needs a finite (low, high) pair and a variance of 0 or more for each feature.")
@@ -50,7 +51,7 @@ class Standardize(keras.layers.Layer):
     """(x - mean) / spread for each feature."""
 
     def __init__(self, mean: Any, spread: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**IN_FLOAT32 | kwargs)
         self.mean, self.spread = np.array(mean, np.float32), safe_spread(np.array(spread, np.float32))
 
     @classmethod

@@ -6,7 +6,6 @@ import keras
 import numpy as np
 
 from action_gap.nn.dense import Dense
-from action_gap.nn.runtime.compiling import numpy_function  # noqa: F401
 
 
 def dense_layers(

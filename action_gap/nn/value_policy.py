@@ -13,8 +13,10 @@ from keras import ops
 
 from action_gap.errors import DataError
 from action_gap.nn.archives import load_model, save_model
+from action_gap.nn.dense import IN_FLOAT32
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers
+from action_gap.nn.optimizing import assign_each
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import numpy_function
 from action_gap.nn.runtime.devices import device_of
@@ -53,7 +55,7 @@ class CategoricalValuePolicy(keras.Model):
         network: keras.Model | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**IN_FLOAT32 | kwargs)
         self.spec, self.embedding, self.scale, self.dt, self.stages = (spec, embedding, float(scale), dt, stages)
         self.action_count = spec.discrete_actions("A categorical value policy").count
         self._floor = np.zeros(self.action_count, np.float32)
@@ -100,7 +102,7 @@ class CategoricalValuePolicy(keras.Model):
 
     def copy(self) -> Self:
         twin = self.from_config(self.get_config())
-        twin.set_weights(self.get_weights())
+        assign_each(twin.variables, self.variables)  # dropout's seeds as well as the weights
         return twin
 
     def get_config(self) -> dict[str, Any]:

@@ -18,12 +18,12 @@ def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) ->
 
 
 _BUILT_IN = {
-    "fqi": _neural("fqi:fit", configs.FqiConfig),
+    "fqi": _neural("operators:fit_fqi", configs.FqiConfig),
     "regression": _neural("regression:fit", configs.RegressionConfig),
-    "al": _neural("advantage:fit", configs.AdvantageConfig),
-    "pal": _neural("persistent_advantage:fit", configs.AdvantageConfig),
-    "munchausen": _neural("munchausen:fit", configs.MunchausenConfig),
-    "dau": _neural("dau:fit", configs.DauConfig),
+    "al": _neural("operators:fit_al", configs.AdvantageConfig),
+    "pal": _neural("operators:fit_pal", configs.AdvantageConfig),
+    "munchausen": _neural("operators:fit_munchausen", configs.MunchausenConfig),
+    "dau": _neural("operators:fit_dau", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
     "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False, masks=False),
     "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True),

@@ -1,6 +1,7 @@
 """Fitted iteration of any operator, with a target network that trails the model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +22,8 @@ from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import ValueLearner, build_model, scale_for
 from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows, unpacked
 from action_gap.offline.objective import Objective
-from action_gap.offline.operators import Operator
+
+Operator = Callable[[Tensor, Tensor, Transitions], Tensor]
 
 # A typical reward, earned for ever, is scaled to about 30. Nearer 1, Adam's steps are as large as the gaps.
 _SCALED_VALUE = 33.0

@@ -7,6 +7,7 @@ from typing import Any
 from action_gap.data.binning import BINS
 from action_gap.data.downsampling import MIXED
 from action_gap.data.memory import HORIZON
+from action_gap.errors import UsageError
 from action_gap.options import (
     BELOW_ONE,
     COUNT,
@@ -63,6 +64,13 @@ class ValueConfig(TrainingConfig):
     beta2: float = option(0.99, BELOW_ONE, "Adam's decay of squared gradients.")
     init: str = option("wide", one_of("wide", "glorot"), "The first layer's initial weights.")
     trace_every: int | None = option(None, COUNT, "Updates between rows of metrics.csv. [default: steps / 40]")
+    # From Python only: a Keras model, or a function from the numbers of inputs and outputs to one.
+    network: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.network is None or callable(self.network)):
+            raise UsageError("network must be a Keras model, or a function of (inputs, outputs) that returns one.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from action_gap.policy import Policy
 from action_gap.spec import Spec
 
 if TYPE_CHECKING:
-    from action_gap.nn.loop import CompiledLoop
+    from action_gap.nn.runtime.loop import CompiledLoop
 
 T = TypeVar("T")
 Rows = Callable[[Memory], Any]

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.nn.descent import LOSSES, Descent
-from action_gap.nn.layers import fit_embedding
+from action_gap.nn.layers import embed, fit_embedding
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.user_networks import private_network
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline.configs import ValueConfig
 
@@ -17,14 +19,20 @@ def build_model(
 ) -> CategoricalValuePolicy:
     """`actions` are those of the rows that will be learned from. Any other action gets no value."""
     count = memory.spec.discrete_actions("This learner").count
+    embedding, network = fit_embedding(config.embedding, memory.spec, memory.observations), None
+    if config.network is not None:
+        inputs = embed(ops.convert_to_tensor(memory.observations[:1], "float32"), memory.spec, embedding).shape[1]
+        outputs = CategoricalValuePolicy.output_count(memory.spec, **head)
+        network = private_network("network", config.network, inputs, outputs, config.seed)
     return CategoricalValuePolicy(
         memory.spec,
-        fit_embedding(config.embedding, memory.spec, memory.observations),
+        embedding,
         config.hidden,
         scale=scale,
         unseen=np.setdiff1d(np.arange(count), actions).tolist(),
         wide_start=config.init == "wide",
         seed=config.seed,
+        network=network,
         **head,
     )
 

@@ -1,18 +1,25 @@
-"""Bellman operators for the neural learners, in reward units.
+"""Every Bellman operator of the neural learners, in reward units, and then the learners that iterate them.
 
 An operator takes the target network's values at the states and at the next states, [B, A] each, and the
 `Transitions`, and returns targets [B]. V is a state's largest value, and the shortfall G is V - Q.
 """
 
-from collections.abc import Callable
+import math
 
+import action_gap.nn  # noqa: F401  (its settings must come before Keras loads)
+
+# isort: split
 from keras import ops
 
+from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
+from action_gap.errors import DivergenceError, UsageError
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import taken
-
-Operator = Callable[[Tensor, Tensor, Transitions], Tensor]
+from action_gap.offline.bootstrap import Operator, fit_operator
+from action_gap.offline.configs import AdvantageConfig, DauConfig, FqiConfig, MunchausenConfig
+from action_gap.offline.interface import Fitted, Train
+from action_gap.offline.objective import CAVEATS, Objective
 
 __all__ = ["advantage_learning", "bellman", "munchausen", "persistent_advantage_learning", "shortfall", "taken"]
 
@@ -61,3 +68,48 @@ def munchausen(alpha: float, tau: float, l0: float) -> Operator:
         return batch.reward + alpha * log_policy + batch.discount * soft_value
 
     return operator
+
+
+def fit_fqi(config: FqiConfig, memory: Memory, train: Train) -> Fitted:
+    """Fitted max-Q iteration (Ernst et al. 2005; Riedmiller 2005), or the same loop around a user's operator."""
+    if config.operator is None:
+        return fit_operator(config, memory, train, bellman, Objective(operator="bellman", gamma=config.gamma))
+    if not callable(config.operator):
+        raise UsageError("operator must be a function of (values, next_values, transitions) that returns targets.")
+    name = f"custom:{config.to_json()['operator']}"
+    objective = Objective(operator=name, gamma=config.gamma, caveat=CAVEATS["custom"])
+    try:
+        # The rewards set no bound on what an unknown operator may make of them.
+        return fit_operator(config, memory, train, config.operator, objective, slack=math.inf)
+    except DivergenceError as error:
+        if memory.allowed is None:
+            raise
+        raise DivergenceError(
+            f"{error} Check too that your operator bears values of -inf, which forbidden and unsupported actions have. "
+            "With min_support=0, no action is unsupported."
+        ) from error
+
+
+def fit_al(config: AdvantageConfig, memory: Memory, train: Train) -> Fitted:
+    """Advantage learning, which widens gaps by 1 / (1 - alpha)."""
+    objective = Objective(operator="al", gamma=config.gamma, alpha=config.alpha)
+    return fit_operator(config, memory, train, advantage_learning(config.alpha), objective)
+
+
+def fit_pal(config: AdvantageConfig, memory: Memory, train: Train) -> Fitted:
+    """Persistent advantage learning, which widens gaps by at most 1 / (1 - alpha)."""
+    objective = Objective(operator="pal", gamma=config.gamma, alpha=config.alpha, caveat=CAVEATS["pal"])
+    return fit_operator(config, memory, train, persistent_advantage_learning(config.alpha), objective)
+
+
+def fit_munchausen(config: MunchausenConfig, memory: Memory, train: Train) -> Fitted:
+    """Munchausen Q-learning: advantage learning on soft values, with the widening capped."""
+    operator = munchausen(config.alpha, config.tau, config.l0)
+    objective = Objective(operator="munchausen", gamma=config.gamma, alpha=config.alpha, clip=-config.l0)
+    largest_entropy = config.tau * math.log(memory.spec.discrete_actions("This learner").count)
+    return fit_operator(config, memory, train, operator, objective, slack=largest_entropy)
+
+
+def fit_dau(config: DauConfig, memory: Memory, train: Train) -> Fitted:
+    """Deep advantage updating (Tallec et al. 2019): Bellman's target, for a network that gives Q = V + dt A."""
+    return fit_operator(config, memory, train, bellman, Objective(operator="dau", gamma=config.gamma), dt=config.dt)

@@ -84,7 +84,7 @@ class _Job:
     def _learn(self, is_neural: bool) -> Fitted:
         with ExitStack() as stack:
             if is_neural:
-                from action_gap.nn.variables import collecting
+                from action_gap.nn.runtime.variables import collecting
 
                 stack.enter_context(collecting(self.monitor.variables))
             if self.data.feed:

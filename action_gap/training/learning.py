@@ -46,6 +46,7 @@ def learn(
     beta2: float | None = None,
     init: str | None = None,
     trace_every: int | None = None,
+    network: Callable[..., Any] | None = None,
     polyak: float | None = None,
     double: bool | None = None,
     operator: Callable[..., Any] | None = None,
@@ -76,6 +77,8 @@ def learn(
         holdout: The share of episodes to hold out instead. By default it is 0.1, or 0 with under five episodes.
         device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
         operator: For fqi: your own function from values, next values and transitions to targets.
+        network: For the learners that take `embedding`: a Keras model to train a copy of in place of the `hidden`
+            layers, or a function of the numbers of inputs and outputs that builds one.
         own_options: The options of a learner that is not built in.
     """
     options = given_options(locals(), CONFIGS) | own_options

@@ -22,7 +22,7 @@ from action_gap.training.preparation import Prepared, windows_for
 from action_gap.training.supporting import apply_support
 
 if TYPE_CHECKING:
-    from action_gap.nn.loop import CompiledLoop
+    from action_gap.nn.runtime.loop import CompiledLoop
 
 T = TypeVar("T")
 

@@ -1,1 +1,0 @@
-from action_gap.nn.runtime.loop import CompiledLoop  # noqa: F401
