@@ -19,6 +19,7 @@ from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline import operators
+from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import CAVEATS, Objective
 
 
@@ -40,28 +41,31 @@ class Dqn:
         self.acting_copy = ActingCopy(parts.spec, parts.embedding, [network])
         self._config, self._rng = config, parts.generator()
 
-    def explore(self, features: np.ndarray, ages: list[int], progress: float) -> Choice:
+    def explore(
+        self, features: np.ndarray, ages: list[int], progress: float, allowed: np.ndarray | None = None
+    ) -> Choice:
         config = self._config
         epsilon = config.epsilon + (1 - config.epsilon) * max(1 - progress / config.epsilon_decay, 0)
-        return exploration.epsilon_greedy(self.acting_copy(features)[:, : self._count], epsilon, self._rng)
+        return exploration.epsilon_greedy(self.acting_copy(features)[:, : self._count], epsilon, self._rng, allowed)
 
     def learn(self, replay: Replay) -> tuple[Tensor, ...]:
-        batch = replay.draw(self._config.batch_size)
-        targets = self.targets(batch)
+        batch, masks = replay.draw_masked(self._config.batch_size)
+        targets = self.targets(batch, masks)
         loss = self._minimizer.minimize(
             lambda: ops.mean((self.model.scale * (self.model((batch.observation, batch.action)) - targets)) ** 2)
         )
         polyak_average(self._target, self.model, self._config.polyak)
         return loss, ops.mean(targets)
 
-    def targets(self, batch: Transitions) -> Tensor:
+    def targets(self, batch: Transitions, masks: Masks = NO_MASKS) -> Tensor:
         """[B], in reward units."""
-        next_values = self._target(batch.next_observation)
+        next_values = among(self._target(batch.next_observation), masks.next_allowed)
         if self._config.double:
             # All actions move together, so that the operator still sees the gaps between them.
-            chosen = taken(next_values, self.model.argmax(batch.next_observation))
+            chosen = taken(next_values, ops.argmax(among(self.model(batch.next_observation), masks.next_allowed), 1))
             next_values += (chosen - ops.max(next_values, axis=1))[:, None]
-        targets = self._operator(self._target(batch.observation), next_values, batch)  # XLA drops what goes unused
+        values = among(self._target(batch.observation), masks.allowed)
+        targets = self._operator(values, next_values, batch)  # XLA drops what goes unused
         if targets.shape != batch.reward.shape:
             raise UsageError(f"An operator must return one target a row, {batch.reward.shape}, not {targets.shape}.")
         return targets

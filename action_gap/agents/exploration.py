@@ -11,6 +11,7 @@ import numpy as np
 from action_gap.agents.configs import DeterministicConfig
 from action_gap.nn.actor_critic import LOG_STD_RANGE, ActionRange
 from action_gap.nn.distributions import LOG_ROOT_TWO_PI
+from action_gap.policy import best_allowed
 from action_gap.spec import DiscreteActions, Spec
 
 
@@ -21,7 +22,9 @@ class Choice(NamedTuple):
     log_probability: np.ndarray
 
 
-def uniform(spec: Spec, count: int, rng: np.random.Generator) -> Choice:
+def uniform(spec: Spec, count: int, rng: np.random.Generator, allowed: np.ndarray | None = None) -> Choice:
+    if allowed is not None:
+        return categorical(np.zeros(allowed.shape), rng, allowed)
     if isinstance(spec.actions, DiscreteActions):
         return Choice(rng.integers(spec.actions.count, size=count), np.full(count, -math.log(spec.actions.count)))
     bounds = ActionRange.of(spec)
@@ -29,13 +32,20 @@ def uniform(spec: Spec, count: int, rng: np.random.Generator) -> Choice:
     return Choice(actions, np.full(count, -np.log(2.0 * bounds.half).sum(dtype=np.float64)))
 
 
-def epsilon_greedy(values: np.ndarray, epsilon: float, rng: np.random.Generator) -> Choice:
-    best, (chance, pick) = values.argmax(axis=1), rng.random((2, len(values)))
-    actions = np.where(chance < epsilon, (pick * values.shape[1]).astype(np.int64), best)
-    return Choice(actions, np.log(epsilon / values.shape[1] + (1 - epsilon) * (actions == best)))
+def epsilon_greedy(
+    values: np.ndarray, epsilon: float, rng: np.random.Generator, allowed: np.ndarray | None = None
+) -> Choice:
+    best, (chance, pick) = best_allowed(values, allowed), rng.random((2, len(values)))
+    count = values.shape[1] if allowed is None else allowed.sum(axis=1)
+    drawn = (pick * count).astype(np.int64)
+    if allowed is not None:
+        drawn = (allowed.cumsum(axis=1) > drawn[:, None]).argmax(axis=1)
+    actions = np.where(chance < epsilon, drawn, best)
+    return Choice(actions, np.log(epsilon / count + (1 - epsilon) * (actions == best)))
 
 
-def categorical(logits: np.ndarray, rng: np.random.Generator) -> Choice:
+def categorical(logits: np.ndarray, rng: np.random.Generator, allowed: np.ndarray | None = None) -> Choice:
+    logits = logits if allowed is None else np.where(allowed, logits, -np.inf)
     actions = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     return Choice(actions, logits[np.arange(len(logits)), actions] - np.logaddexp.reduce(logits, axis=1))
 

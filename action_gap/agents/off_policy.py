@@ -66,7 +66,7 @@ class OffPolicyLoop:
 
         decisions = config.rollout * config.envs
         capacity = min(config.replay_size, config.steps + 2 * decisions)
-        self._replay = Replay(stream.spec, capacity, config.envs, self._parts.seed())
+        self._replay = Replay(stream.spec, capacity, config.envs, self._parts.seed(), stream.masked)
         self._replay.add(ops.convert_to_tensor(Replay.pack(rollout)[-capacity:]))
         self._updates = max(round(config.update_ratio * decisions), 1)
         self.device = device_of(self._parts.progress)
@@ -106,9 +106,13 @@ class OffPolicyLoop:
 
 def _warm_up(config: OffPolicyConfig, stream: Stream) -> Rollout:
     rng, played = np.random.default_rng([config.seed, 1]), []
+
+    def explore(*_: Any, allowed: np.ndarray | None = None) -> Choice:
+        return exploration.uniform(stream.spec, config.envs, rng, allowed)
+
     while stream.steps < config.warmup_steps:
-        played.append(stream.play(config.rollout, lambda *_: exploration.uniform(stream.spec, config.envs, rng)))
-    return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *played)
+        played.append(stream.play(config.rollout, explore))
+    return keras.tree.map_structure(lambda *parts: None if parts[0] is None else np.concatenate(parts), *played)
 
 
 def _value_scale(config: OffPolicyConfig, warmup: Transitions) -> float:

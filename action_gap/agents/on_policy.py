@@ -18,6 +18,7 @@ from action_gap.envs.stream import Stream
 from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import CATEGORICAL, GAUSSIAN, Actor
 from action_gap.nn.actor_policy import ActorPolicy
+from action_gap.nn.distributions import Categorical, masked_logits
 from action_gap.nn.episodes import steps_as_rows
 from action_gap.nn.layers import real_columns
 from action_gap.nn.runtime import Tensor
@@ -35,6 +36,13 @@ class Experience(NamedTuple):
     observation: Tensor
     action: Tensor
     advantage: Tensor
+    allowed: Tensor | None = None
+
+    def distribution(self, actor: Actor) -> Any:
+        """The actor's, at these states and over their allowed actions."""
+        if self.allowed is None:
+            return actor.distribution(self.observation)
+        return Categorical(masked_logits(actor.outputs_at(self.observation), self.allowed))
 
 
 class OnPolicyAgent(Protocol):
@@ -65,7 +73,8 @@ class OnPolicyLoop:
     def advance(self) -> dict[str, float]:
         progress = self._stream.steps / self._config.steps
         rollout = self._stream.play(self._config.rollout, self._explore)
-        given = (rollout.steps._replace(action=rollout.drawn), rollout.age, progress)
+        masks = () if rollout.allowed is None else (rollout.allowed,)
+        given = (rollout.steps._replace(action=rollout.drawn), rollout.age, progress, *masks)
         losses, inputs, returns, weights = self._learn(*keras.tree.map_structure(_tensor, given))
         losses = {name: float(value) for name, value in losses.items()} | self.baseline.fit(inputs, returns)
         refuse_divergence(np.append(weights, list(losses.values())), self._stream.steps)
@@ -79,14 +88,16 @@ class OnPolicyLoop:
         self._parts.restore(state["random"])
         self._acting_copy.refresh()
 
-    def _explore(self, features: np.ndarray, ages: list[int]) -> Choice:
+    def _explore(self, features: np.ndarray, ages: list[int], allowed: np.ndarray | None = None) -> Choice:
         if self.actor.head == CATEGORICAL:
-            return exploration.categorical(self._acting_copy(features), self._rng)
+            return exploration.categorical(self._acting_copy(features), self._rng, allowed)
         return exploration.gaussian(
             self._acting_copy(features), self._acting_copy.extras[0], self.actor.range, self._rng
         )
 
-    def _improve_actor(self, rollout: Transitions, ages: Tensor, progress: Tensor) -> tuple[Any, ...]:
+    def _improve_actor(
+        self, rollout: Transitions, ages: Tensor, progress: Tensor, allowed: Tensor | None = None
+    ) -> tuple[Any, ...]:
         """The losses, the baseline's inputs and returns, and the acting copy's weights. Arguments are [T, E, ...]."""
         config, baseline = self._config, self.baseline
         self._parts.progress.assign(progress)
@@ -104,7 +115,9 @@ class OnPolicyLoop:
         actions = steps_as_rows(
             rollout.action if self.actor.head == CATEGORICAL else self.actor.range.to_unit(rollout.action)
         )
-        losses = self.agent.update(Experience(states, actions, advantage))
+        losses = self.agent.update(
+            Experience(states, actions, advantage, None if allowed is None else steps_as_rows(allowed) > 0)
+        )
         # Only now, so that the update compares its policy with the very one that acted.
         if self._scaler is not None:
             self._scaler.observe(ops.take(states, self._real, axis=1))

@@ -28,10 +28,12 @@ class Ppo:
         self.penalty = keras.Variable(1.0, dtype="float32", trainable=False, name="kl_penalty")
 
     def update(self, experience: Experience) -> dict[str, Tensor]:
-        config, old = self._config, self.actor.distribution(experience.observation)
+        config, old = self._config, experience.distribution(self.actor)
 
         def step(rows: Tensor) -> Tensor:
-            batch = keras.tree.map_structure(lambda column: ops.take(column, rows, axis=0), (experience, old))
+            batch = keras.tree.map_structure(
+                lambda column: None if column is None else ops.take(column, rows, axis=0), (experience, old)
+            )
             loss, gradients = self._minimizer.gradients(lambda: self.loss(*batch))
             self._minimizer.apply(clip_by_norm(gradients, config.max_gradient)[0])
             return loss
@@ -39,14 +41,14 @@ class Ppo:
         loss = mean_over(
             step, self._random.minibatches(experience.advantage.shape[0], config.batch_size, config.epochs)
         )
-        new = self.actor.distribution(experience.observation)
+        new = experience.distribution(self.actor)
         kl = ops.mean(old.kl(new))
         losses = {"actor_loss": loss, "kl": kl, "entropy": ops.mean(new.entropy())}
         return losses | ({"kl_penalty": self.adapt_penalty(kl)} if config.surrogate == "kl" else {})
 
     def loss(self, batch: Experience, old: Any) -> Tensor:
         """`old` is the distribution that drew the batch's actions."""
-        config, new = self._config, self.actor.distribution(batch.observation)
+        config, new = self._config, batch.distribution(self.actor)
         ratio = ops.exp(new.log_likelihood(batch.action) - old.log_likelihood(batch.action))
         bonus = config.entropy * ops.mean(new.entropy())
         if config.surrogate == "clip":

@@ -12,17 +12,19 @@ from action_gap.nn.actor_critic import action_width
 from action_gap.nn.episodes import Episodes
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.randomness import RandomStream
+from action_gap.offline.masking import NO_MASKS, Masks
 from action_gap.spec import Spec
 
 
 class Replay:
     """The latest `capacity` decisions of `envs` environments, which take turns: a row of each, then the next."""
 
-    def __init__(self, spec: Spec, capacity: int, envs: int, seed: int) -> None:
+    def __init__(self, spec: Spec, capacity: int, envs: int, seed: int, masked: bool = False) -> None:
         self._discrete, self._envs, self._capacity = spec.discrete, envs, capacity
         features = len(spec.features)
         self._widths = [features, 1 if spec.discrete else action_width(spec), 1, 1, features, 1, 1]
-        self.width = sum(self._widths)
+        self._flags = action_width(spec) if masked else 0
+        self.width = sum(self._widths) + 2 * self._flags
         self._rows = keras.Variable("zeros", (capacity, self.width), "float32", trainable=False, name="replay_rows")
         self._added = keras.Variable(0, dtype="int64", trainable=False, name="replay_added")
         self._random = RandomStream(seed)
@@ -30,7 +32,8 @@ class Replay:
     @staticmethod
     def pack(rollout: Rollout) -> np.ndarray:
         """Rows [T * E, width] for `add`: one array, so that one transfer carries them to the device."""
-        columns = [column.reshape(rollout.age.size, -1) for column in (*rollout.steps, rollout.log_probability)]
+        given = (*rollout.steps, rollout.log_probability, rollout.allowed, rollout.next_allowed)
+        columns = [column.reshape(rollout.age.size, -1) for column in given if column is not None]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
     def add(self, rows: Tensor) -> None:
@@ -40,7 +43,14 @@ class Replay:
 
     def draw(self, count: int) -> Transitions:
         """Uniformly, with replacement."""
-        return self._unpack(ops.take(self._rows, self._ranks(count), axis=0))[0]
+        return self.draw_masked(count)[0]
+
+    def draw_masked(self, count: int) -> tuple[Transitions, Masks]:
+        rows = ops.take(self._rows, self._ranks(count), axis=0)
+        flags = rows[:, sum(self._widths) :] > 0
+        return self._unpack(rows)[0], Masks(
+            flags[:, : self._flags], flags[:, self._flags :]
+        ) if self._flags else NO_MASKS
 
     def draw_stretches(self, count: int, length: int) -> tuple[Episodes, Tensor]:
         """Consecutive decisions of one environment [B, T], and the log-probability with which each was chosen.

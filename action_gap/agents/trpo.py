@@ -27,16 +27,16 @@ class Trpo:
         self._config, self.actor = config, actor
 
     def update(self, experience: Experience) -> dict[str, Tensor]:
-        config, variables, states = self._config, weights_of(self.actor), experience.observation
-        old = keras.tree.map_structure(ops.stop_gradient, self.actor.distribution(states))
+        config, variables = self._config, weights_of(self.actor)
+        old = keras.tree.map_structure(ops.stop_gradient, experience.distribution(self.actor))
 
         def surrogate() -> Tensor:
-            new = self.actor.distribution(states)
+            new = experience.distribution(self.actor)
             ratio = ops.exp(new.log_likelihood(experience.action) - old.log_likelihood(experience.action))
             return ops.mean(ratio * experience.advantage + config.entropy * new.entropy())
 
         def kl() -> Tensor:
-            return ops.mean(old.kl(self.actor.distribution(states)))
+            return ops.mean(old.kl(experience.distribution(self.actor)))
 
         def fisher_product(vector: Tensor) -> Tensor:
             return hessian_vector_product(kl, variables, vector) + config.damping * vector
@@ -73,7 +73,7 @@ class Trpo:
             "improvement": objective() - before,
             "kl": kl(),
             "step_share": ops.where(accepted, share, 0.0),
-            "entropy": ops.mean(self.actor.distribution(states).entropy()),
+            "entropy": ops.mean(experience.distribution(self.actor).entropy()),
         }
         assign_each(state, trained_state)
         return measures

@@ -32,6 +32,23 @@ class HeldOut(NamedTuple):
     groups: np.ndarray
 
 
+class FlatTrees(NamedTuple):
+    """Trees as arrays over their nodes, for a runtime without LightGBM. A leaf leads to itself.
+
+    A row goes `left` if its `feature` is at most the `threshold`, or is paired with the node in `left_categories`.
+    `roots` is [rounds, classes], and the softmax of the summed leaves' `value` gives each class's chance.
+    """
+
+    roots: np.ndarray
+    depth: int
+    left_categories: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    value: np.ndarray
+
+
 class BehaviourModel:
     """Two sets of trees, each fitted to half of the episodes and stopped on the other half.
 
@@ -39,8 +56,8 @@ class BehaviourModel:
     """
 
     def __init__(self, spec: Spec, classes: np.ndarray, within: np.ndarray, halves: Sequence[Any] = ()) -> None:
-        self._classes, self._within, self._halves = classes, within, list(halves)
-        self._starts = np.array([feature.start if feature.categories else 0 for feature in spec.features], np.float32)
+        self.classes, self.within, self._halves = classes, within, list(halves)
+        self.starts = np.array([feature.start if feature.categories else 0 for feature in spec.features], np.float32)
 
     @classmethod
     def fit(cls, memory: Memory) -> tuple[Self, HeldOut]:
@@ -56,7 +73,7 @@ class BehaviourModel:
             return model, HeldOut(rows, model.chances(memory.observations[rows])[0], groups)
         classes = np.argsort(np.argsort(-counts, kind="stable")).clip(max=width - 1)
         model = cls(spec, classes, counts / np.bincount(classes, counts)[classes])
-        features, labels = memory.observations[rows] - model._starts, classes[memory.actions[rows]]
+        features, labels = memory.observations[rows] - model.starts, classes[memory.actions[rows]]
         is_first = generator.permutation(groups.max() + 1)[groups] % 2 == 0
         chances = np.empty((len(rows), len(counts)))
         for learned in (is_first, ~is_first):
@@ -67,16 +84,20 @@ class BehaviourModel:
     def chances(self, features: np.ndarray) -> np.ndarray:
         """Each half's estimate [halves, B, A] at features [B, D]."""
         if not self._halves or not len(features):
-            return np.broadcast_to(self._within, (1, len(features), len(self._within)))
-        shifted = np.asarray(features, np.float32) - self._starts
+            return np.broadcast_to(self.within, (1, len(features), len(self.within)))
+        shifted = np.asarray(features, np.float32) - self.starts
         return np.stack([self._predicted(half, shifted) for half in self._halves])
 
     def _predicted(self, trees: Any, features: np.ndarray) -> np.ndarray:
-        return trees.predict(features, num_threads=1)[:, self._classes] * self._within
+        return trees.predict(features, num_threads=1)[:, self.classes] * self.within
+
+    def flat_trees(self) -> list[FlatTrees]:
+        """Each half's trees. They read features less `starts`."""
+        return [_flattened(half.dump_model()) for half in self._halves]
 
     def arrays(self) -> dict[str, np.ndarray]:
         texts = np.array([half.model_to_string().encode() for half in self._halves], bytes)
-        return {"classes": self._classes, "within": self._within, "trees": texts}
+        return {"classes": self.classes, "within": self.within, "trees": texts}
 
     @classmethod
     def from_arrays(cls, spec: Spec, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -105,3 +126,21 @@ def _boosted(spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, l
         valid_sets=[rows.create_valid(features[~learned], labels[~learned])],
         callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
     )
+
+
+def _flattened(dumped: Mapping[str, Any]) -> FlatTrees:
+    nodes = [(tree["tree_structure"], 0) for tree in dumped["tree_info"]]
+    roots = np.arange(len(nodes), dtype=np.int64).reshape(-1, dumped["num_class"])
+    rows, categories = [], []
+    for number, (node, depth) in enumerate(nodes):  # children join the end of the list
+        if "leaf_value" in node:
+            rows.append((0, -np.inf, number, number, float(node["leaf_value"])))
+            continue
+        is_categorical = node["decision_type"] == "=="
+        if is_categorical:
+            categories += [(number, int(code)) for code in str(node["threshold"]).split("||")]
+        threshold = -np.inf if is_categorical else node["threshold"]
+        rows.append((node["split_feature"], threshold, len(nodes), len(nodes) + 1, 0.0))
+        nodes.extend([(node["left_child"], depth + 1), (node["right_child"], depth + 1)])
+    pairs = np.array(categories, np.int64).reshape(-1, 2)
+    return FlatTrees(roots, nodes[-1][1], pairs, *map(np.array, zip(*rows, strict=True)))

@@ -17,7 +17,7 @@ _CONFIDENCE = 0.95
 # In multiples of the least chance. Some are above it, as trees that stop early overstate small chances.
 _CUTS_TRIED = 2.0 ** np.arange(-7, 4)
 # An action that is at least this likely, next to the likeliest allowed one, is never rare.
-_NEAR_LIKELIEST = 0.5
+NEAR_LIKELIEST = 0.5
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -30,7 +30,7 @@ class Support:
     """
 
     def __init__(self, model: BehaviourModel, cuts: np.ndarray) -> None:
-        self._model, self._cuts = model, cuts
+        self.model, self.cuts = model, cuts
 
     @classmethod
     def fit(cls, memory: Memory, least: float) -> Self:
@@ -44,11 +44,11 @@ class Support:
     @cached_property
     def excludes(self) -> bool:
         """Whether any action can be unsupported."""
-        return bool(self._cuts.any())
+        return bool(self.cuts.any())
 
     def probabilities(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """The behaviour's chance [B, A] of each action at features [B, D], shared out among the `allowed` [B, A]."""
-        chances = self._model.chances(features).mean(axis=0)
+        chances = self.model.chances(features).mean(axis=0)
         if allowed is None:
             return chances
         chances = (chances + 1e-12) * allowed
@@ -56,18 +56,18 @@ class Support:
 
     def supported(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """Booleans [B, A]: the supported actions among the `allowed` ones. At least one of those always remains."""
-        cuts = self._cuts[int(allowed is not None)]
+        cuts = self.cuts[int(allowed is not None)]
         kept = np.ones((len(features), len(cuts)), bool) if allowed is None else np.array(allowed, bool)
         size = max(_CELLS_AT_ONCE // len(cuts), 1)
         for first in range(0, len(features) if cuts.any() else 0, size):
             rows = slice(first, first + size)
-            chances = self._model.chances(features[rows]).max(axis=0) * kept[rows]
-            kept[rows] &= chances >= np.minimum(cuts, _NEAR_LIKELIEST * chances.max(axis=1, keepdims=True))
+            chances = self.model.chances(features[rows]).max(axis=0) * kept[rows]
+            kept[rows] &= chances >= np.minimum(cuts, NEAR_LIKELIEST * chances.max(axis=1, keepdims=True))
         return kept
 
     def restrict(self, memory: Memory) -> Memory:
         """The same rows with masks that leave out unsupported actions, except that each keeps its logged action."""
-        if not self._cuts[int(memory.allowed is not None)].any():
+        if not self.cuts[int(memory.allowed is not None)].any():
             return memory
         allowed, given = self.supported(memory.observations, memory.allowed), memory.next_allowed
         # Most next states are the following row's state, and need no second pass through the trees.
@@ -80,7 +80,7 @@ class Support:
         return Memory(replace(memory._columns, allowed=allowed, next_allowed=following), memory.spec, memory.metadata)
 
     def save(self, path: Path) -> None:
-        np.savez_compressed(path, cuts=self._cuts, **self._model.arrays())  # type: ignore[arg-type]
+        np.savez_compressed(path, cuts=self.cuts, **self.model.arrays())  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: Path, spec: Spec) -> Self:

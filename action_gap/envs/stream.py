@@ -11,13 +11,15 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.transitions import Transitions
+from action_gap.envs.action_masks import read_masks, refuse_dead_ends
 from action_gap.envs.batch import blaming_environment, not_finite, ready_actions
 from action_gap.envs.collector import AGENT_STREAM, Step, episode_seeds, joined
 from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
 from action_gap.spec import ContinuousActions
 
 # Features [E, D] and the steps [E] since each episode began, to actions and their log-probabilities.
-Explore = Callable[[np.ndarray, list[int]], tuple[np.ndarray, np.ndarray]]
+# Only if the environment has masks, the keyword `allowed` holds them, [E, A].
+Explore = Callable[..., tuple[np.ndarray, np.ndarray]]
 
 # Steps logged as Python objects before they are joined into arrays, which take far less room.
 _LOOSE_STEPS = 4096
@@ -30,16 +32,22 @@ class Rollout(NamedTuple):
     drawn: np.ndarray
     log_probability: np.ndarray
     age: np.ndarray
+    allowed: np.ndarray | None = None
+    next_allowed: np.ndarray | None = None
 
 
 class Stream:
     """`count` copies of a task, each holding a decision for `hold` steps or until its episode ends.
 
+    Unless `masks` is off, the environment's masks are followed, and a hold also ends when its action is forbidden.
+
     `steps` counts environment steps over all copies, and `returns` gains each finished episode's plain sum.
     Scalars stay in Python: for a handful of environments, that is several times faster than NumPy.
     """
 
-    def __init__(self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False) -> None:
+    def __init__(
+        self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False, masks: bool = True
+    ) -> None:
         self.task, self.spec = task, task.spec
         self.time_limit = (task.sample.spec and task.sample.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
         self.steps = 0
@@ -52,16 +60,26 @@ class Stream:
         self._taken: list[list[Any]] = [[] for _ in range(count)]  # each open episode's actions, a decision each
         self._joined: list[Step] = []
         self._loose: list[tuple[Any, ...]] = []
+        self._reads_masks, self._allowed = masks, dict[int, np.ndarray]()
         with blaming_environment():
             for row in range(count):
                 self._restart(row)
 
+    @property
+    def masked(self) -> bool:
+        return bool(self._allowed)
+
     def play(self, decisions: int, explore: Explore) -> Rollout:
         left, reached = np.empty((2, decisions, *self._features.shape), np.float32)
-        choices, outcomes = [], []
+        choices, outcomes, offered, following = [], [], [], list[np.ndarray]()
         for time in range(decisions):
             left[time], ages = self._features, self._ages.copy()
-            drawn, log_probability = explore(left[time], ages)
+            if self.masked:
+                offered.append(np.array(list(self._allowed.values())))
+                refuse_dead_ends(offered[-1])
+                drawn, log_probability = explore(left[time], ages, allowed=offered[-1])
+            else:
+                drawn, log_probability = explore(left[time], ages)
             actions = drawn
             if self._bounds:
                 actions = np.minimum(np.maximum(drawn, self._bounds[0]), self._bounds[1], dtype=np.float32)
@@ -69,34 +87,46 @@ class Stream:
             ready = ready_actions(self._action_space, self.spec.actions.decode(actions))
             with blaming_environment():
                 for row, action in enumerate(ready):
-                    logged = (actions[row], log_probability[row]) if self._record else None
-                    outcomes.append(self._hold_action(row, action, logged, reached[time]))
+                    decision = actions[row], log_probability[row]
+                    outcomes.append(self._hold_action(row, action, decision, reached[time], following))
         actions, drawn, log_probability, age = map(np.array, zip(*choices, strict=True))
         reward, discount, last = np.array(outcomes).T.reshape(3, decisions, -1)
-        return Rollout(Transitions(left, actions, reward, discount, reached, last > 0), drawn, log_probability, age)
+        masks = (np.array(offered), np.reshape(following, np.shape(offered))) if self.masked else ()
+        steps = Transitions(left, actions, reward, discount, reached, last > 0)
+        return Rollout(steps, drawn, log_probability, age, *masks)
 
-    def _hold_action(self, row: int, action: Any, logged: Any, reached: np.ndarray) -> tuple[float, float, bool]:
-        """The discounted reward, the discount on what follows, and whether the episode ended. Fills `reached`."""
+    def _hold_action(
+        self, row: int, action: Any, decision: Any, reached: np.ndarray, following: list[np.ndarray]
+    ) -> tuple[float, float, bool]:
+        """The discounted reward, the discount on what follows, and whether the episode ended.
+
+        Fills `reached`, and adds any mask of that state to `following`.
+        """
         total, discount = 0.0, 1.0
         self._taken[row].append(action)
         for _ in range(self._hold):
             # A copy, since an environment may change its argument, which is held and perhaps logged.
             given = action.copy() if isinstance(action, np.ndarray) else action
-            observation, reward, terminated, truncated, _ = self._envs[row].step(given)
+            observation, reward, terminated, truncated, info = self._envs[row].step(given)
             reward = reward.item() if isinstance(reward, np.ndarray) else float(reward)
             if not math.isfinite(reward):
                 raise not_finite("a reward")
             features = self._checked(observation)
-            if logged:
-                self._log(row, logged, reward, features, bool(terminated), bool(truncated))
+            masks = (self._allowed[row], self._read_mask(row, info)) if self.masked else ()
+            if self._record:
+                self._log(row, decision, reward, features, bool(terminated), bool(truncated), *masks)
+            if masks:
+                decision = decision[0], 0.0  # from here on the action is held, and so certain
             self._features[row] = features
             self._ages[row] += 1
             self._earned[row] += reward
             self.steps += 1
             total += discount * reward
             discount *= 0.0 if terminated else self._gamma
-            if last := bool(terminated or truncated):
+            if (last := bool(terminated or truncated)) or (masks and not masks[1][decision[0]]):
                 break
+        if masks:  # an ended episode need not allow anything, but a maximum needs an action
+            following.append(masks[1] | ~masks[1].any())
         reached[row] = features
         if last:
             self.returns.append(self._earned[row])
@@ -110,7 +140,16 @@ class Stream:
 
     def _reset(self, row: int, episode: int) -> Any:
         (seed,), _ = episode_seeds(self._seed, AGENT_STREAM, [episode])
-        return self._envs[row].reset(seed=seed)[0]
+        observation, info = self._envs[row].reset(seed=seed)
+        if self._reads_masks and not self._started:
+            self._reads_masks = read_masks([info], self._action_space) is not None
+        if self._reads_masks:
+            self._read_mask(row, info)
+        return observation
+
+    def _read_mask(self, row: int, info: dict[str, Any]) -> np.ndarray:
+        self._allowed[row] = read_masks([info], self._action_space, expected=True)[0]
+        return self._allowed[row]
 
     def state(self) -> dict[str, Any]:
         self._join_loose()
@@ -121,6 +160,7 @@ class Stream:
             "features": self._features,
             "taken": [np.array(actions) for actions in self._taken],
             "logged": self._joined,
+            "masked": self.masked,
         }
 
     def restore(self, state: dict[str, Any]) -> bool:
@@ -140,10 +180,16 @@ class Stream:
         observation = self._reset(row, self._episodes[row])
         for action in self._taken[row]:
             for _ in range(self._hold):
-                observation, _, terminated, truncated, _ = self._envs[row].step(copy.copy(action))
+                observation, _, terminated, truncated, info = self._envs[row].step(copy.copy(action))
                 if terminated or truncated:
                     return False
+                if self.masked and not self._read_mask(row, info)[self._index(action)]:
+                    break
         return np.array_equal(np.float32(self._checked(observation)), self._features[row])
+
+    def _index(self, action: Any) -> int:
+        value = np.asarray(action).tolist()
+        return self.spec.discrete_actions("A mask").values.index(tuple(value) if isinstance(value, list) else value)
 
     def _checked(self, observation: Any) -> np.ndarray:
         features = self.spec.flatten(observation)
@@ -151,7 +197,7 @@ class Stream:
             raise not_finite("an observation")
         return features
 
-    def _log(self, row: int, decision: Any, reward: float, reached: np.ndarray, *flags: bool) -> None:
+    def _log(self, row: int, decision: Any, reward: float, reached: np.ndarray, *flags: Any) -> None:
         left = self._features[row].copy()
         self._loose.append((self._episodes[row], self._ages[row], left, *decision, reward, reached, *flags))
         if len(self._loose) == _LOOSE_STEPS:
@@ -175,7 +221,7 @@ class Stream:
             environment=self.task.id,
             env_kwargs=self.task.kwargs,
             behaviour={"kind": "training", "agent": agent},
-            hold=self._hold,
+            hold=1 if self.masked else self._hold,  # with masks, each row has its own probability
             seed=self._seed,
         )
         return Memory(replace(columns, truncated=log.truncated | (is_final & ~log.terminated)), self.spec, metadata)

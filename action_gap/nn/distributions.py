@@ -37,6 +37,11 @@ def squashed_gaussian(
     return (low + high) / 2 + half_range * ops.tanh(draw), ops.sum(log_density, axis=-1)
 
 
+def masked_logits(logits: Tensor, allowed: Tensor | None) -> Tensor:
+    """A forbidden action's chance is 0. Its logit stays finite, so that it can be multiplied by that."""
+    return logits if allowed is None else ops.where(allowed, logits, -1e9)
+
+
 def categorical_log_likelihood(indices: Tensor, logits: Tensor) -> Tensor:
     """Indices [...] and logits [..., A] to log-probabilities [...]."""
     chosen = ops.one_hot(ops.cast(indices, "int32"), logits.shape[-1], dtype=logits.dtype)

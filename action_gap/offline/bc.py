@@ -8,7 +8,7 @@ from keras import ops
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import CATEGORICAL, Actor
 from action_gap.nn.actor_policy import ActorPolicy
-from action_gap.nn.distributions import categorical_log_likelihood
+from action_gap.nn.distributions import categorical_log_likelihood, masked_logits
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
@@ -16,15 +16,11 @@ from action_gap.offline.actors import build_actor, decaying_adam
 from action_gap.offline.configs import TrainingConfig
 from action_gap.offline.interface import Fitted, Train
 
-# A logit whose chance is 0. Unlike -inf, it can be multiplied by 0.
-_NEVER = -1e9
-
 
 def cloning_losses(actor: Actor, states: Tensor, actions: Tensor, allowed: Tensor | None = None) -> Tensor:
     """[B]: the negative log-likelihood, or the mean squared distance in units of half the action range."""
     if actor.head == CATEGORICAL:
-        logits = actor.outputs_at(states)
-        return -categorical_log_likelihood(actions, logits if allowed is None else ops.where(allowed, logits, _NEVER))
+        return -categorical_log_likelihood(actions, masked_logits(actor.outputs_at(states), allowed))
     return ops.mean(ops.square((actor(states) - actions) / actor.range.half), axis=1)
 
 

@@ -63,7 +63,8 @@ def train(
         if space.finished:
             return space.finished
         recording = None if record is None else _recording(record, space.output, force)
-        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
+        masks = not space.saved or space.saved["stream"].get("masked", False)  # a run resumes as it began
+        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None, masks)
         with closing(stream), on_device(device) as device:
             return _Job(agent, config, stream, space, recording, tensorboard, started, device).run()
 

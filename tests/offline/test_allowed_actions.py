@@ -156,3 +156,24 @@ def test_a_users_learner_sees_the_support_and_its_stored_policy_keeps_to_it(eage
 def test_a_learner_that_ignores_masks_is_refused(eager, tmp_path):
     with pytest.raises(action_gap.DataError, match=r"ignores allowed actions.*--algo fqi"):
         action_gap.fit(two_steps(), algo="eager", out=tmp_path / "run")
+
+
+@pytest.mark.parametrize("algo", ["bcq", "bc"])
+def test_an_exported_policy_keeps_to_the_support_and_takes_masks(algo, tmp_path):
+    import tensorflow as tf
+
+    rng = np.random.default_rng(0)
+    states = np.c_[rng.normal(size=4000), rng.integers(3, 11, 4000)].astype(np.float32)
+    is_narrow = (states[:, 0] > 0) | (states[:, 1] % 3 == 0)
+    spec = Spec((Feature("x"), Feature("kind", 8, 3)), DiscreteActions((0, 1, 2)))
+    actions = rng.integers(3 - is_narrow)
+    memory = Memory.from_arrays(states, actions, actions, terminated=np.ones(4000), spec=spec)
+    run = action_gap.fit(memory, algo=algo, out=tmp_path / "run", **QUICK | {"steps": 20})
+    action_gap.export_policy(run, tmp_path / "model")
+    policy, model = run.policy(), tf.saved_model.load(str(tmp_path / "model"))
+    allowed = (rng.random((4000, 3)) < 0.5) | np.eye(3, dtype=bool)[rng.integers(3, size=4000)]
+    assert np.mean(policy.act(states)[is_narrow] == 2) < 0.01
+    for mask, outputs in ((None, model.serve(states)), (allowed, model.serve_allowed(states, allowed))):
+        np.testing.assert_array_equal(outputs["action"], policy.act(states, mask))
+        if algo == "bcq":
+            np.testing.assert_allclose(outputs["q_values"], policy.q_values(states, mask), atol=1e-5)

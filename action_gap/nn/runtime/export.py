@@ -7,21 +7,32 @@ import numpy as np
 import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.export_support import supported
 from action_gap.spec import DiscreteActions
 
 
 def write_saved_model(policy: Any, folder: Path) -> list[str]:
-    """Write `policy.model` with a `serve` function of raw features, and return the names of that function's outputs."""
+    """Write `policy.model` with a `serve` function of raw features, and return the names of that function's outputs.
+
+    With discrete actions, `serve_allowed` also takes the booleans `allowed` [B, A].
+    """
     signature = tf.TensorSpec([None, len(policy.spec.features)], tf.float32, name="observations")
     module = tf.Module()
     module.weights = [weight.value for weight in policy.model.weights]
     module.serve = tf.function(lambda observations: _outputs(policy, observations), [signature], autograph=False)
     serve = module.serve.get_concrete_function()
-    tf.saved_model.save(module, str(folder), signatures=serve)
+    signatures = {"serving_default": serve}
+    if policy.spec.discrete:
+        flags = tf.TensorSpec([None, policy.spec.actions.count], tf.bool, name="allowed")
+        module.serve_allowed = tf.function(
+            lambda observations, allowed: _outputs(policy, observations, allowed), [signature, flags], autograph=False
+        )
+        signatures["serve_allowed"] = module.serve_allowed.get_concrete_function()
+    tf.saved_model.save(module, str(folder), signatures=signatures)
     return sorted(serve.structured_outputs)
 
 
-def _outputs(policy: Any, observations: Tensor) -> dict[str, Any]:
+def _outputs(policy: Any, observations: Tensor, allowed: Tensor | None = None) -> dict[str, Any]:
     model, space = policy.model, policy.spec.actions
     # Unchecked, a NaN or an unknown category would still yield an action.
     observations = tf.debugging.check_numerics(observations, "Observations must be finite")
@@ -31,10 +42,30 @@ def _outputs(policy: Any, observations: Tensor) -> dict[str, Any]:
             codes = observations[:, index] - feature.start
             is_known = tf.reduce_all(codes == tf.clip_by_value(tf.round(codes), 0, feature.categories - 1))
             checks.append(tf.debugging.Assert(is_known, [f"Feature {feature.name} is not one of its categories"]))
+    if allowed is not None:
+        checks.append(tf.debugging.Assert(tf.reduce_all(tf.reduce_any(allowed, axis=1)), ["A row allows no action"]))
     with tf.control_dependencies(checks):
-        outputs = model(tf.identity(observations))
+        observations = tf.identity(observations)
     if not isinstance(space, DiscreteActions):
+        outputs = model(observations)
         return {"action": tf.reshape(tf.clip_by_value(outputs, model.range.low, model.range.high), [-1, *space.shape])}
-    values = {"q_values": outputs} if hasattr(policy, "q_values") else {}
-    index = tf.argmax(outputs, axis=1) if values else outputs
+    scores = _scores(policy, observations, allowed)
+    if policy._support is not None:
+        narrowed = _scores(policy, observations, supported(policy._support, observations, allowed))
+        scores = tf.where(tf.reduce_any(narrowed > -np.inf, axis=1, keepdims=True), narrowed, scores)
+    values = {"q_values": scores} if hasattr(policy, "q_values") else {}
+    # An allowed action with no value still comes before a forbidden one.
+    index = tf.argmax(
+        scores if allowed is None else tf.where(allowed, tf.maximum(scores, scores.dtype.min), -np.inf), 1
+    )
     return {"action": tf.gather(space.decode(np.arange(space.count)), index), "action_index": index, **values}
+
+
+def _scores(policy: Any, observations: Tensor, mask: Tensor | None) -> Tensor:
+    """Values or logits [B, A], at -inf outside the mask."""
+    model = policy.model
+    if mask is not None and hasattr(model, "values_among"):
+        scores = model.values_among(observations, mask)
+    else:
+        scores = model(observations) if hasattr(policy, "q_values") else model.outputs_at(observations)
+    return scores if mask is None else tf.where(mask, scores, -np.inf)
