@@ -1,8 +1,10 @@
 """Config fields, declared once: the check, the command-line flag, its help and the saved JSON follow."""
 
 import dataclasses
+import json
 import math
 import numbers
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -117,6 +119,15 @@ class Options:
 def _json_value(value: Any) -> Any:
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
-    if isinstance(value, tuple):
-        return list(value)
-    return "inf" if value == math.inf else value
+    return "inf" if isinstance(value, float) and value == math.inf else plain_json(value)
+
+
+def plain_json(value: Any) -> Any:
+    """In the types that JSON has. A user's object that has no such form is known by its class's name."""
+
+    def spelt(item: Any) -> Any:
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        return item.tolist() if hasattr(item, "tolist") else type(item).__name__
+
+    return json.loads(json.dumps(value, default=spelt))

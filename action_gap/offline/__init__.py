@@ -36,7 +36,7 @@ _BUILT_IN = {
 # Arguments of `fit`, flags of its command and keys of a study's grid, which no learner's option may hide.
 _RESERVED = {
     *("dataset", "memory", "algo", "preset", "eval_dataset", "holdout", "max_memory", "device", "out", "resume"),
-    *("checkpoint_seconds", "force", "json", "help", "label", "agent", "learner"),
+    *("checkpoint_seconds", "force", "json", "help", "label", "agent", "learner", "as_json"),
 }
 
 
@@ -81,7 +81,10 @@ def suitable_learners(data: Spec | Memory) -> list[str]:
 
 def refuse_unsuitable(name: str, data: Spec | Memory) -> None:
     if reason := objection(LEARNERS[name], data):
-        raise DataError(f"--algo {name} {reason}. {alternatives(suitable_learners(data))}")
+        others = suitable_learners(data)
+        if isinstance(data, Memory):
+            others = [other for other in others if not mask_objection(LEARNERS[other], data)]
+        raise DataError(f"--algo {name} {reason}. {alternatives(others)}")
 
 
 def refuse_ignored_masks(name: str, rows: Memory) -> None:

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -130,6 +130,8 @@ class Learner:
             raise UsageError('A learner\'s fit must be a function of (config, memory, train), or "module:function".')
         if not (isinstance(self.config, type) and issubclass(self.config, FitConfig)):
             raise UsageError("A learner's config must be FitConfig or a class derived from it.")
+        if any(isinstance(value, Field) for value in vars(self.config).values()):
+            raise UsageError(f"Put @dataclass(frozen=True, kw_only=True) before class {self.config.__name__}.")
         if not self.actions or not _ACTION_KINDS.issuperset(self.actions):
             raise UsageError('A learner\'s actions must be a tuple of "discrete", "continuous" or both.')
         if self.chooses_irresolution and not self.repeats:

@@ -100,8 +100,8 @@ class Run:
 
     def policy(self, device: str = "auto") -> Any:
         """The policy, with any network placed on `device`."""
-        policy: Any = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
-        policy.record = self._record
+        policy = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
+        object.__setattr__(policy, "record", self._record)  # a user's class may be frozen
         return policy
 
 

@@ -1,32 +1,34 @@
 """`fit`: from a dataset to a run folder."""
 
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
-from action_gap.errors import DivergenceError, warn
+from action_gap.errors import DivergenceError
 from action_gap.files import RUN, Output, PathLike
+from action_gap.keywords import documenting, given_options
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
 from action_gap.options import POSITIVE
 from action_gap.plots.losses import loss_curves
 from action_gap.runs import sources
-from action_gap.runs.folder import Record, Run
+from action_gap.runs.folder import Run
 from action_gap.runs.storage import on_device
 from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_early, workspace
 from action_gap.runs.writing import claim_folder, write_run
 from action_gap.training.choices import chosen, with_preset
+from action_gap.training.learning import CONFIGS, record_of_fit, run_learner
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 from action_gap.training.supporting import apply_support, with_support
-from action_gap.training.trainer import Trainer
 
 
+@documenting(CONFIGS)
 def fit(
     dataset: PathLike | Memory | None = None,
     *,
@@ -40,25 +42,73 @@ def fit(
     resume: bool = False,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
     force: bool = False,
-    **options: Any,
+    irresolution: int | Literal["auto"] | None = None,
+    gamma: float | None = None,
+    mixed: str | None = None,
+    bins: int | None = None,
+    min_support: float | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    hidden: Sequence[int] | None = None,
+    embedding: str | None = None,
+    loss: str | None = None,
+    schedule: str | None = None,
+    beta2: float | None = None,
+    init: str | None = None,
+    trace_every: int | None = None,
+    network: Callable[..., Any] | None = None,
+    polyak: float | None = None,
+    double: bool | None = None,
+    operator: Callable[..., Any] | None = None,
+    horizon: float | None = None,
+    alpha: float | None = None,
+    tau: float | None = None,
+    l0: float | None = None,
+    dt: float | None = None,
+    candidates: Sequence[int] | None = None,
+    support: int | None = None,
+    distill: bool | None = None,
+    threshold: float | None = None,
+    expectile: float | None = None,
+    beta: float | None = None,
+    max_weight: float | None = None,
+    **own_options: object,
 ) -> Run:
-    """Fit a policy, and write it to `out` or to a new folder under `runs/`.
+    """Fit a policy to a dataset, and write it to a run folder. An option that is None has the learner's default.
 
-    `dataset` defaults to the only `datasets/*_train.parquet`, and is streamed if it needs over `max_memory` GB.
-    `options` are the learner's, as `actiongap fit --help` lists them, and they override a `preset`. With `resume`,
-    the same call goes on from where it stopped.
+    Args:
+        dataset: A path or a `Memory`. By default it is the only `datasets/*_train.parquet`.
+        algo: The learner's name. By default it is "fqi" for discrete actions, and "iql" for continuous ones.
+        preset: "reference" for the published recipe. Options that are given override it.
+        eval_dataset: Held-out episodes. By default they are `NAME_eval.parquet` beside `NAME_train.parquet`.
+        holdout: The share of episodes to hold out instead. Without either, it is 0.1, or 0 with under five episodes.
+        max_memory: Gigabytes above which a file is streamed instead of loaded.
+        device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
+        out: The run folder. By default it is a new one under `runs/`.
+        resume: Go on exactly where the same call stopped.
+        checkpoint_seconds: The least time between the saves that `resume` goes on from.
+        force: Replace a run that is at `out`.
+        operator: For fqi: your own function from values, next values and transitions to targets.
+        network: For the learners that take `embedding`: a Keras model to train a copy of in place of the `hidden`
+            layers, or a function of the numbers of inputs and outputs that builds one.
+        own_options: The options of a learner that is not built in.
     """
+    options = given_options(locals(), CONFIGS) | own_options
     started = time.perf_counter()
     refuse_early(out, resume, force, checkpoint_seconds, options, [*sources.with_sibling(dataset), eval_dataset])
-    algo, options = with_preset(algo, preset, options)
+    algo, with_recipe = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)
-    algo, config = chosen(data, algo, options)
+    algo, config = chosen(data, algo, with_recipe)
     prepared = prepare(data, algo, config, eval_dataset, holdout, POSITIVE.check("--max-memory", max_memory))
     hashes = {"dataset": prepared.source.hash, "held-out set": prepared.held_out and prepared.held_out.hash}
     identity = {"algo": algo, **config.to_json(), **hashes, "streaming": prepared.feed is not None}
     name = f"{prepared.source.name}-{algo}-k{config.irresolution}"
     read = [prepared.source.path, prepared.held_out and prepared.held_out.path]
-    with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, inputs=read) as space:
+    with workspace(
+        out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, inputs=read, given=options
+    ) as space:
         return space.finished or _Job(algo, config, prepared, space, started).run(device)
 
 
@@ -71,25 +121,12 @@ class _Job:
         self.monitor = Monitor(data, config, space)
 
     def run(self, device: str) -> Run:
-        is_neural = LEARNERS[self.algo].neural
-        with on_device(device, needs_tensorflow=is_neural):
+        with on_device(device, LEARNERS[self.algo].neural):
             try:
-                fitted = self._learn(is_neural)
+                fitted = run_learner(self.algo, self.config, self.data, self.monitor)
             except DivergenceError as error:
                 raise DivergenceError(f"{error}{self._keep_last_good()}") from error
-            for message in fitted.warnings:
-                warn(message)
             return self._write(fitted, self.out)
-
-    def _learn(self, is_neural: bool) -> Fitted:
-        with ExitStack() as stack:
-            if is_neural:
-                from action_gap.nn.runtime.variables import collecting
-
-                stack.enter_context(collecting(self.monitor.variables))
-            if self.data.feed:
-                stack.enter_context(closing(self.data.feed))
-            return Trainer(self.algo, self.config, self.data.traced["train"], self.data, self.monitor).run()
 
     def _keep_last_good(self) -> str:
         """Write the weights from before a divergence beside the run's folder, never over it, and say where."""
@@ -104,18 +141,9 @@ class _Job:
     def _write(self, fitted: Fitted, folder: Output, finished: bool = True) -> Run:
         progress, source, held_out = self.monitor.progress, self.data.source, self.data.held_out
         title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
-        record = Record(
-            algo=self.algo,
-            learner=fitted.learner or self.algo,
-            gamma=self.config.gamma,
-            options=self.config.to_json(),
-            objective=fitted.objective,
-            environment=source.memory.metadata.environment,
-            env_kwargs=source.memory.metadata.env_kwargs,
-            dataset=source.reference(folder),
+        record = replace(
+            record_of_fit(self.algo, self.config, self.data, fitted, folder),
             held_out=held_out.reference(folder) if held_out else None,
-            details=fitted.details,
-            warnings=fitted.warnings,
             finished=finished,
         )
         summary = {
@@ -128,9 +156,9 @@ class _Job:
             "seconds": time.perf_counter() - self.started,
             "steps_per_second": progress.steps / progress.update_seconds if progress.steps else None,
             "streamed": self.data.feed is not None,
-            **fitted.details,
             "warnings": fitted.warnings,
         }
+        summary |= {name: value for name, value in fitted.details.items() if name not in (*summary, "run")}
         return write_run(
             folder,
             fitted.policy,

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any, Literal
 
 from action_gap.data.memory import Memory
 from action_gap.errors import UsageError, warn
+from action_gap.files import PathLike
 from action_gap.keywords import documenting, given_options
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
@@ -17,6 +17,7 @@ from action_gap.training.choices import chosen, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.training.supporting import with_support
 from action_gap.training.trainer import Trainer
 
 CONFIGS = {name: LEARNERS[name].config for name in LEARNERS.built_in}
@@ -35,6 +36,7 @@ def learn(
     gamma: float | None = None,
     mixed: str | None = None,
     bins: int | None = None,
+    min_support: float | None = None,
     seed: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -85,7 +87,7 @@ def learn(
     if not isinstance(memory, Memory) or not isinstance(eval_dataset, Memory | None):
         raise UsageError("learn takes a Memory, as it touches no file. Use Memory.load(path), or fit.")
     algo, config = chosen(memory, *with_preset(algo, preset, options))
-    data = prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES)
+    data = with_support(prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES), config)
     with on_device(device, LEARNERS[algo].neural):
         fitted = run_learner(algo, config, data, Monitor(data, config, None))
     # As a run's policy has, so that `evaluate` knows what its values mean. Its class may be a frozen dataclass.
@@ -108,8 +110,8 @@ def run_learner(algo: str, config: FitConfig, data: Prepared, monitor: Monitor) 
     return fitted
 
 
-def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted) -> Record:
-    """All of the record that does not depend on where the run is stored."""
+def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted, folder: PathLike = ".") -> Record:
+    """Paths of datasets are relative to the run's `folder`."""
     return Record(
         algo=algo,
         learner=fitted.learner or algo,
@@ -118,7 +120,7 @@ def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted) 
         objective=fitted.objective,
         environment=data.source.memory.metadata.environment,
         env_kwargs=data.source.memory.metadata.env_kwargs,
-        dataset=data.source.reference(Path()),
+        dataset=data.source.reference(folder),
         details=fitted.details,
         warnings=fitted.warnings,
     )

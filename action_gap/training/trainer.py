@@ -10,9 +10,11 @@ from action_gap.data.dataset import downsampled
 from action_gap.data.memory import Memory
 from action_gap.data.support import Support
 from action_gap.errors import DataError, UsageError
-from action_gap.offline import LEARNERS, refuse_unsuitable
+from action_gap.offline import LEARNERS, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted, Rows
+from action_gap.offline.objective import Objective
+from action_gap.options import plain_json
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
 from action_gap.runs.alignment import held_windows
@@ -47,7 +49,8 @@ class Trainer:
             )
         fitted = learner._function()(self.config, self.memory, self)
         self._refuse_malformed(fitted)
-        return apply_support(replace(fitted, learner=fitted.learner or self.algo), self.data)
+        fitted = replace(fitted, details=plain_json(fitted.details), learner=fitted.learner or self.algo)
+        return apply_support(fitted, self.data)
 
     @cached_property
     def held_out(self) -> Memory | None:
@@ -69,6 +72,7 @@ class Trainer:
         config = learner_config(learner, inherited | options)
         (rows,) = downsampled([memory], windows_for(learner, config, memory.metadata))
         refuse_unsuitable(learner, rows)
+        refuse_ignored_masks(learner, self.data.source.memory)  # as logged: `rows` may have masks from support alone
         return Trainer(learner, config, rows, self.data, self.monitor, f"{self.prefix}{learner}: ").run()
 
     def __call__(
@@ -88,10 +92,18 @@ class Trainer:
         return self.monitor.remember(compute)
 
     def _refuse_malformed(self, fitted: Any) -> None:
-        """Either mistake would make every later number wrong, and show nowhere else."""
+        """A wrong spec or irresolution would make every later number wrong, and show nowhere else."""
         if not isinstance(fitted, Fitted) or not isinstance(fitted.policy, Policy):
             raise UsageError(f"The learner {self.algo} must return action_gap.Fitted(policy), with a Policy.")
+        if fitted.objective is not None and not isinstance(fitted.objective, Objective):
+            raise UsageError(f"The learner {self.algo} must give an action_gap.Objective as its objective, or None.")
+        if not isinstance(fitted.details, dict) or not _is_list_of_text(fitted.warnings):
+            raise UsageError(f"The learner {self.algo} must give a dict as details, and a list of text as warnings.")
         if getattr(fitted.policy, "spec", None) != self.memory.spec:
             raise UsageError(f"The learner {self.algo} must set its policy's spec to memory.spec.")
         if self.config.irresolution not in ("auto", getattr(fitted.policy, "irresolution", None)):
             raise UsageError(f"The learner {self.algo} must set its policy's irresolution to config.irresolution.")
+
+
+def _is_list_of_text(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)

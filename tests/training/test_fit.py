@@ -4,9 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import episode, small_logs
+from builders import episode, small_logs, small_mdp
 
-from action_gap import ActionGapWarning, DataError, DivergenceError, Memory, Run, evaluate, fit, generate, load_policy
+from action_gap import (
+    ActionGapWarning,
+    DataError,
+    DivergenceError,
+    Memory,
+    Run,
+    evaluate,
+    fit,
+    generate,
+    load_policy,
+    tabular,
+)
 from action_gap.training.monitor import Monitor
 
 TINY = {"hidden": (8,), "steps": 40}
@@ -25,6 +36,26 @@ def test_a_run_folder_holds_what_is_promised(quick_run, pendulum):
     assert set(policy.act(pendulum.observations).ravel()) == {-2, 2}
     with pytest.raises(DataError, match="3 features"):
         policy.q_values(np.zeros((2, 4)))
+
+
+@pytest.mark.usefixtures("blank_plots")
+@pytest.mark.parametrize(
+    ("flags", "operator", "parameters", "irresolution"),
+    [
+        ("--algo pal --alpha 0.4", tabular.sampled_persistent_advantage_learning, {"alpha": 0.4}, 1),
+        ("--algo munchausen --alpha 0.5 --tau 0.3", tabular.munchausen, {"alpha": 0.5, "tau": 0.3, "l0": -1}, 1),
+        ("--algo dau --dt 0.25", tabular.bellman, {}, 1),
+        ("--algo pfqi --irresolution 3", tabular.bellman, {}, 3),
+    ],
+    ids=["pal", "munchausen", "dau", "pfqi"],
+)
+def test_an_operator_goes_from_its_flags_to_a_stored_exact_limit(cli, flags, operator, parameters, irresolution):
+    small_logs().save("logs.parquet")
+    shared = "--gamma 0.7 --hidden 32 --steps 3000 --trace-every 3000 --batch-size 32 --polyak 0.1 --holdout 0 --json"
+    summary = cli("fit", "logs.parquet", *flags.split(), *shared.split()).json
+    assert (summary["learner"], summary["irresolution"]) == (flags.split()[1], irresolution)
+    exact = tabular.solve(small_mdp(0.7).repeated(irresolution), operator, **parameters)
+    np.testing.assert_allclose(load_policy(summary["run"]).q_values(range(4)), exact, atol=0.01)
 
 
 def test_the_seed_fixes_the_weights():
