@@ -11,7 +11,7 @@ from action_gap.evaluation.near_best import best_actions
 from action_gap.evaluation.references.interface import NoTruth, Reference, answer_of
 from action_gap.evaluation.references.policies import refuse_differences
 from action_gap.evaluation.subject import Subject
-from action_gap.metrics import compare_gaps
+from action_gap.metrics import compare_gaps, paired_gaps
 from action_gap.metrics.shortfalls import compare_shortfalls
 from action_gap.policy import ContinuousValuePolicy
 from action_gap.spec import ContinuousActions, DiscreteActions, listing
@@ -99,6 +99,12 @@ def _discrete(subject: Subject, reference: Reference, rows: Memory) -> Compariso
     found.figures = compare_gaps(learned, true, columns[choices])
     if values is not None and objective and not objective.caveat and objective.horizon == reference._horizon:
         found.values = np.where(np.isfinite(true), learned, -np.inf), true
+        learned_gaps, true_gaps = paired_gaps(*found.values)
+        if unstated := int((np.isnan(learned_gaps) & ~np.isnan(true_gaps)).sum()):
+            found.notes.append(
+                f"At {unstated:,} of {len(true):,} states the policy has no value for one of the truly best two "
+                "actions, which its logs almost never took there. Each counts as the worst gap error."
+            )
         return found
     found.figures |= {"gap_error": None, "gap_absolute_error": None}
     if objective and objective.horizon != reference._horizon:

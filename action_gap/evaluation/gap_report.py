@@ -10,6 +10,7 @@ from action_gap.evaluation.comparison import compare
 from action_gap.evaluation.near_best import near_best
 from action_gap.evaluation.references.columns import CounterfactualReference
 from action_gap.evaluation.references.interface import NoTruth, Reference
+from action_gap.evaluation.references.oracles import Oracle
 from action_gap.evaluation.subject import Subject
 from action_gap.metrics import gap_statistics
 from action_gap.metrics.gaps import QUANTILES
@@ -39,9 +40,9 @@ def gap_report(
         rows = rows.select(np.sort(np.random.default_rng(0).choice(len(rows), _MOST_CONTINUOUS_STATES, replace=False)))
     report, seen, objective = GapReport({"gap_states": len(rows)}), subject.reads(rows), subject.objective
     report.values = subject.values(seen.observations, seen.allowed)
+    report.notes += [subject.caveat] if subject.caveat else []
     if objective and report.values is not None:
         report.figures |= gap_statistics(report.values)
-        report.notes += [objective.caveat] if objective.caveat else []
         if objective.horizon is not None:
             _add_counterfactuals(report, subject, rows)
     elif isinstance(subject.policy, ContinuousValuePolicy):
@@ -57,7 +58,7 @@ def gap_report(
             report.figures |= {"truth": str(reference), "truth_states": found.states, **found.figures}
             report.notes += found.notes
             if found.values:
-                report.compared, report.truth = found.values, str(reference)
+                report.compared, report.truth = found.values, "oracle" if isinstance(reference, Oracle) else "reference"
     return report
 
 

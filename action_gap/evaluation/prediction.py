@@ -89,8 +89,8 @@ def _tables(
     refuse_other_environment(data.metadata, subject.record.environment)
     order = matching_features(subject.spec, data.spec)
     subject.repeat_warnings()
-    if subject.record.objective and subject.record.objective.caveat:
-        warn(subject.record.objective.caveat)
+    if subject.caveat:
+        warn(subject.caveat)
     parts = parts_of(data)
     found = _values(subject, parts, order) if subject.spec.discrete else _shortfalls(subject, parts, tolerance)
     for part, columns, facts in found:

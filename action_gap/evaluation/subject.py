@@ -78,6 +78,11 @@ class Subject:
     def policy(self) -> Policy:
         return self.source.policy(self.device) if isinstance(self.source, Run) else self.source
 
+    @property
+    def caveat(self) -> str | None:
+        """Why its gaps do not estimate the true ones, if they do not."""
+        return self.record.objective.caveat if self.record.objective else getattr(self.policy, "caveat", None)
+
     def reads(self, memory: Memory) -> Memory:
         """`memory` with this policy's order of features and numbering of actions."""
         return aligned(memory, self.spec, None, bool(self.record.options.get("bins")))

@@ -1,7 +1,6 @@
 """Implicit Q-learning (Kostrikov et al. 2022): values from logged actions alone, and cloning weighted by advantage."""
 
 import math
-from dataclasses import replace
 
 from keras import ops
 
@@ -16,6 +15,7 @@ from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, build_critic, critic_warnings, decaying_adam
 from action_gap.offline.bc import cloning_losses
 from action_gap.offline.bootstrap import value_bounds, value_scale
+from action_gap.offline.critic_policy import CriticPolicy
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.narrow_configs import IqlConfig
 
@@ -63,6 +63,8 @@ class ImplicitLearner:
 def fit(config: IqlConfig, memory: Memory, train: Train) -> Fitted:
     data = memory.transitions(config.gamma)
     learner = ImplicitLearner(config, memory, data)
-    fitted = Fitted(ActorPolicy(learner.actor, memory.irresolution), None)
-    train("actor and critics", CompiledLoop(learner.update, data, config.batch_size, config.seed), config.steps, fitted)
-    return replace(fitted, warnings=critic_warnings(learner.critics[0], learner.actor, data))
+    acting = ActorPolicy(learner.actor, memory.irresolution)
+    loop = CompiledLoop(learner.update, data, config.batch_size, config.seed)
+    train("actor and critics", loop, config.steps, Fitted(acting, None))
+    warnings = critic_warnings(learner.critics[0], learner.actor, data)
+    return Fitted(CriticPolicy.of(acting, learner.critics, data), None, warnings=warnings)

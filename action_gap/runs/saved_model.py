@@ -23,7 +23,7 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
     output = Output(out, SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)
     record = record_of(opened)
-    if opened.config["kind"] not in ("network", "actor"):
+    if opened.config["kind"] not in ("network", "actor", "actor-critic"):
         way_out = "Fit it with --distill" if record.algo == "planner" else "Fit a neural learner, such as --algo fqi"
         raise DataError(f"The policy of {run} is not a network, so it cannot be a SavedModel. {way_out}.")
     repeat_warnings(opened)

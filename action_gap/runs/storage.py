@@ -24,6 +24,7 @@ _BUILT_IN = {
     "lqr-oracle": "action_gap.envs.tasks.lqr:LqrOracle",
     "network": "action_gap.nn.value_policy:NetworkPolicy",
     "actor": "action_gap.nn.actor_policy:ActorPolicy",
+    "actor-critic": "action_gap.offline.critic_policy:CriticPolicy",
     "planner": "action_gap.offline.planner.policy:PlannerPolicy",
 }
 

@@ -49,9 +49,15 @@ def test_bcq_with_no_threshold_is_q_learning():
 @pytest.mark.parametrize(
     "options", [{"algo": "bc"}, {"algo": "iql", "beta": 0}, {"algo": "td3bc", "alpha": 0}], ids=str
 )
-def test_without_their_critics_the_continuous_learners_clone(options):
-    logs = bandit([10.0, 20, 60], [0.0, 0, 9])
-    assert fit(logs, **options, **QUICK).policy().act([[0]]).item() == pytest.approx(30, abs=1)
+def test_continuous_learners_can_clone_alone_while_their_critics_learn_in_reward_units(options):
+    logs = bandit([10.0, 20, 60], [0.0, 0, 9000])
+    run = fit(logs, **options, **QUICK)
+    assert run.policy().act([[0]]).item() == pytest.approx(30, abs=1)
+    if options["algo"] != "bc":
+        with pytest.warns(action_gap.ActionGapWarning, match="rough estimates"):
+            table = action_gap.predict(run, logs)
+        np.testing.assert_allclose(table[["q_logged", "shortfall"]], [[0, 9000], [0, 9000], [9000, 0]], atol=600)
+        assert table.best_action_0.between(55, 60).all()
 
 
 @pytest.mark.parametrize("expectile", [0.5, 0.7])
@@ -75,14 +81,14 @@ def test_a_learner_for_the_other_kind_of_action_is_refused():
         fit(bandit([0.5, 1.5], [0.0, 1]), algo="cql")
 
 
-@pytest.mark.parametrize(("algo", "actions"), [("fqi", ["off", "on"]), ("bcq", [3, 7]), ("bc", [10.5, 90.0])])
+@pytest.mark.parametrize(("algo", "actions"), [("fqi", ["off", "on"]), ("bcq", [3, 7]), ("iql", [10.5, 90.0])])
 def test_a_saved_model_acts_as_the_run_does(cli, algo, actions):
     states = np.float32([[1000, -3], [1002, 5]])
     logs = Memory.from_arrays(states, actions, [1.0, 2], terminated=[True] * 2)
     run = fit(logs, algo=algo, **QUICK | {"steps": 50})
     assert cli("export-policy", run, "model").status == 0
     served, policy = tf.saved_model.load("model").signatures["serving_default"](tf.constant(states)), run.policy()
-    if algo == "bc":
+    if algo == "iql":
         np.testing.assert_allclose(served["action"], policy.act(states), rtol=1e-5)
     else:
         np.testing.assert_allclose(served["q_values"], policy.q_values(states), atol=1e-5)

@@ -84,7 +84,8 @@ class Rollouts(Reference):
             return {"notes": notes}
         count, gaps = self._differences.shape[1], np.abs(self._differences.mean(axis=1))
         errors = self._differences.std(axis=1, ddof=1) / math.sqrt(count) if count > 1 else np.zeros(len(gaps))
-        error, gap = float(np.median(errors)), float(np.median(gaps))
+        # Pooled, since where rewards are rare a state's few rollouts often agree by luck, and show no spread.
+        error, gap = float(np.sqrt(np.mean(errors**2))), float(np.median(gaps))
         if error > _ROUGH * gap:
             notes.append(
                 f"The rollouts' own error in a gap is {error:.3g}, beside a median gap of {gap:.3g}. That lowers "
@@ -95,7 +96,7 @@ class Rollouts(Reference):
             "steps": self._steps,
             "standard_error": error,
             "relative_error": error / gap if gap else None,
-            "resolved_share": float(np.mean((gaps > 2 * errors) | (errors == 0))),
+            "resolved_share": float(np.mean(gaps > 2 * np.where(errors > 0, errors, error))) if self._drew else 1.0,
         }
         return {"rollout_error": figures, "notes": notes}
 

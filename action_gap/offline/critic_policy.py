@@ -1,0 +1,77 @@
+"""An actor that keeps its critics, so that it can value actions other than its own."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from action_gap.data.transitions import Transitions
+from action_gap.errors import DataError
+from action_gap.nn.actor_critic import Actor, Critic
+from action_gap.nn.actor_policy import ActorPolicy
+from action_gap.nn.archives import load_model, save_model
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.policy import ContinuousValuePolicy
+from action_gap.spec import Spec
+
+_CRITICS, _OFFSETS = ("critic_1.keras", "critic_2.keras"), "offsets.npy"
+_USUAL, _MOST_ROWS = (0.025, 0.975), 20_000
+
+
+class CriticPolicy(ActorPolicy, ContinuousValuePolicy):
+    """It acts as its actor does. Its values are the mean of two critics', which errs less than their minimum.
+
+    A critic knows only actions like those logged in similar states. So it is trusted within `offsets` [2, A] of the
+    actor's action, a band that holds 95% of the logged actions along each dimension.
+    """
+
+    kind = "actor-critic"
+    caveat = (
+        "These critics value a policy that stays near the logs, and only near the logged actions, so their shortfalls "
+        "are rough estimates of the optimal ones."
+    )
+
+    def __init__(self, actor: Actor, critics: Sequence[Critic], offsets: np.ndarray, irresolution: int) -> None:
+        super().__init__(actor, irresolution)
+        self.critics, self._offsets = list(critics), offsets
+        self.action_range = np.asarray(actor.range.low), np.asarray(actor.range.high)
+
+    @classmethod
+    def of(cls, policy: ActorPolicy, critics: Sequence[Critic], data: Transitions) -> Self:
+        every = len(data.reward) // _MOST_ROWS + 1
+        low, high = np.quantile(data.action[::every] - policy.decide(data.observation[::every]), _USUAL, axis=0)
+        return cls(policy.model, critics, np.stack([np.minimum(low, 0), np.maximum(high, 0)]), policy.irresolution)
+
+    def trusted_range(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.clip(self.decide(features) + self._offsets[:, None], *self.action_range)
+        return low, high
+
+    def _action_values(self, features: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self._packed_values(np.hstack([features, actions]))
+
+    @cached_property
+    def _packed_values(self) -> Any:
+        width = len(self.spec.features)
+
+        def mean_value(packed: Tensor) -> Tensor:
+            return sum(critic((packed[:, :width], packed[:, width:])) for critic in self.critics) / len(self.critics)
+
+        return numpy_function(mean_value, width + self._offsets.shape[1], self._widest, self.device)
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        for critic, name in zip(self.critics, _CRITICS, strict=True):
+            save_model(critic, folder, name)
+        np.save(folder / _OFFSETS, self._offsets)
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        actor, critics = ActorPolicy.load(folder, spec, irresolution).model, [load_model(folder, n) for n in _CRITICS]
+        offsets = np.load(folder / _OFFSETS, allow_pickle=False)
+        are_critics = all(isinstance(critic, Critic) and critic.spec == spec for critic in critics)
+        if not are_critics or offsets.shape != (2, len(actor.range.low)) or not np.isfinite(offsets).all():
+            raise DataError("its critics are not those of the actor that config.json describes")
+        return cls(actor, critics, offsets, irresolution)
