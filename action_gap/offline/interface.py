@@ -84,7 +84,7 @@ class Train(Protocol):
         """
 
     def remember(self, compute: Callable[[], T]) -> T:
-        """Call `compute`, which gives JSON values or arrays. A resumed fit gets the first result again.
+        """Call `compute`, which gives JSON values or arrays and does not use `train`. A resumed fit gets that result.
 
         A resumed learner runs from its start, but with the checkpoint's weights after every phase that had ended. So
         whatever it measures between phases in order to decide what to do, such as a held-out loss, goes through here.

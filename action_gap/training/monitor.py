@@ -1,5 +1,6 @@
 """Running a learner's loops: progress, timing, the trace of errors, checkpoints and the last good weights."""
 
+import copy
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -98,7 +99,7 @@ class Monitor:
         if self._recalled == len(self.progress.remembered):
             self.progress.remembered.append(compute())
         self._recalled += 1
-        return self.progress.remembered[self._recalled - 1]
+        return copy.deepcopy(self.progress.remembered[self._recalled - 1])  # which the learner may go on to change
 
     def _trace(self, phase: str, first: int, last: int, watch: Fitted | None, samples: _Samples) -> None:
         errors, progress = _errors(watch, samples), self.progress

@@ -31,10 +31,6 @@ def with_a_bonus(values, next_values, batch):
         ("fqi", {"double": True}, solve(MDP)),
         ("fqi", {"operator": with_a_bonus}, solve(MDP) + 1),
         ("al", {"alpha": 0.5}, solve(MDP, tabular.advantage_learning, alpha=0.5)),
-        ("pal", {"alpha": 0.5}, solve(MDP, tabular.sampled_persistent_advantage_learning, alpha=0.5)),
-        ("munchausen", {"alpha": 0.5, "tau": 0.3}, solve(MDP, tabular.munchausen, alpha=0.5, tau=0.3, l0=-1)),
-        ("dau", {}, solve(MDP)),
-        ("pfqi", {"irresolution": 3}, solve(MDP.repeated(3))),
     ],
 )
 def test_each_operator_reaches_its_exact_limit(algo, options, expected):

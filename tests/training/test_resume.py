@@ -1,14 +1,18 @@
 """A run that is stopped and resumed ends with the weights of one that never was."""
 
+import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from builders import small_logs
 
-from action_gap import ActionGapWarning, DataError, Memory, Run, fit, train
+from action_gap import ActionGapWarning, DataError, DivergenceError, Learner, Memory, Run, fit, train
+from action_gap.offline import LEARNERS
 from action_gap.runs.workspace import Workspace
 
 pytestmark = [
@@ -141,3 +145,50 @@ with workspace("run", "", {}, resume=False, force=False, seconds=5) as space, sp
         other.kill()
     assert cli(*arguments).status == 0
     assert sorted(path.name for path in Path().iterdir()) == ["datasets", "run"]
+
+
+class CountingLoop:
+    """Stands in for a compiled loop, and notes the steps that it takes."""
+
+    device = "/CPU:0"
+
+    def __init__(self, taken, diverges=False):
+        self.step, self.taken, self.diverges = 0, taken, diverges
+
+    def run(self, updates):
+        if self.diverges and updates:
+            self.taken.append("diverged")
+            raise DivergenceError("It diverged.")
+        self.taken += range(self.step, self.step + updates)
+        self.step += updates
+        return 1.0
+
+
+def test_short_phases_go_on_with_one_loop_and_a_resumed_learner_decides_as_before(stopped, monkeypatch):
+    taken, measurements = [], iter(range(100))
+
+    def in_rounds(config, memory, train):
+        with pytest.raises(DivergenceError):
+            train("first try", CountingLoop(taken, diverges=True), 1)
+        loop, measured = CountingLoop(taken), []
+        for _ in range(4):
+            train("values", loop, 2, points=2)
+            measured.append(train.remember(lambda: next(measurements)))
+        return replace(train.fit("tabular", memory), details={"measured": measured})
+
+    monkeypatch.setitem(LEARNERS.registered, "rounds", Learner(in_rounds))
+    options = {"algo": "rounds", "checkpoint_seconds": 0, "holdout": 0, "out": "run"}
+    stopped(5, fit, small_logs(), **options)
+    run = fit(small_logs(), **options, resume=True)
+    assert taken == ["diverged", *range(8)]
+    assert run.summary["measured"] == [0, 1, 2, 3]
+    assert run.metrics.query("phase == 'values'").step.tolist() == list(range(9))
+
+
+def test_an_option_that_a_run_began_without_cannot_be_set_on_resuming():
+    run = fit(small_logs(), algo="tabular", out="run")
+    del run.config["options"]["min_support"]
+    Path("run/config.json").write_text(json.dumps(run.config))
+    assert fit(small_logs(), algo="tabular", out="run", resume=True).config == run.config
+    with pytest.raises(DataError, match="it began without --min-support"):
+        fit(small_logs(), algo="tabular", out="run", resume=True, min_support=0.2)
