@@ -95,10 +95,9 @@ class Branches(GymnasiumBatch):
                         twin_reached, twin_reward, twin_terminated, *_ = follower.step(action)
                 except Exception:  # the attribute is not the observation
                     return False
-                walked = [*self._spec.flatten(reached), reward, terminated]
-                if not np.allclose(
-                    walked, [*self._spec.flatten(twin_reached), twin_reward, twin_terminated], 1e-4, 1e-5
-                ):
+                walked = np.array([*self._spec.flatten(reached), reward, terminated])
+                followed = np.array([*self._spec.flatten(twin_reached), twin_reward, twin_terminated])
+                if not np.allclose(walked, followed, rtol=1e-4, atol=1e-5):
                     return False
                 seen, ended = reached, terminated or truncated
         return True

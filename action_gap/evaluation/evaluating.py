@@ -1,7 +1,7 @@
 """`evaluate`: errors on held-out data, returns in the environment, and the gap report."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ KEYS = (
 
 
 def evaluate(
-    runs: PathLike | Policy | Sequence[PathLike | Policy] | None = None,
+    runs: PathLike | Policy | Iterable[PathLike | Policy] | None = None,
     *,
     dataset: PathLike | Memory | None = None,
     env: str | None = None,
@@ -103,7 +103,7 @@ def evaluate(
     if ope_steps is not None and not ope:
         raise UsageError("--ope-steps needs --ope.")
     given = [runs] if isinstance(runs, str | os.PathLike | Policy) else runs
-    if not isinstance(given, Sequence | None):
+    if not isinstance(given, Iterable | None):
         raise UsageError(f"evaluate takes run folders or subclasses of action_gap.Policy, not {type(runs).__name__}.")
     subjects = [Subject.of(source, device) for source in given or [Run.newest()]]
     inputs = [dataset, oracle, truth, *(place for subject in subjects for place in _files_of(subject))]
@@ -309,6 +309,8 @@ class _Evaluation:
         if memory is None or not (decides := window_starts(memory, subject.irresolution)).any():
             if request.truth.is_named and not self.oracle:
                 raise DataError(f"--truth needs logged rows to compare {subject} at. Name some with --dataset.")
+            if not subject.spec.discrete:
+                self.notes.append("There are no logged actions, so no shortfalls or regret. Name some with --dataset.")
             return GapReport()
         rows = memory if decides.all() else memory.select(decides)
         is_required = request.truth.is_named and not self.oracle

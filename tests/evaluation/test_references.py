@@ -169,7 +169,7 @@ def test_a_run_is_a_reference_for_another_at_the_same_gamma(cli, blank_plots):
 def test_a_loaded_policy_keeps_the_meaning_of_its_run(blank_plots):
     run = fit(small_logs(), algo="tabular", gamma=0.9, holdout=0)
     options = {"dataset": small_logs(), "truth": Table(solve(small_mdp(0.9)) ** 2), "plots": False}
-    by_run, by_policy = evaluate([run, run.policy()], **options)
+    by_run, by_policy = evaluate(iter([run, run.policy()]), **options)
     assert by_policy == by_run | {"run": None, "notes": by_policy["notes"]}
     with pytest.raises(UsageError, match=r"fitted with gamma 0\.9"):
         evaluate(run.policy(), gamma=0.5, **options)

@@ -46,6 +46,10 @@ def test_the_readme_starts_the_tutorial():
     assert [command for command in doc_commands("README.md") if command not in doc_commands("docs/tutorial.md")] == []
 
 
+def test_the_evaluation_pages_reference_runs():
+    assert run_python("docs/evaluation.md")["result"]["truth"] == "Payoffs"
+
+
 def test_the_python_page_runs():
     names = run_python("docs/python.md")
     assert names["values"].shape == (4000, 2)

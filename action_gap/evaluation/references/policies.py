@@ -12,7 +12,7 @@ from action_gap.evaluation.near_best import best_actions
 from action_gap.evaluation.references.interface import NoTruth, Reference
 from action_gap.evaluation.subject import Subject, allowed_for
 from action_gap.policy import ContinuousValuePolicy
-from action_gap.spec import DiscreteActions, Spec
+from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
 
 class PolicyReference(Reference):
@@ -21,7 +21,7 @@ class PolicyReference(Reference):
     def __init__(self, judge: Subject, judged: Spec, order: np.ndarray) -> None:
         self.judge, self._judged, self._order = judge, judged, order
         self.gamma, self.irresolution = judge.record.gamma if judge.states_gamma else None, judge.irresolution
-        self._horizon = judge.objective and judge.objective.horizon
+        self._horizon = judge.objective.horizon if judge.objective else None
         if isinstance(judge.spec.actions, DiscreteActions):
             self._actions = judge.spec.actions.values
 
@@ -62,6 +62,9 @@ def another_policy(judge: Subject, subject: Subject, task: Task | None) -> Polic
         refuse_differences(
             judge, subject, {"environment": ((record.environment, record.env_kwargs), (task.id, task.kwargs))}
         )
+    theirs, mine = judge.spec.actions, subject.spec.actions
+    if isinstance(theirs, ContinuousActions) and isinstance(mine, ContinuousActions):
+        refuse_differences(judge, subject, {"actions": (theirs.names, mine.names)})
     judge.repeat_warnings()
     return PolicyReference(judge, subject.spec, matching_features(judge.spec, subject.spec))
 

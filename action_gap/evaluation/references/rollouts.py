@@ -123,7 +123,8 @@ class Rollouts(Reference):
         return np.stack(samples, axis=2)
 
     def _refuse_unrepeatable(self, rows: Memory, states: np.ndarray, actions: np.ndarray) -> None:
-        if not np.allclose(*(self._returns(rows, states, actions, 0) for _ in range(2)), rtol=1e-9, atol=0):
+        first, again = (self._returns(rows, states, actions, 0) for _ in range(2))
+        if not np.allclose(first, again, rtol=1e-9, atol=0):
             raise NoTruth(
                 f"Two rollouts of {self._task.id} with one seed differ, so the actions cannot share random numbers. "
                 "The environment must draw only from its own generator, `self.np_random`, and the policy from none."
