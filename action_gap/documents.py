@@ -1,5 +1,6 @@
 """Checking a stored JSON document against a type once, when it is read, so that no later code meets a wrong one."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,8 +23,10 @@ def typed(kind: type[T], stored: Any) -> T:
         raise ValueError(f"{place}: {message[0].lower()}{message[1:]}" if place else message) from error
 
 
-@cache
-def _adapter(kind: Any) -> Any:
+def _new_adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
+
+
+_adapter: Callable[[Any], Any] = cache(_new_adapter)

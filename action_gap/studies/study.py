@@ -23,6 +23,7 @@ from action_gap.offline.configs import PRESETS
 from action_gap.options import BELOW_ONE, COUNT, FLAG, POSITIVE, SEED, Options, Rule, one_of, whole
 from action_gap.runs.folder import Run
 from action_gap.training.choices import learner_config, with_preset
+from action_gap.training.learning import CONFIGS
 
 MAX_CELLS = 100_000
 _TEXT = Rule(str, lambda value: isinstance(value, str) and bool(value), "text", "TEXT")
@@ -121,9 +122,9 @@ def _cells(grids: Iterable[dict[str, Any]]) -> list[Cell]:
 
 def _list_options(grid: dict[str, Any]) -> set[str]:
     """Options whose one value is a list, so that an axis of them is a list of lists."""
-    named = grid["algo"] if isinstance(grid.get("algo"), list) else [grid.get("algo")]
+    named: list[Any] = grid["algo"] if isinstance(grid.get("algo"), list) else [grid.get("algo")]
     configs: list[type[Options]] = [LEARNERS[name].config for name in named if name in LEARNERS]
-    configs = configs or [kind.config for kind in (*AGENTS.values(), *map(LEARNERS.__getitem__, LEARNERS.built_in))]
+    configs = configs or [*CONFIGS.values(), *(kind.config for kind in AGENTS.values())]
     return {name for config in configs for name, rule in _rules(config).items() if rule.is_list}
 
 

@@ -57,7 +57,8 @@ def _problems(learner: Learner, options: dict[str, Any], discrete: bool, out: Pa
     for path in out.rglob("*"):
         if path.is_file() and path.read_bytes().startswith(_PICKLE_STARTS):
             yield f"{path.name} is a pickle, which can run code when it is loaded"
-    learn(logs, **options | {"irresolution": 2})  # which refuses a policy that does not say that it holds actions
+    held: dict[str, Any] = options | {"irresolution": 2}
+    learn(logs, **held)  # which refuses a policy that does not say that it holds actions
     objective = record_of(run).objective
     if isinstance(policy, ValuePolicy) and objective is None:
         yield "the policy has values, but Fitted has no Objective that says what they estimate"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,18 @@ def test_a_run_that_lost_its_files_is_not_called_finished(cli, lost):
     assert "starts again" in cli(*command, "--force").err
     assert (load_policy("run").q_values(range(4)) == expected).all()
     assert Run("run").summary["learner"] == "tabular"
+
+
+def test_a_module_that_a_keras_file_names_is_never_imported(monkeypatch):
+    Path("planted.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    stored = PROJECT / "tests/project/stored/v1/dau"
+    shutil.copytree(stored, "run")
+    with zipfile.ZipFile(stored / "model.keras") as whole, zipfile.ZipFile("run/model.keras", "w") as spoilt:
+        named = {"module": "planted", "class_name": "Model", "registered_name": "Model"}
+        spoilt.writestr("config.json", json.dumps(json.loads(whole.read("config.json")) | named))
+        for name in set(whole.namelist()) - {"config.json"}:
+            spoilt.writestr(name, whole.read(name))
+    with pytest.raises(DataError, match="damaged model"):
+        load_policy("run")
+    assert not Path("imported").exists()
