@@ -11,6 +11,10 @@ class DataError(ActionGapError, ValueError):
     """A dataset, run or array is missing, damaged or does not suit the job."""
 
 
+class UnregisteredClassError(DataError):
+    """A stored network is whole, but needs a class or function of the user's that this process does not have."""
+
+
 class UsageError(ActionGapError, ValueError):
     """An option is invalid, whatever the data."""
 

@@ -6,7 +6,7 @@ import pytest
 from builders import small_logs, small_mdp
 from keras import layers
 
-from action_gap import UsageError, fit, learn, load_policy, tabular
+from action_gap import DataError, UsageError, fit, learn, load_policy, tabular
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 STATES = np.arange(4.0)[:, None]
@@ -63,3 +63,16 @@ def two_heads():
 def test_a_network_that_does_not_suit_is_refused(network, message):
     with pytest.raises(UsageError, match=message):
         learn(small_logs(), network=network(), holdout=0)
+
+
+def test_a_run_names_the_class_that_must_be_registered_before_it_loads():
+    class Doubling(layers.Layer):
+        def call(self, inputs):
+            return 2 * inputs
+
+    network = keras.Sequential([layers.Dense(2), Doubling()])
+    with keras.saving.custom_object_scope({"Doubling": Doubling}):
+        run = fit(small_logs(), algo="regression", network=network, horizon=1, steps=1, holdout=0)
+        assert run.policy().q_values(STATES).shape == (4, 2)
+    with pytest.raises(DataError, match="uses the class Doubling, which Keras does not know here"):
+        load_policy(run.path)

@@ -26,8 +26,10 @@ def compiled(
     """
 
     def trace(*tensors: Any) -> Callable[..., Any]:
+        # Behind a lambda, as a traced function would demand the arguments that were left at their defaults.
+        under_xla = tf.function(lambda *given: function(*given), jit_compile=True, autograph=False)
         with quick_gradients(quick_on):
-            return tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*tensors)
+            return under_xla.get_concrete_function(*tensors)
 
     if example is not None:
         return trace(*example)
