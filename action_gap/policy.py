@@ -24,6 +24,8 @@ class Policy(ABC):
     irresolution: int
     # `fit` and `learn` set it to the training data's `Support`, if that excludes any action.
     _support: Any = None
+    # Added last to every value, in double precision: the part of them that the learner never saw.
+    _offset: float = 0.0
 
     @abstractmethod
     def decide(self, features: np.ndarray) -> np.ndarray:
@@ -49,6 +51,9 @@ class Policy(ABC):
             chosen = np.array(chosen)
             chosen[rows] = self._second_choice(features[rows], kept[rows])
         return chosen
+
+    def _raise_values(self, amount: float) -> None:
+        object.__setattr__(self, "_offset", self._offset + amount)  # a user's class may be frozen
 
     def _kept(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray | None:
         return allowed if self._support is None else self._support.supported(features, allowed)
@@ -79,7 +84,8 @@ class ValuePolicy(Policy):
         each action, either [B, A] or one row [A] for all observations.
         """
         features = self.spec.flatten_batch(observations)
-        return self._allowed_values(features, checked_mask(allowed, len(features), self.spec))
+        values = self._allowed_values(features, checked_mask(allowed, len(features), self.spec))
+        return np.asarray(values, np.float64) + self._offset if self._offset else values
 
     def _allowed_values(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         values = self._values_among(features, self._kept(features, allowed))
@@ -128,7 +134,7 @@ class ContinuousValuePolicy(Policy):
         shape = (len(features), len(self.action_range[0]))
         if actions.shape[:1] != shape[:1] or actions.size != shape[0] * shape[1] or not np.isfinite(actions).all():
             raise DataError(f"Expected one finite action for each observation, of shape {shape}, not {actions.shape}.")
-        return np.asarray(self._action_values(features, actions.reshape(shape)), np.float64)
+        return np.asarray(self._action_values(features, actions.reshape(shape)), np.float64) + self._offset
 
 
 def best_allowed(values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:

@@ -1,10 +1,13 @@
-"""The values that a dataset's rewards allow."""
+"""The values that a dataset's rewards allow, and the level that they lie around."""
 
 import math
 
 import numpy as np
 
 from action_gap.data.transitions import Transitions
+
+# In standard deviations. Nearer to 0, networks fit rewards well as they are.
+_FAR = 3
 
 
 def value_range(data: Transitions, slack: float = 0.0) -> tuple[float, float]:
@@ -21,3 +24,20 @@ def value_range(data: Transitions, slack: float = 0.0) -> tuple[float, float]:
             np.where(reward == 0, 0.0, reward * reach) for reward in (data.reward - slack, data.reward + slack)
         )
     return float(low.min()), float(high.max())
+
+
+def value_level(data: Transitions) -> float:
+    """A constant worth taking out of every value, or 0. Each reward then gives up `1 - discount` times as much.
+
+    Where only some rows terminate, a constant in the rewards is a reason to live longer, and so a part of the gaps.
+    """
+    shares, ends = 1 - data.discount, data.discount == 0
+    if not shares.any() or (ends.any() and not ends.all()):
+        return 0.0
+    level = float(data.reward.sum() / shares.sum())
+    return level if is_far_from_zero(data.reward.mean(), data.reward - level * shares) else 0.0
+
+
+def is_far_from_zero(mean: float, remainders: np.ndarray) -> bool:
+    """Rewards that are all equal leave nothing to scale a network by, so a small one stays where it is."""
+    return bool(abs(mean) > (_FAR * remainders.std() or 1.0))

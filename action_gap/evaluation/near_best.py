@@ -58,7 +58,7 @@ def best_actions(
 
 
 def _worth(policy: ContinuousValuePolicy, features: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    return np.asarray(policy._action_values(features, actions.astype(np.float32)), np.float64)
+    return np.asarray(policy._action_values(features, actions.astype(np.float32)), np.float64) + policy._offset
 
 
 def _warn_of_strange_actions(policy: ContinuousValuePolicy, logged: np.ndarray) -> None:

@@ -117,7 +117,7 @@ class _Estimates:
         if (episodes := len(starts)) > 1 and len(resampled) > 1:
             error = np.std(resampled, ddof=1) * np.sqrt(episodes / (episodes - 1))
             self.result["fqe_interval"] = interval_around(float(value), error, min(len(resampled), episodes) - 1)
-        self._check_settled(trace, steps)
+        self._check_settled(fitted, trace, steps)
         self.fitted = fitted
 
     def _check_support(self, chosen: np.ndarray) -> None:
@@ -133,10 +133,10 @@ class _Estimates:
                 "estimates are guesses there. Prefer a learner that stays closer to the logs."
             )
 
-    def _check_settled(self, trace: np.ndarray, steps: int) -> None:
+    def _check_settled(self, fitted: "FittedEvaluation", trace: np.ndarray, steps: int) -> None:
         """Compare the last two quarters of the fit. A value near 0 is judged by the size of a reward instead."""
         _, _, earlier, later = (float(quarter.mean()) for quarter in np.array_split(trace, 4))
-        size = max(abs(later), float(np.sqrt(np.mean(self.memory.rewards**2))))
+        size = max(abs(later - fitted.offset), fitted.typical_reward or abs(fitted.offset))
         self.result["fqe_settled"] = steps >= _CHECKPOINTS and abs(later - earlier) <= _SETTLED * size
         if not self.result["fqe_settled"]:
             self.warnings.append(

@@ -13,6 +13,8 @@ from action_gap.errors import DataError
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 # True values closer than this share of the largest are tied: a solver's rounding must not pick a winner.
 _TIE = 1e-8
+# But a constant in every value makes no ties: so also closer than this share of their range, or of that constant.
+_TIE_IN_RANGE, _ROUNDING = 1e-5, 1e-14
 
 
 def action_gaps(values: np.ndarray) -> np.ndarray:
@@ -110,7 +112,10 @@ def compare_gaps(values: np.ndarray, true_values: np.ndarray, choices: np.ndarra
 
 
 def _tie_width(values: np.ndarray) -> float:
-    return _TIE * float(np.abs(values[np.isfinite(values)]).max(initial=0.0))
+    if not len(values := values[np.isfinite(values)]):
+        return 0.0
+    largest = float(np.abs(values).max())
+    return min(_TIE * largest, max(_TIE_IN_RANGE * float(np.ptp(values)), _ROUNDING * largest))
 
 
 def _checked(values: np.ndarray) -> np.ndarray:

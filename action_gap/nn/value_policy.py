@@ -29,8 +29,8 @@ from action_gap.spec import Spec
 class CategoricalValuePolicy(keras.Model):
     """`model(states)` is Q [B, A] and `model((states, actions))` is Q [B], both in reward units.
 
-    The layers are fitted to Q times `scale`. Actions in `unseen` are worth -inf. With `dt`, the outputs are a
-    value and advantages, joined as Q = V + dt (A - max A). A `network` of your own stands in for the `hidden`
+    The layers are fitted to Q less `offset`, times `scale`. Actions in `unseen` are worth -inf. With `dt`, the outputs
+    are a value and advantages, joined as Q = V + dt (A - max A). A `network` of your own stands in for the `hidden`
     layers and the output.
     """
 
@@ -47,6 +47,7 @@ class CategoricalValuePolicy(keras.Model):
         *,
         activation: str = "relu",
         scale: float = 1.0,
+        offset: float = 0.0,
         unseen: Sequence[int] = (),
         dt: float | None = None,
         stages: int = 1,
@@ -57,6 +58,7 @@ class CategoricalValuePolicy(keras.Model):
     ) -> None:
         super().__init__(**IN_FLOAT32 | kwargs)
         self.spec, self.embedding, self.scale, self.dt, self.stages = (spec, embedding, float(scale), dt, stages)
+        self.offset = float(offset)
         self.action_count = spec.discrete_actions("A categorical value policy").count
         self._floor = np.zeros(self.action_count, np.float32)
         self._floor[list(unseen)] = -np.inf
@@ -94,11 +96,13 @@ class CategoricalValuePolicy(keras.Model):
     def call(self, inputs: Any) -> Tensor:
         states, actions = inputs if isinstance(inputs, tuple | list) else (inputs, None)
         values = self.stage_values(ops.cast(states, "float32"))[:, -1] / self.scale
+        if self.offset:
+            values += self.offset
         return values if actions is None else taken(values, ops.reshape(actions, [-1]))
 
     def argmax(self, states: Any) -> Tensor:
         """The index [B] of the best action."""
-        return ops.cast(ops.argmax(self(states), axis=1), "int64")
+        return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), "int64")
 
     def copy(self) -> Self:
         twin = self.from_config(self.get_config())
@@ -112,6 +116,7 @@ class CategoricalValuePolicy(keras.Model):
             "embedding": keras.saving.serialize_keras_object(self.embedding),
             "network": keras.saving.serialize_keras_object(self.dense[0] if self._has_own_network else None),
             "scale": self.scale,
+            "offset": self.offset,
             "dt": self.dt,
             "stages": self.stages,
         }
@@ -137,11 +142,15 @@ class NetworkPolicy(ValuePolicy):
 
     def __init__(self, model: CategoricalValuePolicy, irresolution: int) -> None:
         self.model, self.spec, self.irresolution = model, model.spec, irresolution
-        self.device = device_of(model)
+        self.device, self._offset = device_of(model), model.offset
         self._widest = max(max(weight.shape, default=1) for weight in model.weights)
         self._scaled = numpy_function(
             lambda states: model.stage_values(states)[:, -1], len(self.spec.features), self._widest, self.device
         )
+
+    def _raise_values(self, amount: float) -> None:
+        super()._raise_values(amount)
+        self.model.offset = self._offset  # so that the model's own outputs are in reward units too
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self._scaled(features).astype(np.float64) / self.model.scale

@@ -13,7 +13,7 @@ from action_gap.spec import Spec
 
 
 def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) -> Learner:
-    usual = {"neural": True, "streams": True, "durations": True, "masks": True}
+    usual = {"neural": True, "streams": True, "durations": True, "masks": True, "centers": True}
     return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 
@@ -26,8 +26,8 @@ _BUILT_IN = {
     "dau": _neural("operators:fit_dau", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
     "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False, masks=False),
-    "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True),
-    "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=("discrete", "continuous")),
+    "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True, centers=True),
+    "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=("discrete", "continuous"), centers=False),
     "cql": _neural("cql:fit", narrow_configs.CqlConfig),
     "bcq": _neural("bcq:fit", narrow_configs.BcqConfig),
     "td3bc": _neural("td3bc:fit", narrow_configs.Td3BcConfig, actions=("continuous",)),

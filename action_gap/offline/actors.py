@@ -4,16 +4,13 @@ import keras
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import CATEGORICAL, TANH, Actor, Critic, action_width, dense_network, embedded_width
 from action_gap.nn.layers import fit_embedding
-from action_gap.offline.bootstrap import range_warnings
 from action_gap.offline.configs import TrainingConfig
 from action_gap.spec import ContinuousActions
 
 # Finite, so that a product with 0 stays 0. Its probability is exactly 0, so no gradient ever moves it.
 _UNSEEN_LOGIT = -1e30
-_DRIFT_ROWS = 2000
 
 
 def build_actor(config: TrainingConfig, memory: Memory, actions: np.ndarray) -> Actor:
@@ -55,11 +52,6 @@ def logged_range(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
 
 def decaying_adam(rate: float, steps: int) -> keras.optimizers.Optimizer:
     return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(float(rate), steps), beta_2=0.99)
-
-
-def critic_warnings(critic: Critic, actor: Actor, data: Transitions) -> list[str]:
-    states = data.observation[:: len(data.reward) // _DRIFT_ROWS + 1]
-    return range_warnings(keras.ops.convert_to_numpy(critic((states, actor(states)))), data, critic.scale)
 
 
 def _network(config: TrainingConfig, inputs: int, outputs: int, number: int, output_gain: float = 1.0) -> keras.Model:

@@ -36,7 +36,7 @@ def cloning_loop(config: TrainingConfig, actor: Actor, *rows: np.ndarray) -> Com
 
 def fit(config: TrainingConfig, memory: Memory, train: Train) -> Fitted:
     actor = build_actor(config, memory, memory.actions)
-    fitted = Fitted(ActorPolicy(actor, memory.irresolution), None)
+    fitted = Fitted(ActorPolicy(actor, memory.irresolution), imitates=True)
     loop = cloning_loop(config, actor, *_choices(memory))
     train("cloning", loop, config.steps, fitted, _choices)
     return fitted

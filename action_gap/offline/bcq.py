@@ -1,7 +1,6 @@
 """Discrete batch-constrained Q-learning (Fujimoto et al. 2019): the best of the actions that the behaviour favours."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from keras import ops
@@ -12,7 +11,7 @@ from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import NetworkPolicy, taken
 from action_gap.offline.actors import build_actor
 from action_gap.offline.bc import cloning_loop
-from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, run_updates, value_bounds, value_scale
+from action_gap.offline.bootstrap import BootstrapLearner, next_value_bounds, run_updates, value_scale
 from action_gap.offline.constraint import ConstrainedValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import build_model
@@ -56,8 +55,8 @@ def fit(config: BcqConfig, memory: Memory, train: Train) -> Fitted:
     train("cloning", cloning_loop(cloning, behaviour, *choices(memory)), cloning.steps, rows=choices)
 
     model = ConstrainedValues(build_model(config, memory, data.action, value_scale(data)), behaviour, config.threshold)
-    learner = ConstrainedLearner(config, model, value_bounds(data))
+    learner = ConstrainedLearner(config, model, next_value_bounds(config, data))
     policy = NetworkPolicy(model, memory.irresolution)
     fitted = Fitted(policy, Objective(operator="bcq", gamma=config.gamma, scale=model.scale, caveat=_CAVEAT))
     run_updates(learner, config, memory, train, "values", fitted)
-    return replace(fitted, warnings=drift_warnings(policy, memory, data))
+    return fitted

@@ -12,12 +12,13 @@ from keras import ops
 from action_gap.data.masks import varies_within_states
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
-from action_gap.errors import DataError, DivergenceError, UsageError
+from action_gap.data.value_range import value_range
+from action_gap.errors import DataError, UsageError
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
-from action_gap.offline.configs import BootstrapConfig
+from action_gap.offline.configs import BootstrapConfig, FitConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import ValueLearner, build_model, scale_for
 from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows, unpacked
@@ -29,7 +30,6 @@ Operator = Callable[[Tensor, Tensor, Transitions], Tensor]
 _SCALED_VALUE = 33.0
 # Where episodes are short, that would put values further off than a brief fit can move them.
 _LARGEST_SCALED_REWARD = 4.0
-_DRIFT_ROWS = 2000
 
 
 class BootstrapLearner(ValueLearner):
@@ -82,12 +82,9 @@ def run_updates(
     train(phase, CompiledLoop(learner.update, rows(memory), config.batch_size, config.seed), config.steps, watch, rows)
 
 
-def value_bounds(data: Transitions, slack: float = 0.0) -> tuple[float, float]:
-    """No value lies outside those of one logged transition repeated for ever, its reward changed by `slack`."""
-    if not len(data.reward) or data.discount.max() == 1:
-        return -math.inf, math.inf
-    reach = 1 / (1 - data.discount)
-    return float(((data.reward - slack) * reach).min()), float(((data.reward + slack) * reach).max())
+def next_value_bounds(config: FitConfig, data: Transitions, slack: float = 0.0) -> tuple[float, float]:
+    """Without guards, undiscounted values are not bounded."""
+    return value_range(data, slack) if config.guards or config.gamma < 1 else (-math.inf, math.inf)
 
 
 def value_scale(data: Transitions) -> float:
@@ -100,23 +97,14 @@ def value_scale(data: Transitions) -> float:
 
 
 def fit_operator(
-    config: BootstrapConfig,
-    memory: Memory,
-    train: Train,
-    operator: Operator,
-    objective: Objective,
-    *,
-    slack: float = 0.0,
-    **head: Any,
+    config: BootstrapConfig, memory: Memory, train: Train, operator: Operator, objective: Objective, **head: Any
 ) -> Fitted:
-    """`slack` is the most that the operator adds to, or takes from, the best action's reward."""
     data = memory.transitions(config.gamma)
     model = build_model(config, memory, data.action, value_scale(data), **head)
-    learner = BootstrapLearner(config, model, operator, value_bounds(data, slack))
-    policy = NetworkPolicy(model, memory.irresolution)
-    fitted = Fitted(policy, replace(objective, scale=model.scale))
+    learner = BootstrapLearner(config, model, operator, next_value_bounds(config, data, objective.slack))
+    fitted = Fitted(NetworkPolicy(model, memory.irresolution), replace(objective, scale=model.scale))
     run_updates(learner, config, memory, train, "values", fitted)
-    return replace(fitted, warnings=drift_warnings(policy, memory, data, slack) + _widening_warnings(objective, memory))
+    return replace(fitted, warnings=_widening_warnings(objective, memory))
 
 
 def _widening_warnings(objective: Objective, memory: Memory) -> list[str]:
@@ -130,28 +118,3 @@ def _widening_warnings(objective: Objective, memory: Memory) -> list[str]:
         f"The same state allows different actions at different times, which biases the values of {objective.operator}. "
         "Use --algo fqi, or import the flags with --obs too."
     ]
-
-
-def state_values(policy: NetworkPolicy, memory: Memory, rows: np.ndarray) -> np.ndarray:
-    """The largest allowed value at each of those rows."""
-    allowed = None if memory.allowed is None else memory.allowed[rows]
-    return policy.q_values(memory.observations[rows], allowed).max(axis=1)
-
-
-def drift_warnings(policy: NetworkPolicy, memory: Memory, data: Transitions, slack: float = 0.0) -> list[str]:
-    rows = np.flatnonzero(memory.usable)[:: len(data.reward) // _DRIFT_ROWS + 1]
-    values = state_values(policy, memory, rows)
-    return range_warnings(values, data, policy.model.scale, slack)
-
-
-def range_warnings(values: np.ndarray, data: Transitions, scale: float, slack: float = 0.0) -> list[str]:
-    """Values [N] far outside what the rewards allow earn a warning, and those vastly outside it an error."""
-    low, high = value_bounds(data, slack)
-    excess = np.maximum(low - values, values - high).max()
-    size = max(abs(low), abs(high), 1 / scale)
-    problem = f"values run from {values.min():.4g} to {values.max():.4g}, and the rewards allow {low:.4g} to {high:.4g}"
-    if not np.isfinite(values).all() or excess > 100 * size:
-        raise DivergenceError(f"Training diverged: {problem}. Lower --lr.")
-    if excess > size / 2:
-        return [f"The fit has not settled: {problem}. Lower --lr or raise --steps."]
-    return []

@@ -45,6 +45,12 @@ class FitConfig(Options):
         "Never pick a discrete action that the logs take with a smaller chance in such states; 0 turns this off. "
         "[default: 0.01, or less with over 25 actions]",
     )
+    guards: bool = option(
+        True,
+        FLAG,
+        "Keep the weights that did best on held-out episodes, and take a large constant out of the rewards. Without "
+        "guards, a learner trains as published.",
+    )
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
 
 
@@ -143,5 +149,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps": 200,
         "trace_every": 10,
         "min_support": 0.0,
+        "guards": False,
     }
 }

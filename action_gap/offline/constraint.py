@@ -15,10 +15,10 @@ from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 class ConstrainedValues(keras.Model):
     """Stands in for `values`. An action less than `threshold` times as likely as the likeliest is worth -inf."""
 
-    def __init__(self, values: CategoricalValuePolicy, behaviour: Actor, threshold: float) -> None:
+    def __init__(self, values: CategoricalValuePolicy, behaviour: Actor, threshold: float, offset: float = 0.0) -> None:
         super().__init__()
         self.values, self.behaviour, self.threshold = values, behaviour, float(threshold)
-        self.spec, self.scale = values.spec, values.scale
+        self.spec, self.scale, self.offset = values.spec, values.scale, float(offset)
         self.built = True
 
     def allowed(self, states: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -28,7 +28,7 @@ class ConstrainedValues(keras.Model):
         return ops.exp(logits - ops.max(logits, axis=1, keepdims=True)) >= min(self.threshold, 1 - 1e-6)
 
     def values_among(self, states: Tensor, mask: Tensor) -> Tensor:
-        """Values [B, A] in reward units, with likelihoods compared only among the actions that the `mask` permits."""
+        """Values [B, A] less the offset, with likelihoods compared only among the actions that the `mask` permits."""
         values = self.values(states)
         return ops.where(self.allowed(states, ops.logical_and(mask, values > -math.inf)), values, -math.inf)
 
@@ -37,17 +37,17 @@ class ConstrainedValues(keras.Model):
 
     def call(self, inputs: Any) -> Tensor:
         states, actions = inputs if isinstance(inputs, tuple | list) else (inputs, None)
-        values = ops.where(self.allowed(states), self.values(states), -math.inf)
+        values = ops.where(self.allowed(states), self.values(states) + self.offset, -math.inf)
         return values if actions is None else taken(values, ops.reshape(actions, [-1]))
 
     def argmax(self, states: Any) -> Tensor:
-        return ops.cast(ops.argmax(self(states), axis=1), "int64")
+        return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), "int64")
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("values", "behaviour")}
-        return {**parts, "threshold": self.threshold}
+        return {**parts, "threshold": self.threshold, "offset": self.offset}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in ("values", "behaviour")}
-        return cls(**parts, threshold=config["threshold"])
+        return cls(**parts, threshold=config["threshold"], offset=config.get("offset", 0.0))

@@ -1,7 +1,5 @@
 """Discrete conservative Q-learning (Kumar et al. 2020): fitted max-Q with a penalty on rarely logged actions."""
 
-from dataclasses import replace
-
 import numpy as np
 from keras import ops
 
@@ -9,7 +7,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
-from action_gap.offline.bootstrap import BootstrapLearner, drift_warnings, run_updates, value_bounds, value_scale
+from action_gap.offline.bootstrap import BootstrapLearner, next_value_bounds, run_updates, value_scale
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.learner import build_model
 from action_gap.offline.masking import Masks, among
@@ -23,13 +21,18 @@ _CAVEAT = "cql's values include its penalty on rarely logged actions, so its gap
 
 
 class ConservativeLearner(BootstrapLearner):
-    """Minimises (Q(s, a) - target)^2 / 2 + alpha (logsumexp Q(s) - Q(s, a)), all in reward units."""
+    """Minimises (Q(s, a) - target)^2 / 2 + alpha (T logsumexp(Q(s) / T) - Q(s, a)), all in reward units."""
 
     def __init__(
-        self, config: CqlConfig, model: CategoricalValuePolicy, bounds: tuple[float, float], alpha: float
+        self,
+        config: CqlConfig,
+        model: CategoricalValuePolicy,
+        bounds: tuple[float, float],
+        alpha: float,
+        temperature: float = 1.0,
     ) -> None:
         super().__init__(config, model, bellman, bounds)
-        self._alpha = alpha
+        self._alpha, self._temperature = alpha, temperature
 
     def step(self, batch: Transitions, masks: Masks) -> Tensor:
         scale, targets = self.model.scale, self.targets(batch, masks)
@@ -38,21 +41,32 @@ class ConservativeLearner(BootstrapLearner):
             """Times 2 scale^2, which makes the first term the other learners' loss."""
             values = among(self.model(batch.observation), masks.allowed)
             logged = taken(values, batch.action)
-            penalty = ops.logsumexp(values - logged[:, None], axis=1)
+            penalty = self._temperature * ops.logsumexp((values - logged[:, None]) / self._temperature, axis=1)
             errors = scale * (logged - targets[:, 0])
             return ops.mean(ops.square(errors) + (2 * self._alpha * scale) * (scale * penalty))
 
         return self._descent.minimize(loss)
 
 
+def _penalty(config: CqlConfig, memory: Memory) -> tuple[float, float]:
+    """Its weight and its temperature. Both follow the rewards' units, unless a weight is given for the paper's form."""
+    if config.alpha is not None:
+        return config.alpha, 1.0
+    size = float(np.sqrt(np.mean(memory.rewards**2)))
+    if not config.guards:
+        return _ALPHA_PER_REWARD * size, 1.0
+    constant_counts = memory.terminated.any() and not memory.terminated.all()
+    alpha = _ALPHA_PER_REWARD * (size if constant_counts else float(memory.rewards.std()) or size)
+    return alpha, alpha or 1.0
+
+
 def fit(config: CqlConfig, memory: Memory, train: Train) -> Fitted:
     data = memory.transitions(config.gamma)
-    typical_reward = float(np.sqrt(np.mean(memory.rewards**2)))
-    alpha = _ALPHA_PER_REWARD * typical_reward if config.alpha is None else config.alpha
+    alpha, temperature = _penalty(config, memory)
     model = build_model(config, memory, data.action, value_scale(data))
-    learner = ConservativeLearner(config, model, value_bounds(data, alpha), alpha)
+    learner = ConservativeLearner(config, model, next_value_bounds(config, data, alpha), alpha, temperature)
     policy = NetworkPolicy(model, memory.irresolution)
-    objective = Objective(operator="cql", gamma=config.gamma, scale=model.scale, caveat=_CAVEAT)
+    objective = Objective(operator="cql", gamma=config.gamma, slack=alpha, scale=model.scale, caveat=_CAVEAT)
     fitted = Fitted(policy, objective, {"alpha": alpha})
     run_updates(learner, config, memory, train, "values", fitted)
-    return replace(fitted, warnings=drift_warnings(policy, memory, data, alpha))
+    return fitted

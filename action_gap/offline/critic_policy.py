@@ -34,16 +34,19 @@ class CriticPolicy(ActorPolicy, ContinuousValuePolicy):
         "are rough estimates of the optimal ones."
     )
 
-    def __init__(self, actor: Actor, critics: Sequence[Critic], offsets: np.ndarray, irresolution: int) -> None:
+    def __init__(
+        self, actor: Actor, critics: Sequence[Critic], irresolution: int, offsets: np.ndarray | None = None
+    ) -> None:
         super().__init__(actor, irresolution)
-        self.critics, self._offsets = list(critics), offsets
+        self.critics = list(critics)
+        self._offsets = np.zeros((2, len(actor.range.low))) if offsets is None else offsets
         self.action_range = np.asarray(actor.range.low), np.asarray(actor.range.high)
 
-    @classmethod
-    def of(cls, policy: ActorPolicy, critics: Sequence[Critic], data: Transitions) -> Self:
+    def measure_band(self, data: Transitions) -> None:
+        """Set the offsets from the logs, once the actor is trained."""
         every = len(data.reward) // _MOST_ROWS + 1
-        low, high = np.quantile(data.action[::every] - policy.decide(data.observation[::every]), _USUAL, axis=0)
-        return cls(policy.model, critics, np.stack([np.minimum(low, 0), np.maximum(high, 0)]), policy.irresolution)
+        low, high = np.quantile(data.action[::every] - self.decide(data.observation[::every]), _USUAL, axis=0)
+        self._offsets = np.stack([np.minimum(low, 0), np.maximum(high, 0)])
 
     def trusted_range(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.clip(self.decide(features) + self._offsets[:, None], *self.action_range)
@@ -74,4 +77,4 @@ class CriticPolicy(ActorPolicy, ContinuousValuePolicy):
         are_critics = all(isinstance(critic, Critic) and critic.spec == spec for critic in critics)
         if not are_critics or offsets.shape != (2, len(actor.range.low)) or not np.isfinite(offsets).all():
             raise DataError("its critics are not those of the actor that config.json describes")
-        return cls(actor, critics, offsets, irresolution)
+        return cls(actor, critics, irresolution, offsets)

@@ -14,6 +14,7 @@ import numpy as np
 from keras import ops
 
 from action_gap.data.memory import Memory
+from action_gap.data.value_range import value_level, value_range
 from action_gap.nn.actor_critic import ActionRange, action_width, embedded_width
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.layers import embed, fit_embedding
@@ -24,7 +25,6 @@ from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.runtime.randomness import RandomStream
 from action_gap.offline.actors import decaying_adam, logged_range
-from action_gap.offline.bootstrap import value_bounds
 from action_gap.offline.learner import scale_for
 from action_gap.policy import Policy
 
@@ -100,16 +100,22 @@ class Problem:
 
 
 class FittedEvaluation:
-    """Run `loop` for `steps` updates, then ask for `values`. Member m has episode e `counts[e, m]` times."""
+    """Run `loop` for `steps` updates, then ask for `values`. Member m has episode e `counts[e, m]` times.
+
+    The networks leave the constant `offset` out of every value, and `typical_reward` is the size of what remains.
+    """
 
     def __init__(self, problem: Problem, steps: int, resamples: int, seed: int) -> None:
         memory, spec = problem.memory, problem.memory.spec
         data = memory.transitions(problem.gamma)
-        self._problem, self._bounds = problem, value_bounds(data)
+        self.offset = value_level(data)
+        data = data._replace(reward=data.reward - self.offset * (1 - data.discount))
+        self.typical_reward = float(np.sqrt(np.mean(data.reward**2)))
+        self._problem, self._bounds = problem, value_range(data)
         self._embedding = fit_embedding("standard", spec, memory.observations)
         self._range = None if spec.discrete or not problem.policy else ActionRange(*logged_range(memory))
         horizon = 1 / max(1 - data.discount.mean(), 1 / len(data.reward))
-        self._scale = _SCALED_VALUE * scale_for(np.sqrt(np.mean(data.reward**2)) * horizon)
+        self._scale = _SCALED_VALUE * scale_for(self.typical_reward * horizon)
 
         episodes = memory.episode_count
         drawn = np.random.default_rng(seed).multinomial(episodes, np.full(episodes, 1 / episodes), resamples)
@@ -132,7 +138,7 @@ class FittedEvaluation:
     def values(self, states: np.ndarray, actions: np.ndarray, stages: np.ndarray | int = 0) -> np.ndarray:
         """Each member's Q [B, M] in reward units, for actions that have been held for `stages` rows already."""
         packed = np.column_stack([states, actions, np.broadcast_to(stages, len(states))])
-        return self._packed_values(packed).astype(np.float64) / self._scale
+        return self._packed_values(packed).astype(np.float64) / self._scale + self.offset
 
     def _unpacked(self, packed: Tensor) -> Tensor:
         width = len(self._problem.memory.spec.features)

@@ -35,6 +35,7 @@ class Fitted:
         details: JSON values for the run's config and summary.
         warnings: Sentences that are shown now, and again whenever the run is evaluated.
         learner: The name of the learner that made the policy, if it is not the one that was asked for.
+        imitates: Whether a policy without values is meant to repeat the logged actions, and so is checked on that.
     """
 
     policy: Policy
@@ -42,6 +43,7 @@ class Fitted:
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     learner: str | None = None
+    imitates: bool = False
 
 
 class Train(Protocol):
@@ -57,6 +59,10 @@ class Train(Protocol):
 
         The rows' masks already leave out unsupported actions, and the policy will too. It is for imagined states.
         """
+
+    @property
+    def value_offset(self) -> float:
+        """What was taken out of every value, for a learner that `centers`. It is added back to the policy's."""
 
     def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         """Show a progress bar of `total` units. The context gives a function that advances it by a count."""
@@ -79,8 +85,9 @@ class Train(Protocol):
     ) -> None:
         """Run the loop for `steps` more updates, tracing its loss and the errors of `watch` at about `points` steps.
 
-        `rows` makes the loop's data of other episodes, for a dataset that is streamed. By default, it gives their
-        transitions.
+        If the Keras models that `watch`'s policy holds overfit, they end with the weights that did best on held-out
+        episodes. `rows` makes the loop's data of other episodes, for a dataset that is streamed. By default, it gives
+        their transitions.
         """
 
     def remember(self, compute: Callable[[], T]) -> T:
@@ -109,6 +116,8 @@ class Learner:
         repeats: Whether it holds actions for the irresolution by itself. If so it gets the rows as they are, and
             otherwise downsampled.
         chooses_irresolution: Whether it takes an irresolution of "auto". It must also repeat actions by itself.
+        centers: Whether its values rise by a constant when all rewards do. A large constant is then taken out of its
+            rewards, held-out ones too, and added back to its policy's values.
         needs_held_out: Whether it cannot do without `train.held_out`.
         neural: Whether it makes Keras variables. They are then placed on the device, and saved for resuming.
     """
@@ -122,6 +131,7 @@ class Learner:
     streams: bool = field(default=False, kw_only=True)
     repeats: bool = field(default=False, kw_only=True)
     chooses_irresolution: bool = field(default=False, kw_only=True)
+    centers: bool = field(default=False, kw_only=True)
     needs_held_out: bool = field(default=False, kw_only=True)
     neural: bool = field(default=False, kw_only=True)
 

@@ -7,14 +7,13 @@ from keras import ops
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import lowest_value
-from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.offline.actors import build_actor, build_critic, critic_warnings, decaying_adam
+from action_gap.offline.actors import build_actor, build_critic, decaying_adam
 from action_gap.offline.bc import cloning_losses
-from action_gap.offline.bootstrap import value_bounds, value_scale
+from action_gap.offline.bootstrap import next_value_bounds, value_scale
 from action_gap.offline.critic_policy import CriticPolicy
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.narrow_configs import IqlConfig
@@ -33,7 +32,7 @@ def advantage_weights(advantages: Tensor, beta: float, most: float) -> Tensor:
 
 class ImplicitLearner:
     def __init__(self, config: IqlConfig, memory: Memory, data: Transitions) -> None:
-        self._config, self._scale, self._bounds = config, value_scale(data), value_bounds(data)
+        self._config, self._scale, self._bounds = config, value_scale(data), next_value_bounds(config, data)
         self.actor = build_actor(config, memory, data.action)
         self.critics = [build_critic(config, memory, self._scale, number) for number in (1, 2)]
         self.value = build_critic(config, memory, self._scale, 3, takes_actions=False)
@@ -63,8 +62,8 @@ class ImplicitLearner:
 def fit(config: IqlConfig, memory: Memory, train: Train) -> Fitted:
     data = memory.transitions(config.gamma)
     learner = ImplicitLearner(config, memory, data)
-    acting = ActorPolicy(learner.actor, memory.irresolution)
+    policy = CriticPolicy(learner.actor, learner.critics, memory.irresolution)
     loop = CompiledLoop(learner.update, data, config.batch_size, config.seed)
-    train("actor and critics", loop, config.steps, Fitted(acting, None))
-    warnings = critic_warnings(learner.critics[0], learner.actor, data)
-    return Fitted(CriticPolicy.of(acting, learner.critics, data), None, warnings=warnings)
+    train("actor and critics", loop, config.steps, Fitted(policy))
+    policy.measure_band(data)
+    return Fitted(policy)

@@ -22,6 +22,7 @@ class Objective:
         alpha: The operator subtracts alpha * min(shortfall, clip) from each target, which widens gaps by a known
             amount.
         clip: The largest shortfall that the operator counts.
+        slack: The most that the operator adds to, or takes from, the best action's reward.
         scale: The network was fitted to values times this.
         caveat: A sentence that says why its gaps do not estimate the true ones, if they do not.
     """
@@ -31,6 +32,7 @@ class Objective:
     horizon: int | float | None = None
     alpha: float = 0.0
     clip: float = math.inf
+    slack: float = 0.0
     scale: float = 1.0
     caveat: str | None = None
 

@@ -5,6 +5,7 @@ An operator takes the target network's values at the states and at the next stat
 """
 
 import math
+from dataclasses import replace
 
 import action_gap.nn  # noqa: F401  (its settings must come before Keras loads)
 
@@ -22,6 +23,9 @@ from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import CAVEATS, Objective
 
 __all__ = ["advantage_learning", "bellman", "munchausen", "persistent_advantage_learning", "shortfall", "taken"]
+
+# A temperature above this share of the rewards' spread outweighs them.
+_WARM = 0.5
 
 
 def bellman(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
@@ -77,10 +81,10 @@ def fit_fqi(config: FqiConfig, memory: Memory, train: Train) -> Fitted:
     if not callable(config.operator):
         raise UsageError("operator must be a function of (values, next_values, transitions) that returns targets.")
     name = f"custom:{config.to_json()['operator']}"
-    objective = Objective(operator=name, gamma=config.gamma, caveat=CAVEATS["custom"])
+    # The rewards set no bound on what an unknown operator may make of them.
+    objective = Objective(operator=name, gamma=config.gamma, slack=math.inf, caveat=CAVEATS["custom"])
     try:
-        # The rewards set no bound on what an unknown operator may make of them.
-        return fit_operator(config, memory, train, config.operator, objective, slack=math.inf)
+        return fit_operator(config, memory, train, config.operator, objective)
     except DivergenceError as error:
         if memory.allowed is None:
             raise
@@ -105,9 +109,18 @@ def fit_pal(config: AdvantageConfig, memory: Memory, train: Train) -> Fitted:
 def fit_munchausen(config: MunchausenConfig, memory: Memory, train: Train) -> Fitted:
     """Munchausen Q-learning: advantage learning on soft values, with the widening capped."""
     operator = munchausen(config.alpha, config.tau, config.l0)
-    objective = Objective(operator="munchausen", gamma=config.gamma, alpha=config.alpha, clip=-config.l0)
     largest_entropy = config.tau * math.log(memory.spec.discrete_actions("This learner").count)
-    return fit_operator(config, memory, train, operator, objective, slack=largest_entropy)
+    objective = Objective(
+        operator="munchausen", gamma=config.gamma, alpha=config.alpha, clip=-config.l0, slack=largest_entropy
+    )
+    fitted = fit_operator(config, memory, train, operator, objective)
+    if not 0 < (spread := float(memory.rewards.std())) < config.tau / _WARM:
+        return fitted
+    warning = (
+        f"--tau is in reward units, and {config.tau:g} is large beside these rewards' spread of {spread:.3g}, so the "
+        f"gaps are those of a nearly random policy. Try --tau {0.03 * spread:.2g} --l0 {-spread:.2g}."
+    )
+    return replace(fitted, warnings=[*fitted.warnings, warning])
 
 
 def fit_dau(config: DauConfig, memory: Memory, train: Train) -> Fitted:

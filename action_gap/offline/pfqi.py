@@ -17,10 +17,8 @@ from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline.bootstrap import (
     BootstrapLearner,
-    drift_warnings,
+    next_value_bounds,
     run_updates,
-    state_values,
-    value_bounds,
     value_scale,
 )
 from action_gap.offline.configs import PfqiConfig
@@ -59,11 +57,13 @@ def fit(config: PfqiConfig, memory: Memory, train: Train) -> Fitted:
     starts = np.flatnonzero(memory.steps == 0)
     if not len(starts):
         raise DataError("--irresolution auto needs episodes' first steps, and this dataset has none.")
+    allowed = None if memory.allowed is None else memory.allowed[starts]
     fits, table = [], []
     for stages in sorted(set(config.candidates)):
         fitted, policy = _fit_stages(config, memory, data, stages, train)
         irresolution = policy.irresolution
-        start_value = float(np.ma.masked_invalid(state_values(policy, memory, starts)).mean())
+        values = policy.q_values(memory.observations[starts], allowed).max(axis=1)
+        start_value = float(np.ma.masked_invalid(values).mean()) + train.value_offset
         change = _change_over_one_cycle(config, policy.model, memory, data, train, f"k={irresolution} check")
         score = start_value - change / (1 - config.gamma**irresolution)
         table.append({"irresolution": irresolution, "start_value": start_value, "change": change, "score": score})
@@ -76,11 +76,11 @@ def _fit_stages(
 ) -> tuple[Fitted, NetworkPolicy]:
     refuse_above(stages, MAX_STAGES, "backups in a cycle of pfqi")
     model = build_model(config, memory, data.action, value_scale(data), stages=stages)
-    learner = PersistentLearner(config, model, bellman, value_bounds(data))
+    learner = PersistentLearner(config, model, bellman, next_value_bounds(config, data))
     policy = NetworkPolicy(model, stages * memory.irresolution)
     fitted = Fitted(policy, Objective(operator="pfqi", gamma=config.gamma, scale=model.scale))
     run_updates(learner, config, memory, train, f"k={policy.irresolution}", fitted)
-    return replace(fitted, warnings=drift_warnings(policy, memory, data)), policy
+    return fitted, policy
 
 
 def _change_over_one_cycle(
@@ -88,7 +88,7 @@ def _change_over_one_cycle(
 ) -> float:
     """The mean absolute change of Q at the logged pairs."""
     config = replace(config, steps=config.steps // 4 + 1, lr=config.lr / 10)
-    learner = PersistentLearner(config, model.copy(), bellman, value_bounds(data))
+    learner = PersistentLearner(config, model.copy(), bellman, next_value_bounds(config, data))
     learner.frozen = model
     run_updates(learner, config, memory, train, phase, None)
     before, after = (

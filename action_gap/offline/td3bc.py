@@ -1,10 +1,9 @@
 """TD3+BC (Fujimoto and Gu 2021): TD3, with an actor that is also drawn to the logged action."""
 
 from action_gap.data.memory import Memory
-from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.deterministic import DeterministicActorCritic
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.offline.actors import build_actor, build_critic, critic_warnings, decaying_adam
+from action_gap.offline.actors import build_actor, build_critic, decaying_adam
 from action_gap.offline.bootstrap import value_scale
 from action_gap.offline.critic_policy import CriticPolicy
 from action_gap.offline.interface import Fitted, Train
@@ -28,7 +27,8 @@ def fit(config: Td3BcConfig, memory: Memory, train: Train) -> Fitted:
         cloning=config.alpha,
         seed=config.seed,
     )
-    acting = ActorPolicy(actor, memory.irresolution)
+    policy = CriticPolicy(actor, critics, memory.irresolution)
     loop = CompiledLoop(lambda batch: learner.update(batch).critic_loss, data, config.batch_size, config.seed)
-    train("actor and critics", loop, config.steps, Fitted(acting, None))
-    return Fitted(CriticPolicy.of(acting, critics, data), None, warnings=critic_warnings(critics[0], actor, data))
+    train("actor and critics", loop, config.steps, Fitted(policy))
+    policy.measure_band(data)
+    return Fitted(policy)

@@ -15,7 +15,7 @@ from action_gap.spec import Spec
 
 PolicyClass = TypeVar("PolicyClass", bound=type[Policy])
 
-_SUPPORT = "support.npz"
+_SUPPORT, _OFFSET = "support.npz", "value_offset.npy"
 
 _BUILT_IN = {
     "table": "action_gap.tabular.table:TablePolicy",
@@ -63,6 +63,8 @@ def write_policy(policy: Any, folder: Path) -> str:
     policy.save(folder)
     if policy._support is not None:
         policy._support.save(folder / _SUPPORT)
+    if policy._offset:
+        np.save(folder / _OFFSET, policy._offset)
     return policy.kind
 
 
@@ -78,6 +80,8 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
             policy = policy_class.load(folder, spec, irresolution)
             if (folder / _SUPPORT).exists():
                 object.__setattr__(policy, "_support", Support.load(folder / _SUPPORT, spec))
+            if (folder / _OFFSET).exists():
+                object.__setattr__(policy, "_offset", float(np.load(folder / _OFFSET, allow_pickle=False)))
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
         except Exception as error:  # Keras, h5py and zipfile each have their own
             raise DataError(

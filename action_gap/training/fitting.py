@@ -47,6 +47,7 @@ def fit(
     mixed: str | None = None,
     bins: int | None = None,
     min_support: float | None = None,
+    guards: bool | None = None,
     seed: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -116,9 +117,11 @@ class _Job:
     def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
         if "min_support" not in space.identity:  # begun by a release that had no support
             config = replace(config, min_support=0.0)
+        if "guards" not in space.identity:
+            config = replace(config, guards=False)
         data = with_support(data, config)
         self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
-        self.monitor = Monitor(data, config, space)
+        self.monitor = Monitor(data, space)
 
     def run(self, device: str) -> Run:
         with on_device(device, LEARNERS[self.algo].neural):

@@ -37,6 +37,7 @@ def learn(
     mixed: str | None = None,
     bins: int | None = None,
     min_support: float | None = None,
+    guards: bool | None = None,
     seed: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -89,7 +90,7 @@ def learn(
     algo, config = chosen(memory, *with_preset(algo, preset, options))
     data = with_support(prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES), config)
     with on_device(device, LEARNERS[algo].neural):
-        fitted = run_learner(algo, config, data, Monitor(data, config, None))
+        fitted = run_learner(algo, config, data, Monitor(data, None))
     # As a run's policy has, so that `evaluate` knows what its values mean. Its class may be a frozen dataclass.
     object.__setattr__(fitted.policy, "record", record_of_fit(algo, config, data, fitted))
     return fitted.policy

@@ -1,4 +1,4 @@
-"""Running a learner's loops: progress, timing, the trace of errors, checkpoints and the last good weights."""
+"""Running a learner's loops: progress, timing, the trace of errors, checkpoints, and which weights to keep."""
 
 import copy
 import time
@@ -8,22 +8,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from action_gap.data.memory import Memory
 from action_gap.errors import DivergenceError
-from action_gap.metrics import l1_l2
-from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted, Rows
 from action_gap.progress import progress_bar
-from action_gap.runs.alignment import held_windows
 from action_gap.runs.workspace import Workspace
 from action_gap.training.preparation import Prepared
+from action_gap.training.watching import BestWeights, Kept, Watch
 
 if TYPE_CHECKING:
     from action_gap.nn.runtime.loop import CompiledLoop
 
 T = TypeVar("T")
-_Samples = dict[str, tuple[Memory, np.ndarray]]
-_TRACED_ROWS = 5_000
+# A small log can be memorised before the trace has its first row.
+_EARLY_CHECKS = (50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600)
 # A compiled call cannot be interrupted, so each is kept about this short.
 _SECONDS_PER_CALL = 0.5
 # Weights count as good while their error is within this multiple of the untrained network's.
@@ -32,7 +29,10 @@ _GOOD_ERROR = 10
 
 @dataclass
 class Progress:
-    """With the variables, all that a fit needs to resume. `loss` is summed since the last row."""
+    """With the variables, all that a fit needs to resume. `loss` is summed since the last row.
+
+    `best` holds this phase's best weights so far, and `kept` which step each earlier phase kept.
+    """
 
     phase: int = 0
     step: int = 0
@@ -42,6 +42,8 @@ class Progress:
     rows: list[dict[str, Any]] = field(default_factory=list)
     remembered: list[Any] = field(default_factory=list)
     divergences: dict[str, str] = field(default_factory=dict)
+    best: dict[str, Any] = field(default_factory=dict)
+    kept: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class Monitor:
@@ -50,50 +52,71 @@ class Monitor:
     To resume, the learner runs again from its start. Each phase that had ended gets its final variables at once.
     """
 
-    def __init__(self, data: Prepared, config: FitConfig, space: Workspace | None) -> None:
-        self._data, self._config, self._space = data, config, space
+    def __init__(self, data: Prepared, space: Workspace | None) -> None:
+        self._data, self._space = data, space
         self._saved = space.saved if space else None
         self.progress = Progress(**self._saved["progress"]) if self._saved else Progress()
         self.variables: list[Any] = []
         self.device: str | None = None
         self._phases, self._recalled, self._per_call = 0, 0, 1
         self._untrained: dict[str, float] = {}
-        self._good: tuple[Fitted, list[np.ndarray], int] | None = None
+        self._good: tuple[Watch, list[list[np.ndarray]], int] | None = None
 
     def run_phase(
-        self, phase: str, loop: "CompiledLoop", steps: int, every: int, watch: Fitted | None, rows: Rows | None
-    ) -> None:
+        self,
+        phase: str,
+        loop: "CompiledLoop",
+        steps: int,
+        every: int,
+        watch: Watch | None,
+        rows: Rows,
+        keeps_best: bool,
+    ) -> Kept:
         """`steps` more updates from where the loop stands, with a row of the trace after `every` of them."""
         self._phases, self.device, progress = self._phases + 1, loop.device, self.progress
-        start, samples = loop.step, self._samples(watch)
+        start, end, number = loop.step, loop.step + steps, str(self._phases)
         if start == 0:
-            self._untrained, self._per_call = _errors(watch, samples), 1
+            self._untrained, self._per_call = _traced_errors(watch), 1
         if self._phases > progress.phase:
-            progress.phase, progress.step, progress.loss = self._phases, start, 0.0
+            progress.phase, progress.step, progress.loss, progress.best = self._phases, start, 0.0, {}
             if start == 0:
                 progress.rows.append({"phase": phase, "step": 0, "loss": None, **self._untrained})
         else:
             self._restore()
-            if message := progress.divergences.get(str(self._phases)):
+            if message := progress.divergences.get(number):
                 raise DivergenceError(message)
             if self._phases < progress.phase:
-                loop.step += steps
-                return
+                loop.step = end
+                return Kept(**progress.kept[number]) if number in progress.kept else Kept(end, end)
         loop.step = progress.step
+        best = (
+            BestWeights(watch, progress.best)
+            if keeps_best and watch and watch.can_compare and watch.weights()
+            else None
+        )
+        early = [start + step for step in _EARLY_CHECKS if step < 2 * every] if best else []
         try:
             loop.run(0)
-            with progress_bar(f"Fitting {phase}", start + steps - loop.step) as advance:
-                while loop.step < start + steps:
+            with progress_bar(f"Fitting {phase}", end - loop.step) as advance:
+                while loop.step < end:
                     first = loop.step - (loop.step - start) % every
-                    last = min(first + every, start + steps)
-                    advance(self._run(loop, last, rows))
+                    last = min(first + every, end)
+                    stop = min([last, *(step for step in early if step > loop.step)])
+                    advance(self._run(loop, stop, rows))
                     if loop.step == last:
-                        self._trace(phase, first, last, watch, samples)
+                        self._trace(phase, first, last, watch)
+                    if best and loop.step == stop:
+                        best.consider(stop)
                     if self._space and self._space.is_due():
                         self._save(self._space)
         except DivergenceError as error:  # a learner that tries several others may go on
-            progress.divergences[str(self._phases)] = str(error)
+            progress.divergences[number] = str(error)
             raise
+        if not best:
+            return Kept(end, end)
+        kept = best.settle(end)
+        progress.kept[number] = asdict(kept)
+        return kept
 
     def remember(self, compute: Callable[[], T]) -> T:
         if self._recalled == len(self.progress.remembered):
@@ -101,8 +124,8 @@ class Monitor:
         self._recalled += 1
         return copy.deepcopy(self.progress.remembered[self._recalled - 1])  # which the learner may go on to change
 
-    def _trace(self, phase: str, first: int, last: int, watch: Fitted | None, samples: _Samples) -> None:
-        errors, progress = _errors(watch, samples), self.progress
+    def _trace(self, phase: str, first: int, last: int, watch: Watch | None) -> None:
+        errors, progress = _traced_errors(watch), self.progress
         progress.rows.append({"phase": phase, "step": last, "loss": progress.loss / (last - first), **errors})
         progress.loss = 0.0
         if watch:
@@ -113,15 +136,16 @@ class Monitor:
         """The watched policy, put back to its last good weights, and their step."""
         if self._good is None:
             return None
-        fitted, weights, step = self._good
-        _model(fitted).set_weights(weights)
-        return fitted, step
+        watch, weights, step = self._good
+        watch.set_weights(weights)
+        watch.policy._raise_values(watch.offset)
+        return watch.fitted, step
 
-    def _run(self, loop: "CompiledLoop", last: int, rows: Rows | None) -> int:
+    def _run(self, loop: "CompiledLoop", last: int, rows: Rows) -> int:
         """One compiled call. Any wait for a streamed shard counts as time spent on updates."""
         progress, start = self.progress, time.perf_counter()
         if feed := self._data.feed:
-            last = min(last, feed.serve(loop, rows or (lambda episodes: episodes.transitions(self._config.gamma))))
+            last = min(last, feed.serve(loop, rows))
         count, called = min(self._per_call, last - loop.step), time.perf_counter()
         progress.loss += count * loop.run(count)
         end = time.perf_counter()
@@ -141,35 +165,13 @@ class Monitor:
         assert self._saved is not None
         restore(self.variables, self._saved["variables"], more_to_come=True)
 
-    def _check(self, watch: Fitted, step: int, error: float, untrained_error: float) -> None:
-        weights = _model(watch).get_weights()
-        if not all(np.isfinite(array).all() for array in weights):
+    def _check(self, watch: Watch, step: int, error: float, untrained_error: float) -> None:
+        weights = watch.weights()
+        if not all(np.isfinite(array).all() for arrays in weights for array in arrays):
             raise DivergenceError(f"Training diverged: the weights were not finite by step {step:,}. Lower --lr.")
         if error <= _GOOD_ERROR * untrained_error:
             self._good = watch, weights, step
 
-    def _samples(self, watch: Fitted | None) -> _Samples:
-        if watch is None or watch.objective is None:
-            return {}
-        samples = {}
-        for name, memory in self._data.traced.items():
-            if windows := held_windows(memory, watch.policy.irresolution, watch.objective.gamma, self._config.mixed):
-                rows = np.random.default_rng(0).choice(len(windows), min(len(windows), _TRACED_ROWS), replace=False)
-                samples[name] = windows, rows
-        return samples
 
-
-def _model(fitted: Fitted) -> Any:
-    return fitted.policy.model  # type: ignore[attr-defined]
-
-
-def _errors(watch: Any, samples: _Samples) -> dict[str, float]:
-    errors: dict[str, float] = {}
-    for name, (memory, rows) in samples.items():
-        with np.errstate(invalid="ignore"):
-            residuals = np.subtract(*watch.objective.predictions_and_targets(watch.policy, memory, rows))
-        if len(residuals := residuals[~np.isnan(residuals)]):
-            (l1, l2), scale = l1_l2(residuals), watch.objective.scale
-            errors |= {f"{name}_l1": l1, f"{name}_l2": l2}
-            errors |= {f"{name}_l1_scaled": l1 * scale, f"{name}_l2_scaled": l2 * scale**2}
-    return errors
+def _traced_errors(watch: Watch | None) -> dict[str, float]:
+    return watch.errors() if watch and watch.fitted.objective else {}

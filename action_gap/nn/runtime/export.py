@@ -10,6 +10,9 @@ from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.export_support import supported
 from action_gap.spec import DiscreteActions
 
+# In the network's own units. Past it, float32 would round gaps away, so values are served as float64.
+_LARGEST_FLOAT32_OFFSET = 1000
+
 
 def write_saved_model(policy: Any, folder: Path) -> list[str]:
     """Write `policy.model` with a `serve` function of raw features, and return the names of that function's outputs.
@@ -53,7 +56,7 @@ def _outputs(policy: Any, observations: Tensor, allowed: Tensor | None = None) -
     if policy._support is not None:
         narrowed = _scores(policy, observations, supported(policy._support, observations, allowed))
         scores = tf.where(tf.reduce_any(narrowed > -np.inf, axis=1, keepdims=True), narrowed, scores)
-    values = {"q_values": scores} if hasattr(policy, "q_values") else {}
+    values = {"q_values": _with_offset(scores, policy)} if hasattr(policy, "q_values") else {}
     # An allowed action with no value still comes before a forbidden one.
     index = tf.argmax(
         scores if allowed is None else tf.where(allowed, tf.maximum(scores, scores.dtype.min), -np.inf), 1
@@ -61,11 +64,18 @@ def _outputs(policy: Any, observations: Tensor, allowed: Tensor | None = None) -
     return {"action": tf.gather(space.decode(np.arange(space.count)), index), "action_index": index, **values}
 
 
+def _with_offset(values: Tensor, policy: Any) -> Tensor:
+    is_large = abs(policy._offset) * policy.model.scale > _LARGEST_FLOAT32_OFFSET
+    return (tf.cast(values, tf.float64) if is_large else values) + policy._offset
+
+
 def _scores(policy: Any, observations: Tensor, mask: Tensor | None) -> Tensor:
-    """Values or logits [B, A], at -inf outside the mask."""
+    """Values less the policy's offset, or logits, [B, A], at -inf outside the mask."""
     model = policy.model
     if mask is not None and hasattr(model, "values_among"):
         scores = model.values_among(observations, mask)
+    elif hasattr(policy, "q_values"):
+        scores = model.stage_values(observations)[:, -1] / model.scale
     else:
-        scores = model(observations) if hasattr(policy, "q_values") else model.outputs_at(observations)
+        scores = model.outputs_at(observations)
     return scores if mask is None else tf.where(mask, scores, -np.inf)

@@ -1,0 +1,113 @@
+"""The checks of every learner's result: that it has not overfitted, and that its values are possible."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from action_gap.data.value_range import value_range
+from action_gap.errors import DivergenceError
+from action_gap.offline.interface import Fitted
+from action_gap.training.centering import undiscounted_share
+from action_gap.training.watching import Kept, Watch, error_ratio
+
+CHECKED_ROWS = 2_000
+# One rare event among the held-out rows can raise their L2 that far, so the L1 must be higher too.
+_FAR_ABOVE_L2, _FAR_ABOVE_L1 = 3, 1.5
+# An L2 below this share of the targets' variance in one step is a close fit, however it compares.
+_NEGLIGIBLE = 0.01
+# In widths of the allowed range: the margin that only a few values may pass, that none may, and that means divergence.
+_MARGIN, _FAR_OUTSIDE, _DIVERGED = 0.02, 0.5, 100
+_FEW = 0.05
+_WAY_OUT = "Log more episodes, or try --algo auto or a smaller model."
+
+
+def guarded(watch: Watch, kept: Kept | None, is_neural: bool) -> Fitted:
+    """The watched result, with the step that was kept and the warnings that it has earned."""
+    fitted, warnings = watch.fitted, []
+    went_back = kept is not None and kept.step < kept.last
+    if watch.has_values and "train" in watch.samples:
+        bounds = _allowed_range(watch)
+        if went_back and watch.bootstraps:
+            _complete_values(watch, *bounds)
+        warnings += _range_warnings(watch, *bounds, is_neural)
+    if kept and went_back and (kept.ratio or 0) > _FAR_ABOVE_L2:
+        warnings.append(
+            f"The fit overfitted: by step {kept.last:,}, its held-out L2 was {kept.ratio:,.1f} times its training L2. "
+            f"It keeps the weights of step {kept.step:,}, which did best on held-out episodes but may be rough. "
+            + _WAY_OUT
+        )
+    elif watch.can_compare:
+        warnings += _overfitting_warnings(watch)
+    details = fitted.details | ({"kept_step": kept.step} if kept else {})
+    return replace(fitted, details=details, warnings=fitted.warnings + warnings)
+
+
+def _overfitting_warnings(watch: Watch) -> list[str]:
+    errors = watch.errors()
+    l1, l2 = (error_ratio(errors, norm) or 0.0 for norm in ("l1", "l2"))
+    variance = watch.samples["train"][0].rewards.var() if watch.bootstraps else _target_variance(watch)
+    if l2 <= _FAR_ABOVE_L2 or l1 <= _FAR_ABOVE_L1 or not errors["held_out_l2"] > _NEGLIGIBLE * variance > 0:
+        return []
+    return [
+        f"The fit has overfitted, or held-out episodes are unlike the others: their L2 is {errors['held_out_l2']:.3g}, "
+        f"against {errors['train_l2']:.3g} on the training rows. {_WAY_OUT}"
+    ]
+
+
+def _target_variance(watch: Watch) -> float:
+    return float(np.ma.masked_invalid(watch.outcomes("train")[1]).var(axis=0).filled(0.0).mean())
+
+
+def _allowed_range(watch: Watch) -> tuple[float, float]:
+    memory, objective = watch.samples["train"][0], watch.fitted.objective
+    if objective is None or objective.horizon is None:
+        return value_range(memory.transitions(watch.gamma), objective.slack if objective else 0.0)
+    sums = memory.returns(watch.gamma, objective.horizon)
+    sums = sums[~np.isnan(sums)]
+    return (float(sums.min()), float(sums.max())) if len(sums) else (-math.inf, math.inf)
+
+
+def _state_values(watch: Watch) -> np.ndarray:
+    """The value of the policy's own action at the sampled training states. Operators that widen gaps leave it alone."""
+    (memory, rows), policy = watch.samples["train"], watch.policy
+    states = memory.observations[rows]
+    if not memory.spec.discrete:
+        return policy.action_values(states, policy.decide(states))
+    values = policy.q_values(states, None if memory.allowed is None else memory.allowed[rows]).max(axis=1)
+    return values[~np.isneginf(values)]
+
+
+def _complete_values(watch: Watch, low: float, high: float) -> None:
+    """Early weights have added up only the first few rewards. Add the constant that cancels their mean error."""
+    (memory, rows), values = watch.samples["train"], _state_values(watch)
+    predictions, targets = watch.outcomes("train")
+    known = np.isfinite(lacking := (targets - predictions)[:, 0])
+    if len(values) and (shares := undiscounted_share(memory, watch.gamma)[rows][known].sum()):
+        room = min(low - values.min(), 0.0), max(high - values.max(), 0.0)
+        watch.policy._raise_values(float(np.clip(lacking[known].sum() / shares, *room)))
+
+
+def _range_warnings(watch: Watch, low: float, high: float, is_neural: bool) -> list[str]:
+    if not len(values := _state_values(watch)):
+        return []
+    excess, offset = np.maximum(low - values, values - high), watch.offset
+    problem = (
+        f"values run from {values.min() + offset:.4g} to {values.max() + offset:.4g}, and the rewards allow "
+        f"{low + offset:.4g} to {high + offset:.4g}"
+    )
+    width = _width(watch, low, high)
+    if not np.isfinite(values).all() or (is_neural and excess.max() > _DIVERGED * max(width, abs(low), abs(high))):
+        raise DivergenceError(f"Training diverged: {problem}." + " Lower --lr." * is_neural)
+    if np.mean(excess > _MARGIN * width) <= _FEW and excess.max() <= _FAR_OUTSIDE * width:
+        return []
+    way_out = "Lower --lr, raise --steps, or try --algo auto." if is_neural else "Try --algo auto."
+    return [f"The fit has not settled: {problem}. {np.mean(excess > 0):.0%} of them lie outside. {way_out}"]
+
+
+def _width(watch: Watch, low: float, high: float) -> float:
+    """That of the range. One that is open or a single point is measured by its ends and the rewards instead."""
+    ends = max((abs(end) for end in (low, high) if math.isfinite(end)), default=0.0)
+    if 1e-12 * ends < high - low < math.inf:
+        return high - low
+    return max(ends, float(np.abs(watch.samples["train"][0].rewards).max()), abs(watch.offset)) or 1.0

@@ -1,0 +1,164 @@
+"""A policy's errors on training and held-out rows, and the weights that have done best on the held-out ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from action_gap.data.memory import Memory
+from action_gap.metrics import l1_l2
+from action_gap.offline.configs import FitConfig
+from action_gap.offline.interface import Fitted
+from action_gap.policy import ContinuousValuePolicy
+from action_gap.runs.alignment import held_windows
+
+# Earlier weights are kept only if the last ones do this much worse on held-out rows than on their own,
+_SUSPECT_RATIO = 1.2
+# and if the earlier ones remove this share of the held-out error.
+_WORTHWHILE = 0.02
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A phase ran to step `last`, where the held-out L2 was `ratio` times the training L2, and kept `step`."""
+
+    step: int
+    last: int
+    ratio: float | None = None
+
+
+class Watch:
+    """`episodes` has the "train" rows, and any "held_out" ones. Their rewards leave `offset` out of every value."""
+
+    def __init__(
+        self, fitted: Fitted, episodes: dict[str, Memory], config: FitConfig, offset: float, most_rows: int
+    ) -> None:
+        self.fitted, self.offset = fitted, offset
+        self.policy: Any = fitted.policy
+        objective = fitted.objective
+        self.gamma = objective.gamma if objective else config.gamma
+        self.has_values = objective is not None or isinstance(self.policy, ContinuousValuePolicy)
+        self.bootstraps = self.has_values and (objective is None or objective.horizon is None)
+        self.samples: dict[str, tuple[Memory, np.ndarray]] = {}
+        for name, memory in episodes.items() if self.has_values or fitted.imitates else ():
+            if windows := held_windows(memory, self.policy.irresolution, self.gamma, config.mixed):
+                rows = np.random.default_rng(0).choice(len(windows), min(len(windows), most_rows), replace=False)
+                self.samples[name] = windows, rows
+
+    @property
+    def can_compare(self) -> bool:
+        return len(self.samples) == 2
+
+    def outcomes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Predictions and targets [N, K] at the sampled rows of "train" or "held_out". NaN where a row has none."""
+        (memory, rows), policy, objective = self.samples[name], self.policy, self.fitted.objective
+        if not self.has_values:
+            return _imitations(policy, memory, rows)
+        with np.errstate(invalid="ignore"):
+            if isinstance(policy, ContinuousValuePolicy):
+                predictions, targets = self._continuous_outcomes(memory, rows)
+            else:
+                assert objective is not None
+                predictions, targets = objective.predictions_and_targets(policy, memory, rows)
+        return predictions[:, None], targets[:, None]
+
+    def errors(self) -> dict[str, float]:
+        """The L1 and L2 of each sample that has a target, as "train_l1" and so on."""
+        errors: dict[str, float] = {}
+        for name in self.samples:
+            with np.errstate(invalid="ignore"):
+                residuals = np.subtract(*self.outcomes(name))
+            if len(residuals := residuals[np.isfinite(residuals)]):
+                l1, l2 = l1_l2(residuals)
+                errors |= {f"{name}_l1": l1, f"{name}_l2": l2}
+                if objective := self.fitted.objective:
+                    errors |= {f"{name}_l1_scaled": l1 * objective.scale, f"{name}_l2_scaled": l2 * objective.scale**2}
+        return errors
+
+    def weights(self) -> list[list[np.ndarray]]:
+        return [network.get_weights() for network in self._networks()]
+
+    def set_weights(self, weights: list[list[np.ndarray]]) -> None:
+        for network, arrays in zip(self._networks(), weights, strict=True):
+            network.set_weights(arrays)
+
+    def _networks(self) -> list[Any]:
+        """Every Keras model that the policy holds, by itself or in a list."""
+        attributes = {"model": getattr(self.policy, "model", None), **vars(self.policy)}
+        held = [each for value in attributes.values() for each in _listed(value)]
+        return [each for each in held if hasattr(each, "get_weights")]
+
+    def _continuous_outcomes(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A critic's target goes on with the policy's own action."""
+        predictions = self.policy.action_values(memory.observations[rows], memory.actions[rows])
+        if (objective := self.fitted.objective) and objective.horizon is not None:
+            return predictions, memory.returns(self.gamma, objective.horizon)[rows]
+        next_values = np.where(memory.terminated[rows], 0.0, np.nan)
+        if (goes_on := (memory.usable & ~memory.terminated)[rows]).any():
+            reached = memory.next_observations[rows[goes_on]]
+            actions = np.asarray(self.policy.decide(reached), np.float32)
+            if np.isfinite(actions).all():
+                next_values[goes_on] = self.policy.action_values(reached, actions)
+        return predictions, memory.rewards[rows] + self.gamma ** memory.durations[rows] * next_values
+
+
+class BestWeights:
+    """Keeps, in the JSON values and arrays of `state`, the weights that no later ones have beaten on held-out rows.
+
+    A bootstrapped learner's own error says nothing of that: it is least before values have built up. So old and new
+    predictions are both judged against the new weights' targets, and apart from a constant, which changes no gap.
+    """
+
+    def __init__(self, watch: Watch, state: dict[str, Any]) -> None:
+        self._watch, self._state = watch, state
+
+    def consider(self, step: int) -> None:
+        predictions, targets = self._watch.outcomes("held_out")
+        old, new = self._losses(self._state.get("predictions", predictions), predictions, targets)
+        if len(new) and new.mean() <= old.mean():
+            self._state.update(step=step, weights=self._watch.weights(), predictions=predictions)
+
+    def settle(self, last: int) -> Kept:
+        """Go back to the best weights if the last ones overfit, and are worse by more than chance."""
+        ratio = error_ratio(self._watch.errors(), "l2")
+        if self._state.get("step", last) == last or ratio is None or ratio < _SUSPECT_RATIO:
+            return Kept(last, last, ratio)
+        old, new = self._losses(self._state["predictions"], *self._watch.outcomes("held_out"))
+        gains = new - old
+        if len(gains) < 2 or gains.mean() <= max(_WORTHWHILE * new.mean(), gains.std() / np.sqrt(len(gains))):
+            return Kept(last, last, ratio)
+        self._watch.set_weights(self._state["weights"])
+        return Kept(self._state["step"], last, ratio)
+
+    def _losses(self, old: np.ndarray, new: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The squared errors [N] of both, at the rows where both have one."""
+        with np.errstate(invalid="ignore"):
+            residuals = np.stack([old - targets, new - targets])
+        residuals = residuals[:, np.isfinite(residuals).all(axis=(0, 2))]
+        if self._watch.bootstraps and residuals.size:
+            residuals -= residuals.mean(axis=1, keepdims=True)
+        old_losses, new_losses = np.square(residuals).sum(axis=2)
+        return old_losses, new_losses
+
+
+def error_ratio(errors: dict[str, float], norm: str) -> float | None:
+    """The held-out error over the training error. It stays finite, for JSON, where training rows are fitted exactly."""
+    held_out, train = errors.get(f"held_out_{norm}"), errors.get(f"train_{norm}")
+    return held_out / max(train, held_out * 1e-6) if held_out and train is not None else None
+
+
+def _imitations(policy: Any, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen and the logged actions: one-hot if discrete, and otherwise in units of the logged spread."""
+    chosen = policy.choose(memory.observations[rows], None if memory.allowed is None else memory.allowed[rows])
+    if memory.spec.discrete:
+        actions = np.arange(memory.spec.discrete_actions("Imitation").count)
+        return (chosen[:, None] == actions).astype(np.float32), (memory.actions[rows, None] == actions).astype(
+            np.float32
+        )
+    spread = memory.actions.std(axis=0, dtype=np.float64)
+    unit = np.where(spread > 0, spread, np.inf)
+    return chosen / unit, memory.actions[rows] / unit
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
