@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from action_gap.data.support import Support
-from action_gap.errors import DataError, UsageError, brief
+from action_gap.errors import DataError, UnregisteredClassError, UsageError, brief
 from action_gap.policy import Policy
 from action_gap.registry import Registry
 from action_gap.spec import Spec
@@ -83,6 +83,8 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
             if (folder / _OFFSET).exists():
                 object.__setattr__(policy, "_offset", float(np.load(folder / _OFFSET, allow_pickle=False)))
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
+        except UnregisteredClassError:
+            raise
         except Exception as error:  # Keras, h5py and zipfile each have their own
             raise DataError(
                 f"{folder} has a missing or damaged model ({brief(error)}). Copy or fit it again."
@@ -96,7 +98,7 @@ def on_device(name: str, needs_tensorflow: bool = True) -> Iterator[str]:
     if not needs_tensorflow and name.lower() == "auto":
         yield "/CPU:0"
         return
-    from action_gap.nn.devices import device_scope
+    from action_gap.nn.runtime.devices import device_scope
 
     with device_scope(name) as device:
         yield device

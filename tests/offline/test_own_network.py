@@ -74,5 +74,5 @@ def test_a_run_names_the_class_that_must_be_registered_before_it_loads():
     with keras.saving.custom_object_scope({"Doubling": Doubling}):
         run = fit(small_logs(), algo="regression", network=network, horizon=1, steps=1, holdout=0)
         assert run.policy().q_values(STATES).shape == (4, 2)
-    with pytest.raises(DataError, match="uses the class Doubling, which Keras does not know here"):
+    with pytest.raises(DataError, match=r"^The network in \S+ uses the class Doubling, which Keras does not know here"):
         load_policy(run.path)
