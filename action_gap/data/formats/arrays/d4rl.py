@@ -15,7 +15,7 @@ from action_gap.data.formats.log_to_memory import array_extras
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
-from action_gap.data.transitions import usable
+from action_gap.data.transitions import lacks_next_state
 from action_gap.errors import DataError
 
 _DESCRIPTION = f"metadata/{hdf5_export.OWN}"
@@ -32,7 +32,7 @@ def write_d4rl(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
         columns, plain = part.columns, part.plain
         has_next |= not np.array_equal(columns.next_observation, _following(plain.observation, part.ends), True)
         has_boundaries |= not np.array_equal(part.ends, plain.terminated | plain.truncated)
-        made_up += int((~usable(columns)).sum())
+        made_up += int(lacks_next_state(columns).sum())
     hdf5_export.note_indices(dataset.spec, notes)
     if has_next:
         template = (

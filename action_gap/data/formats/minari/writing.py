@@ -15,7 +15,7 @@ from action_gap.data.formats.minari import spaces as minari_spaces
 from action_gap.data.formats.minari.storage import HDF5_FILE, METADATA_FILE
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
-from action_gap.data.transitions import usable
+from action_gap.data.transitions import lacks_next_state
 from action_gap.spec import ContinuousActions, Spec
 
 # Minari refuses a version that it does not know, and each 0.5 release knows this one.
@@ -30,7 +30,7 @@ def write_minari(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
     )
     for part in hdf5_export.for_other_tools(parts_of(dataset), _breaks, False, notes):
         layout.add(part)
-        notes.tally(template, (~usable(part.columns)).sum(), "truncated episode", caution=True)
+        notes.tally(template, lacks_next_state(part.columns).sum(), "truncated episode", caution=True)
     hdf5_export.note_indices(spec, notes)
     (folder := path / "data").mkdir(parents=True)
     with hdf5_export.new_hdf5(folder / HDF5_FILE) as file:
