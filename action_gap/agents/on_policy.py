@@ -95,9 +95,7 @@ class OnPolicyLoop:
             self._acting_copy(features), self._acting_copy.extras[0], self.actor.range, self._rng
         )
 
-    def _improve_actor(
-        self, rollout: Transitions, ages: Tensor, progress: Tensor, allowed: Tensor | None = None
-    ) -> tuple[Any, ...]:
+    def _improve_actor(self, rollout: Transitions, ages: Tensor, progress: Tensor, *masks: Tensor) -> tuple[Any, ...]:
         """The losses, the baseline's inputs and returns, and the acting copy's weights. Arguments are [T, E, ...]."""
         config, baseline = self._config, self.baseline
         self._parts.progress.assign(progress)
@@ -115,9 +113,7 @@ class OnPolicyLoop:
         actions = steps_as_rows(
             rollout.action if self.actor.head == CATEGORICAL else self.actor.range.to_unit(rollout.action)
         )
-        losses = self.agent.update(
-            Experience(states, actions, advantage, None if allowed is None else steps_as_rows(allowed) > 0)
-        )
+        losses = self.agent.update(Experience(states, actions, advantage, *(steps_as_rows(mask) > 0 for mask in masks)))
         # Only now, so that the update compares its policy with the very one that acted.
         if self._scaler is not None:
             self._scaler.observe(ops.take(states, self._real, axis=1))
