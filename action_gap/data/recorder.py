@@ -51,7 +51,7 @@ class Recorder:
                 f"Row {len(self._rows)} does not continue episode {self._episode}: its observation is not the "
                 "last step's next observation. After a reset, set terminated or truncated, or call end_episode()."
             )
-        masks = self._checked_masks(allowed, next_allowed)
+        masks = self._checked_masks(action, allowed, next_allowed)
         self._rows.append(
             {
                 "observations": features,
@@ -88,7 +88,7 @@ class Recorder:
         extras = {name: [row.get(name) for row in self._extras] for name in names}
         return Memory.from_arrays(**arrays, extras=extras, spec=self._spec, metadata=self._metadata)
 
-    def _checked_masks(self, allowed: Any, next_allowed: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _checked_masks(self, action: Any, allowed: Any, next_allowed: Any) -> list[tuple[np.ndarray, np.ndarray]]:
         row = len(self._rows)
         if allowed is None and next_allowed is None and not self._masks:
             return []
@@ -99,6 +99,11 @@ class Recorder:
         shape = self._masks[0][0].shape if self._masks else (now.size,)
         if any(mask.shape != shape or not np.isin(mask, (0, 1)).all() for mask in (now, later)):
             raise DataError(f"Row {row} needs a flag (true or false, 1 or 0) for each action, as many on every step.")
+        # Refused now, while the steps so far can still be saved. Without a spec, actions have no indices yet.
+        if not now.any():
+            raise DataError(f"No action is allowed at row {row}. Allow at least the logged one.")
+        if self._spec and np.isin(action, np.flatnonzero(now == 0)).any():
+            raise DataError(f"The logged action is forbidden at row {row}. Correct the flags or the action.")
         return [(now == 1, later == 1)]
 
     def _features(self, observation: Any) -> np.ndarray:

@@ -101,6 +101,8 @@ class Run:
     def policy(self, device: str = "auto") -> Any:
         """The policy, with any network placed on `device`."""
         policy = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
+        if self._record.details.get("unsupported_pairs") and policy._support is None:
+            raise DataError(f"{self.path} has lost its support.npz, so it would act differently. Copy or fit it again.")
         object.__setattr__(policy, "record", self._record)  # a user's class may be frozen
         return policy
 

@@ -90,6 +90,14 @@ def test_the_last_next_mask_comes_from_a_closing_row_or_the_same_state_and_is_ne
     assert memory.usable.tolist() == [True, True, True, False]
 
 
+def test_pieces_that_took_different_actions_keep_their_flags(tmp_path, monkeypatch):
+    frames = [table((0, 2, 0, 2) if index < 30 else (1, 1, 2, 1)).assign(ep=index) for index in range(60)]
+    whole = imported(pd.concat(frames), tmp_path)
+    monkeypatch.setattr("action_gap.data.formats.limits.PIECE_BYTES", 2000)
+    monkeypatch.setattr("action_gap.data.formats.tables.delimited._ROWS_AT_ONCE", 50)
+    assert_same_masks(imported(pd.concat(frames), tmp_path), whole)
+
+
 def test_check_reports_bad_masks(taxi):
     frame = taxi.to_pandas()
     frame.loc[3, f"allowed_{taxi.actions[3]}"] = False
@@ -130,6 +138,8 @@ def test_the_recorder_keeps_masks():
     recorder.add([0], 0, 1, [1], allowed=MASK[0])
     with pytest.raises(DataError, match="Row 1 lacks it"):
         recorder.add([1], 2, 1, [2])
+    with pytest.raises(DataError, match="No action is allowed at row 1"):
+        recorder.add([1], 2, 1, [2], allowed=[0, 0, 0])
     recorder.add([1], 2, 1, [2], truncated=True, allowed=MASK[1], next_allowed=MASK[2])
     memory = recorder.memory()
     assert memory.actions.tolist() == [0, 2]

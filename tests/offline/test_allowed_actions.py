@@ -149,6 +149,9 @@ def test_a_users_learner_sees_the_support_and_its_stored_policy_keeps_to_it(eage
     assert run.summary["unsupported_pairs"] == pytest.approx(1 / 6, abs=0.02)
     clear = np.abs(memory.next_observations[:, 0]) > 0.1
     np.testing.assert_array_equal(eager[0].next_allowed[clear, 2], memory.next_observations[clear, 0] < 0)
+    (run.path / "support.npz").unlink()
+    with pytest.raises(action_gap.DataError, match="lost its support"):
+        run.policy()
     run = action_gap.fit(memory, algo="eager", holdout=0, min_support=0, out=tmp_path / "off")
     assert run.policy().act(states).tolist() == [2, 2] and eager[1].allowed is None
 

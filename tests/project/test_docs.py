@@ -100,3 +100,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
+def test_the_allowed_actions_page_runs():
+    names = run_python("docs/allowed-actions.md")
+    assert names["logs"].allowed[range(len(names["logs"])), names["actions"]].all()
