@@ -13,7 +13,7 @@ from action_gap.spec import Spec
 
 
 def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) -> Learner:
-    usual = {"neural": True, "streams": True, "durations": True, "masks": True, "centers": True}
+    usual: dict[str, Any] = {"neural": True, "streams": True, "durations": True, "masks": True, "centers": True}
     return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import getattr_static
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,8 +33,10 @@ _BUILT_IN = {
 def _check(kind: str, policy_class: Any) -> None:
     if not (isinstance(policy_class, type) and issubclass(policy_class, Policy)):
         raise UsageError(f"The policy kind {kind} must be a class derived from action_gap.Policy.")
-    if getattr(policy_class, "kind", None) != kind:
+    if policy_class.kind != kind:
         raise UsageError(f"{policy_class.__name__} must have kind = {kind!r}, the name that it is registered under.")
+    if any(getattr_static(policy_class, name) is getattr_static(Policy, name) for name in ("save", "load")):
+        raise UsageError(f"{policy_class.__name__} must have save(folder) and load(folder, spec, irresolution).")
 
 
 POLICY_KINDS: Registry[Any] = Registry("policy kind", "actiongap.policies", _check, _BUILT_IN)
@@ -51,11 +54,10 @@ def register_policy(policy_class: PolicyClass) -> PolicyClass:
     return policy_class
 
 
-def write_policy(policy: Any, folder: Path) -> str:
+def write_policy(policy: Policy, folder: Path) -> str:
     """Write the policy's files, and return the kind that `read_policy` needs."""
-    kind = getattr(policy, "kind", None)
     # A subclass that only inherits its kind would come back as its parent, and act differently.
-    if kind not in POLICY_KINDS or POLICY_KINDS[policy.kind] is not type(policy):
+    if policy.kind not in POLICY_KINDS or POLICY_KINDS[policy.kind] is not type(policy):
         raise UsageError(
             f"A {type(policy).__name__} cannot be stored. Give its class a kind, save and load of its own and pass it "
             "to action_gap.register_policy, or use action_gap.learn, which stores nothing."
@@ -75,7 +77,7 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
             "fitted it, or pass its class to action_gap.register_policy."
         )
     policy_class = POLICY_KINDS[kind]
-    with on_device(device, needs_tensorflow=getattr(policy_class, "neural", False)):
+    with on_device(device, needs_tensorflow=policy_class.neural):
         try:
             policy = policy_class.load(folder, spec, irresolution)
             if (folder / _SUPPORT).exists():

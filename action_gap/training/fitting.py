@@ -122,6 +122,8 @@ class _Job:
         data = with_support(data, config)
         self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
         self.monitor = Monitor(data, space)
+        # Options that the run began without stay out of its record, so that the same command still matches it.
+        self.options = {name: value for name, value in config.to_json().items() if name in space.identity}
 
     def run(self, device: str) -> Run:
         with on_device(device, LEARNERS[self.algo].neural):
@@ -146,6 +148,7 @@ class _Job:
         title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
         record = replace(
             record_of_fit(self.algo, self.config, self.data, fitted, folder),
+            options=self.options,
             held_out=held_out.reference(folder) if held_out else None,
             finished=finished,
         )

@@ -57,3 +57,4 @@ def test_an_unfinished_run_resumes_to_where_the_release_took_it(name, cli, blank
     assert action_gap.Run("run").config["finished"]
     # Looser than for a finished run, as updates compound the rounding of another compiler or processor.
     assert_predicts("run", expected, 1e-4)
+    assert cli(*shlex.split(expected["command"]), "--resume", "--json").json == outcome.json

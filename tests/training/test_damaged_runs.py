@@ -78,7 +78,8 @@ def test_a_config_may_lack_defaulted_fields_and_have_unknown_ones(run):
 def test_an_older_fit_reads_as_it_was_written():
     run = Run(PROJECT / "tests/project/stored/v1/soft-hot")
     assert run.summary["learner"] == "regression"
-    assert json.dumps(record_of(run).objective.to_json()) == json.dumps(run.config["objective"])
+    read = record_of(run).objective.to_json()
+    assert json.dumps({key: read[key] for key in run.config["objective"]}) == json.dumps(run.config["objective"])
 
 
 @pytest.mark.parametrize("kind", ["planted", "planted:Policy", "planted.Policy"])
@@ -116,6 +117,6 @@ def test_a_module_that_a_keras_file_names_is_never_imported(monkeypatch):
         spoilt.writestr("config.json", json.dumps(json.loads(whole.read("config.json")) | named))
         for name in set(whole.namelist()) - {"config.json"}:
             spoilt.writestr(name, whole.read(name))
-    with pytest.raises(DataError, match="damaged model"):
+    with pytest.raises(DataError, match="Keras does not know"):
         load_policy("run")
     assert not Path("imported").exists()

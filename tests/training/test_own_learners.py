@@ -153,6 +153,7 @@ def test_mistakes_in_registering_are_named():
         (lambda: Learner(exact, Undecorated), "@dataclass"),
         (lambda: Learner(exact, actions="discrete"), "tuple"),
         (lambda: action_gap.register_policy(type("Kindless", (action_gap.Policy,), {})), "kind"),
+        (lambda: action_gap.register_policy(type("Unsaved", (action_gap.Policy,), {"kind": "a"})), "must have save"),
     ]:
         with pytest.raises(UsageError, match=message):
             mistake()
@@ -241,7 +242,8 @@ def test_the_conformance_check_finds_each_fault():
     def making(values):
         def fit(config, memory, train):
             policy = Careless(memory.spec, np.arange(5)[:, None], values(), config.irresolution)
-            return Fitted(policy, Objective(operator="bellman", gamma=config.gamma))
+            objective = Objective(operator="bellman", gamma=config.gamma)
+            return Fitted(policy, objective if np.isfinite(policy.values).all() else None)
 
         return fit
 
