@@ -10,8 +10,8 @@ from action_gap.metrics.shortfalls import climb, reach
 from action_gap.policy import ContinuousValuePolicy
 
 NO_CRITIC = (
-    "the policy has continuous actions and holds no critic to value them. Fit model, td3bc or iql, whose new runs "
-    "store one, or cut the actions up with --bins N."
+    "the policy has continuous actions and holds no critic to value them. Fit a new run of model, td3bc or iql, "
+    "or cut the actions up with --bins N."
 )
 _DEFAULT_TOLERANCE = 0.1  # of the median shortfall
 _SCATTERED_STARTS = 8
