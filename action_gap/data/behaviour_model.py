@@ -63,7 +63,7 @@ class BehaviourModel:
     def fit(cls, memory: Memory) -> tuple[Self, HeldOut]:
         spec, generator = memory.spec, np.random.default_rng(0)
         counts = np.bincount(memory.actions, minlength=spec.discrete_actions("A behaviour model").count)
-        width = min(np.count_nonzero(counts), _MOST_CLASSES)
+        width = min(int(np.count_nonzero(counts)), _MOST_CLASSES)
         size = int(np.clip(_MOST_WORK // (len(spec.features) * width), _SMALLEST_SAMPLE, _MOST_ROWS))
         size = min(size, _MOST_WORK // len(counts), len(memory))
         rows = np.sort(generator.choice(len(memory), size, replace=False))
