@@ -34,8 +34,12 @@ def value_level(data: Transitions) -> float:
     shares, ends = 1 - data.discount, data.discount == 0
     if not shares.any() or (ends.any() and not ends.all()):
         return 0.0
-    level = float(data.reward.sum() / shares.sum())
-    return level if is_far_from_zero(data.reward.mean(), data.reward - level * shares) else 0.0
+    logged = data.reward.sum() / shares.sum()
+    remainders = data.reward - logged * shares
+    if not is_far_from_zero(data.reward.mean(), remainders):
+        return 0.0
+    # Networks fit best when values end up near 0, and a good policy earns more than the logs did.
+    return float(logged + min(remainders.std(), remainders.max()) / shares.mean())
 
 
 def is_far_from_zero(mean: float, remainders: np.ndarray) -> bool:

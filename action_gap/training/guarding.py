@@ -39,7 +39,7 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool) -> Fitted:
         )
     elif watch.can_compare:
         warnings += _overfitting_warnings(watch)
-    details = fitted.details | ({"kept_step": kept.step} if kept else {})
+    details = fitted.details | ({"kept_step": kept.step, "last_step": kept.last} if kept else {})
     return replace(fitted, details=details, warnings=fitted.warnings + warnings)
 
 
@@ -97,8 +97,11 @@ def _range_warnings(watch: Watch, low: float, high: float, is_neural: bool) -> l
         f"{low + offset:.4g} to {high + offset:.4g}"
     )
     width = _width(watch, low, high)
-    if not np.isfinite(values).all() or (is_neural and excess.max() > _DIVERGED * max(width, abs(low), abs(high))):
-        raise DivergenceError(f"Training diverged: {problem}." + " Lower --lr." * is_neural)
+    size = max(width, *(abs(end) for end in (low, high)))
+    if is_neural and (not np.isfinite(values).all() or excess.max() > _DIVERGED * size):
+        raise DivergenceError(f"Training diverged: {problem}. Lower --lr.")
+    if not np.isfinite(values).all():
+        return [f"{np.mean(~np.isfinite(values)):.0%} of the policy's values at logged states are not finite numbers."]
     if np.mean(excess > _MARGIN * width) <= _FEW and excess.max() <= _FAR_OUTSIDE * width:
         return []
     way_out = "Lower --lr, raise --steps, or try --algo auto." if is_neural else "Try --algo auto."

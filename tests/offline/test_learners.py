@@ -16,7 +16,12 @@ SMALL = {"hidden": (32,), "steps": 3000, "batch_size": 32, "polyak": 0.1}
 def learn(algo, memory, **options):
     algorithm = LEARNERS[algo]
     config = algorithm.config(**{"gamma": GAMMA, "irresolution": 1} | options)
-    return algorithm._function()(config, memory, lambda phase, loop, steps, watch=None: loop.run(steps))
+
+    def train(phase, loop, steps, watch=None, rows=None):
+        loop.run(steps)
+
+    train.value_offset = 0.0
+    return algorithm._function()(config, memory, train)
 
 
 def with_a_bonus(values, next_values, batch):

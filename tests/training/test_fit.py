@@ -119,7 +119,7 @@ def test_ctrl_c_writes_nothing(cli, pendulum_files, monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Monitor, "__call__", interrupted)
+    monkeypatch.setattr(Monitor, "run_phase", interrupted)
     outcome = cli("fit", pendulum_files[0], "--hidden", 4)
     assert outcome.status == 1
     assert "Interrupted" in outcome.err
