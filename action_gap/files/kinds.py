@@ -46,7 +46,7 @@ def is_dataset(path: Path) -> bool:
 
 
 def _shards(folder: Path) -> set[str]:
-    return {name for name in _matching(folder, r"part-\d{10}\.parquet") if is_dataset(folder / name)}
+    return {path.name for path in folder.glob(f"part-{'[0-9]' * 10}.parquet") if path.is_file() and is_dataset(path)}
 
 
 def _run(folder: Path) -> set[str]:
