@@ -90,9 +90,8 @@ def from_json(stored: Mapping[str, Any]) -> tuple[Spec, Metadata]:
             metadata = typed(Metadata, {name: value for name, value in stored.items() if name not in _DESCRIPTIVE})
             for name, how in metadata.reducers.items():
                 REDUCER.check(f"the reducer of {name}", how)
-            return Spec.from_json(stored["spec"]), replace(
-                metadata, **{name: stored.get(name) for name in _DESCRIPTIVE}
-            )
+            metadata = replace(metadata, behaviour=stored.get("behaviour"), seed=stored.get("seed"))
+            return Spec.from_json(stored["spec"]), metadata
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"The dataset's metadata is damaged ({brief(error)}). Copy or make it again.") from error
     raise DataError(

@@ -33,7 +33,8 @@ class Output:
     ) -> None:
         self.kind, self.force, self.path = kind, force, paths.resolved(path)
         self.shown = paths.usable(path, self.path)
-        self._name, self._run = os.fspath(path) or ".", None
+        self._name = os.fspath(path) or "."
+        self._run: tuple[Path, str] | None = None
         with self._explained():
             if kind.may_be_file and os.path.basename(path) in ("", ".", "..") and not self.path.is_dir():  # noqa: PTH119
                 raise UsageError(f"{self} names a folder, and the output is {kind.name}. Give its whole name.")
