@@ -1,15 +1,20 @@
-"""Exact max-Q iteration over logged transitions."""
+"""Max-Q iteration over logged transitions, in a table."""
+
+from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, warn
 from action_gap.spec import refuse_above
+from action_gap.tabular.logged import LoggedProblem
+from action_gap.tabular.shrinkage import state_means, trust_in_pairs
 from action_gap.tabular.solving import fixed_point
 from action_gap.tabular.table import TablePolicy
 
 MAX_TABLE_CELLS = 50_000_000
+# Trust depends on the noise in the values, and the values on trust. A few turns bring them together.
+_TURNS = 4
 
 
 def max_q_iteration(memory: Memory, gamma: float = 0.99) -> TablePolicy:
@@ -17,49 +22,72 @@ def max_q_iteration(memory: Memory, gamma: float = 0.99) -> TablePolicy:
 
     Pairs that were never logged are worth -inf. A state that was reached but never left by an allowed action
     counts as 0.
+
+    Args:
+        memory: The logs, with discrete actions.
+        gamma: The discount for each environment step.
     """
-    actions = memory.spec.discrete_actions("Exact max-Q iteration").count
-    gamma = memory.metadata.bootstrap_gamma(gamma)
-    data = memory.transitions(gamma)
-    visited = np.concatenate([data.observation, data.next_observation])
-    if not len(visited):
-        raise DataError("No row has a next observation or terminates, so there is nothing to iterate on.")
-    if (visited != np.round(visited)).any():
-        raise DataError("Exact max-Q iteration needs discrete states, and these are not whole numbers. Use --algo fqi.")
-    states, index = np.unique(visited, axis=0, return_inverse=True)
-    refuse_above(len(states) * actions, MAX_TABLE_CELLS, "state-action pairs")
-    state, next_state = index.reshape(2, -1)
-    pairs, pair, counts = np.unique(state * actions + data.action, return_inverse=True, return_counts=True)
-    rewards = np.bincount(pair, data.reward) / counts
-    next_allowed = None if memory.next_allowed is None else memory.next_allowed[memory.usable]
-    arrival, owners, options = _arrivals(next_state, next_allowed, pairs, len(states), actions)
-    arrivals = arrival.max() + 1
-    moves = sparse.csr_array((data.discount / counts[pair], (pair, arrival)), shape=(len(pairs), arrivals))
-    left, first_option = np.unique(owners, return_index=True)
-    if dead_ends := len(np.unique(next_state[(data.discount > 0) & ~np.isin(arrival, left)])):
-        warn(f"{dead_ends:,} state(s) were reached but never left in the logs. Their value is taken as 0.")
-
-    def backup(q: np.ndarray) -> np.ndarray:
-        values = np.zeros(arrivals)
-        values[left] = np.maximum.reduceat(q[options], first_option)
-        return rewards + moves @ values
-
-    table = np.full(len(states) * actions, -np.inf)
-    table[pairs] = fixed_point(backup, np.zeros(len(pairs)))
-    return TablePolicy(memory.spec, states, table.reshape(-1, actions), memory.irresolution)
+    table = _Table(memory, gamma, "0")
+    rewards, moves = table.problem.pair_means(table.problem.reward), table.problem.moves
+    return table.policy(fixed_point(lambda q: rewards + moves @ table.arrival_values(q, 0.0), np.zeros(len(rewards))))
 
 
-def _arrivals(
-    next_state: np.ndarray, next_allowed: np.ndarray | None, pairs: np.ndarray, states: int, actions: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An arrival is a next state with a mask, as one state may allow different actions at different times.
+def shrunken_max_q_iteration(memory: Memory, gamma: float) -> TablePolicy:
+    """The same, but a pair with few, noisy visits is drawn toward its state's mean, so that luck is not maximised."""
+    table = _Table(memory, gamma, "the average of the logged pairs'")
+    problem = table.problem
+    rewards = problem.pair_means(problem.centred_reward)
 
-    Returns each row's arrival [N], and for every logged pair that an arrival allows, that arrival and the pair's index.
-    """
-    keys = next_state[:, None] if next_allowed is None else np.c_[next_state, np.packbits(next_allowed, axis=1)]
-    _, first, arrival = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    is_logged = np.zeros(states * actions, bool)
-    is_logged[pairs] = True
-    offered = is_logged.reshape(states, actions)[next_state[first]]
-    owners, action = np.nonzero(offered if next_allowed is None else offered & next_allowed[first])
-    return arrival.ravel(), owners, np.searchsorted(pairs, next_state[first][owners] * actions + action)
+    def arrival_values(q: np.ndarray) -> np.ndarray:
+        return table.arrival_values(q, q.mean())
+
+    def backup_with(trust: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        def backup(q: np.ndarray) -> np.ndarray:
+            means = rewards + problem.moves @ arrival_values(q)
+            return trust * means + (1 - trust) * state_means(problem, means)
+
+        return backup
+
+    q = fixed_point(backup_with(np.ones(len(rewards))), np.zeros(len(rewards)), 1e-6)
+    for turn in range(1, _TURNS + 1):
+        trust = trust_in_pairs(problem, problem.centred_reward + problem.discount * arrival_values(q)[problem.arrival])
+        q = fixed_point(backup_with(trust), q, 1e-13 if turn == _TURNS else 1e-6)
+    return table.policy(np.clip(q + problem.level, *problem.value_range))
+
+
+class _Table:
+    """A value for each logged pair. `dead_end_value` says, for a warning, what a state with none is worth."""
+
+    def __init__(self, memory: Memory, gamma: float, dead_end_value: str) -> None:
+        memory.spec.discrete_actions("Exact max-Q iteration")
+        self._memory = memory
+        self.problem = problem = LoggedProblem(memory, memory.metadata.bootstrap_gamma(gamma))
+        if (problem.states != np.round(problem.states)).any():
+            raise DataError(
+                "Exact max-Q iteration needs discrete states, and these are not whole numbers. Use --algo fqi."
+            )
+        refuse_above(len(problem.states) * problem.actions, MAX_TABLE_CELLS, "state-action pairs")
+        pair_of = self._by_state(np.arange(len(problem.visits)), -1)[problem.arrival_state]
+        offered = problem.arrival_allowed & (pair_of >= 0)
+        self._offered_pairs = pair_of[offered]
+        self._open_arrivals, self._first_offer = np.unique(np.nonzero(offered)[0], return_index=True)
+        stuck = np.setdiff1d(problem.arrival[problem.discount > 0], self._open_arrivals)
+        if count := len(np.unique(problem.arrival_state[stuck])):
+            warn(
+                f"{count:,} state(s) were reached but never left in the logs. Their value is taken as {dead_end_value}."
+            )
+
+    def arrival_values(self, q: np.ndarray, dead_end: float) -> np.ndarray:
+        values = np.full(len(self.problem.arrival_state), dead_end)
+        values[self._open_arrivals] = np.maximum.reduceat(q[self._offered_pairs], self._first_offer)
+        return values
+
+    def policy(self, q: np.ndarray) -> TablePolicy:
+        states, memory = self.problem.states, self._memory
+        order = np.lexsort(states.T[::-1])
+        return TablePolicy(memory.spec, states[order], self._by_state(q, -np.inf)[order], memory.irresolution)
+
+    def _by_state(self, by_pair: np.ndarray, missing: float) -> np.ndarray:
+        table = np.full((len(self.problem.states), self.problem.actions), missing)
+        table[self.problem.pair_state, self.problem.pair_action] = by_pair
+        return table

@@ -1,0 +1,117 @@
+"""Choosing the trees' splits, and setting their leaves for new targets."""
+
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from action_gap.offline.trees.config import TreesConfig
+from action_gap.offline.trees.forest import ActionForests, Forest, inputs
+from action_gap.spec import Spec
+from action_gap.tabular.logged import LoggedProblem
+
+# The share of what is left that each tree fits. Differences between actions are faint, and need the smaller steps.
+_SHARED_RATE, _OWN_RATE = 0.35, 0.12
+_PATIENCE = 15
+_OWN_DIRECTIONS = 2
+# In rows. It keeps a linear fit defined where features repeat each other or an action is rare.
+_RIDGE = 10.0
+
+
+class Grower:
+    """Grows trees on most rows, and stops adding them when the error on the `checked` rows [N] stops falling."""
+
+    def __init__(
+        self, config: TreesConfig, spec: Spec, problem: LoggedProblem, states: np.ndarray, checked: np.ndarray
+    ) -> None:
+        self._config, self._checked = config, checked
+        self._features, self._actions = states[problem.pair_state[problem.pair]], problem.pair_action[problem.pair]
+        self._categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
+        self._grown_on = ~checked
+        self._spread = self._features.std(axis=0, dtype=np.float64)
+        self._spread[self._categorical] = 0
+        self._spread[self._spread == 0] = np.inf
+        self._standard = ((self._features - self._features.mean(axis=0)) / self._spread)[self._grown_on]
+        self._leaf_rows = config.leaf_rows or max(int(len(checked) ** 0.5 / 2), 1)
+
+    def grow(self, targets: np.ndarray) -> ActionForests:
+        """Trees for the rows' `targets` [N]."""
+        base = float(targets.mean())
+        left = targets - base
+        shared, explained = self._boost(
+            left, _slopes(self._standard, left[self._grown_on])[:, None], None, _SHARED_RATE
+        )
+        left = left - explained
+        return ActionForests(base, shared, self._boost(left, self._own_directions(left), self._actions, _OWN_RATE)[0])
+
+    def _own_directions(self, left: np.ndarray) -> np.ndarray:
+        """The directions [D, K] along which a linear fit's actions differ most."""
+        actions, left = self._actions[self._grown_on], left[self._grown_on]
+        groups = np.split(np.argsort(actions, kind="stable"), np.unique(actions, return_counts=True)[1].cumsum()[:-1])
+        slopes = np.column_stack([len(rows) ** 0.5 * _slopes(self._standard[rows], left[rows]) for rows in groups])
+        directions = np.linalg.svd(slopes, full_matrices=False)[0]
+        return directions[:, : min(_OWN_DIRECTIONS, len(groups) - 1)]
+
+    def _boost(
+        self, targets: np.ndarray, directions: np.ndarray, actions: np.ndarray | None, rate: float
+    ) -> tuple[Forest, np.ndarray]:
+        directions = directions / self._spread[:, None]
+        table, scale = inputs(self._features, directions, actions), targets.std() or 1.0
+        categorical = self._categorical + ([] if actions is None else [table.shape[1] - 1])
+        settings: dict[str, Any] = {
+            "objective": "l2", "metric": "None", "learning_rate": rate, "num_leaves": self._config.leaves,
+            "min_data_in_leaf": self._leaf_rows, "min_data_in_bin": 1, "num_threads": 1,
+            "min_data_per_group": self._leaf_rows, "max_cat_threshold": 256, "cat_l2": 0, "cat_smooth": 10,
+            "seed": self._config.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1,
+        }  # fmt: skip
+        labels = targets / scale
+        rows = lightgbm.Dataset(
+            table[self._grown_on], labels[self._grown_on], categorical_feature=categorical, params=settings
+        )
+        trees = lightgbm.train(
+            settings,
+            rows,
+            self._config.trees,
+            valid_sets=[rows.create_valid(table[self._checked], labels[self._checked])],
+            feval=_error_variance,
+            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+        )
+        forest = Forest(trees, directions, np.zeros((trees.num_trees(), self._config.leaves)))
+        return forest, scale * trees.predict(table, num_threads=1)
+
+
+def _error_variance(predictions: np.ndarray, rows: lightgbm.Dataset) -> tuple[str, float, bool]:
+    """Not the mean square, to which checked episodes that were luckier on the whole would look like a misfit."""
+    return "variance", float(np.var(predictions - rows.get_label())), False
+
+
+def _slopes(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    centred = features - features.mean(axis=0)
+    return np.linalg.solve(centred.T @ centred + _RIDGE * np.eye(centred.shape[1]), centred.T @ targets)
+
+
+class LeafFitter:
+    """Boosts again with the splits fixed, on every logged pair. That is linear in the targets, and far cheaper."""
+
+    def __init__(self, model: ActionForests, problem: LoggedProblem, states: np.ndarray) -> None:
+        self.model, self._visits = model, problem.visits
+        self.shared_leaves = model.shared.leaves(states)
+        own_leaves = model.own.leaves(states[problem.pair_state], problem.pair_action)
+        self._trees = [
+            (values, reached, rate / np.maximum(np.bincount(reached, problem.visits, len(values)), 1))
+            for forest, leaves, rate in (
+                (model.shared, self.shared_leaves[:, problem.pair_state], _SHARED_RATE),
+                (model.own, own_leaves, _OWN_RATE),
+            )
+            for values, reached in zip(forest.values, np.ascontiguousarray(leaves), strict=True)
+        ]
+        self.work = 2 * len(self._trees) * len(self._visits)
+
+    def fit(self, targets: np.ndarray) -> None:
+        """Set the model's leaves for the pairs' mean `targets` [P]."""
+        self.model.base = float(np.average(targets, weights=self._visits))
+        left = (targets - self.model.base) * self._visits
+        for values, reached, step in self._trees:
+            reached = reached.astype(np.intp)
+            values[:] = step * np.bincount(reached, left, len(values))
+            left -= values.take(reached) * self._visits
