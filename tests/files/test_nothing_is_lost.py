@@ -179,3 +179,28 @@ def files_read(command, inputs, own, present):
         parts = own[one] if one in RUNS else [Path(one, "results.parquet")] if one == "study" else inside
         files |= {path.resolve() for path in parts}
     return named, files
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit d_train.parquet --algo tabular --out nope/..", "holds the input"),
+        ("oracle FrozenLake-v1 --out nope/.. --force", "not a run folder"),
+        (f"import log.csv log.csv {ROLES} --force", "is also the input"),
+        ("predict run d_train.parquet d_train.parquet --force", "is also the input"),
+        ("eval old --residuals d_eval.parquet --force", "is also the input"),
+        ("report study --out docs --force", "not a report"),
+        ("fit run/data.parquet --algo tabular --out run --force", "holds the input"),
+        ("fit run/held_out.parquet --algo tabular --out run --force --resume", "holds the input"),
+        ("export d_train.parquet their-v0 --format minari --force", "not a Minari export"),
+        ("export-policy model/network their-model --force", "not a SavedModel"),
+        ("downsample d_train.parquet spark.parquet --irresolution 1 --force", "part-0000000000.parquet"),
+        ("sweep study.toml --out docs", "not a study's results"),
+    ],
+)
+def test_the_likeliest_mistakes_are_refused_with_the_reason(cli, crowd, line, message):
+    root = shutil.copytree(crowd[0], Path("copy").resolve(), symlinks=True)
+    before = entries(root)
+    with chdir(root):
+        assert message in cli(*line.split()).err
+    assert entries(root) == before
