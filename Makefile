@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench api
 
 demo: .venv/installed
 	$(BIN)/actiongap demo --force
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy action_gap cli
 	$(BIN)/lint-imports
+
+api: .venv/installed
+	$(BIN)/python docs/make_api.py
 
 # Every script runs, and the status says whether any missed a target.
 bench: .venv/installed

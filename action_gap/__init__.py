@@ -1,6 +1,6 @@
 """Offline reinforcement-learning datasets and action-gap experiments.
 
-The names below, `action_gap.metrics`, `action_gap.tabular` and what docs/python.md lists are the public interface.
+docs/api.md lists the public interface: the names below, and those of a few modules such as `action_gap.metrics`.
 Each loads on first use, so work on datasets never waits for TensorFlow.
 """
 

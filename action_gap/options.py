@@ -10,6 +10,8 @@ from typing import Any
 
 from action_gap.errors import UsageError
 
+__all__ = ["COUNT", "FLAG", "FRACTION", "POSITIVE", "one_of", "option"]  # for users' learners
+
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
@@ -57,6 +59,11 @@ def real(accepts: Callable[[float], bool], wanted: str) -> Rule:
 
 
 def one_of(*choices: str) -> Rule:
+    """The rule for an option that is one of a few words.
+
+    Args:
+        choices: The words, in small letters.
+    """
     return Rule(str.lower, lambda value: value in choices, "one of " + ", ".join(choices), "|".join(choices))
 
 

@@ -11,10 +11,15 @@ from action_gap.spec import Spec, listing
 
 
 class Policy(ABC):
-    """Observations in, actions out. Hold each action for `irresolution` environment steps.
+    """A rule that chooses actions from observations. A subclass sets `spec` and `irresolution`, and writes `decide`.
 
     To be stored in a run, a class also has a `kind`, `save` and `load` of its own, and is passed to `register_policy`.
-    If it is `neural`, it is loaded with the chosen device's scope open.
+
+    Attributes:
+        spec: The observations and actions that it is for.
+        irresolution: The number of environment steps for which each action is to be held.
+        kind: The name under which runs store this class.
+        neural: Whether the class loads a Keras model, which is then placed on the chosen device.
     """
 
     kind: ClassVar[str] = ""
@@ -29,22 +34,40 @@ class Policy(ABC):
 
     @abstractmethod
     def decide(self, features: np.ndarray) -> np.ndarray:
-        """Features [B, D] to actions as a dataset stores them: indices [B] or values [B, A]."""
+        """The policy's actions as a dataset stores them: indices [B], or continuous values [B, A].
+
+        Args:
+            features: Flattened observations [B, D].
+        """
 
     def save(self, folder: Path) -> None:
-        """Write what `load` needs into the run's `folder`, as arrays or text. The run itself keeps the spec."""
+        """Write what `load` needs, as arrays or text. The run itself keeps the spec and the irresolution.
+
+        Args:
+            folder: The run folder that is being written.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no save")
 
     @classmethod
     def load(cls, folder: Path, spec: Spec, irresolution: int) -> "Policy":
-        """The policy that `save` wrote into `folder`, with the `spec` and `irresolution` that it had."""
+        """The policy that `save` wrote.
+
+        Args:
+            folder: The run folder.
+            spec: The spec that the policy had.
+            irresolution: The irresolution that it had.
+        """
         raise NotImplementedError(f"{cls.__name__} has no load")
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
-        """`decide`, but among the discrete actions that the booleans `allowed` [B, A] permit and its logs support.
+        """What `decide` gives, but only among the discrete actions that are allowed and that the policy's logs support.
 
         Where `decide` picks another action, a policy with values takes the best of those. Any other policy takes the
         one that its logs favour or else the first, unless it overrides this method.
+
+        Args:
+            features: Flattened observations [B, D].
+            allowed: Booleans [B, A] that are true for the allowed actions. By default all are allowed.
         """
         chosen, kept = self.decide(features), self._kept(features, allowed)
         if kept is not None and len(rows := np.flatnonzero(~kept[np.arange(len(kept)), chosen])):
@@ -62,26 +85,36 @@ class Policy(ABC):
         return (allowed if self._support is None else self._support.probabilities(features, allowed)).argmax(axis=1)
 
     def act(self, observations: Any, allowed: Any = None) -> np.ndarray:
-        """Greedy actions [B, ...], each ready for the environment's `step`.
+        """The policy's actions [B, ...], each ready for the environment's `step`.
 
-        `allowed` has a flag for each discrete action, either [B, A] or one row [A] for all observations.
+        Args:
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            allowed: A flag for each discrete action, either [B, A] or one row [A] for all observations.
         """
         features = self.spec.flatten_batch(observations)
         return self.spec.actions.decode(self.choose(features, checked_mask(allowed, len(features), self.spec)))
 
 
 class ValuePolicy(Policy):
-    """A policy that gives every discrete action a value and takes the largest."""
+    """A policy that gives every discrete action a value and takes the largest. A subclass writes `_values`."""
 
     @abstractmethod
     def _values(self, features: np.ndarray) -> np.ndarray:
-        """Checked features [B, D] to values [B, A]."""
+        """The value [B, A] of each action, in reward units. Subclasses write this, and callers use `q_values`.
+
+        Args:
+            features: Flattened and checked observations [B, D].
+        """
 
     def q_values(self, observations: Any, allowed: Any = None) -> np.ndarray:
-        """Values [B, A] in reward units. An action that the training data never took is -inf.
+        """The value [B, A] of each action, in reward units.
 
-        So is one that it almost never took in such states, and one that `allowed` forbids. `allowed` has a flag for
-        each action, either [B, A] or one row [A] for all observations.
+        An action is worth -inf if it is forbidden, or if the training data never or almost never took it in such
+        states.
+
+        Args:
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            allowed: A flag for each action, either [B, A] or one row [A] for all observations.
         """
         features = self.spec.flatten_batch(observations)
         values = self._allowed_values(features, checked_mask(allowed, len(features), self.spec))
@@ -113,23 +146,40 @@ class ValuePolicy(Policy):
 class ContinuousValuePolicy(Policy):
     """A policy with continuous actions that can also say what any given action is worth.
 
-    `action_range` holds the lowest and highest actions [A] at which its values can be trusted, usually those of its
-    training data. Both are finite, and no search for the best action leaves them.
+    A subclass sets `action_range`, and writes `decide` and `_action_values`.
+
+    Attributes:
+        action_range: The lowest and highest actions [A] at which its values can be trusted, usually those of its
+            training data. Both are finite, and no search for the best action leaves them.
     """
 
     action_range: tuple[np.ndarray, np.ndarray]
 
     @abstractmethod
     def _action_values(self, features: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Checked features [B, D] and actions [B, A], both float32, to values [B]."""
+        """The value [B] of each action at its state. Subclasses write this, and callers use `action_values`.
+
+        Args:
+            features: Flattened and checked observations [B, D], in float32.
+            actions: One action [B, A] for each, in float32.
+        """
 
     def trusted_range(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest actions [B, A] to search at each state. A subclass may narrow `action_range`."""
+        """The lowest and highest actions [B, A] to search at each state. A subclass may narrow `action_range`.
+
+        Args:
+            features: Flattened observations [B, D].
+        """
         low, high = (np.tile(bound, (len(features), 1)) for bound in self.action_range)
         return low, high
 
     def action_values(self, observations: Any, actions: Any) -> np.ndarray:
-        """The value [B] of taking each of `actions` [B, ...] at the matching one of `observations`, in reward units."""
+        """The value [B] of each action at its state, in reward units.
+
+        Args:
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            actions: One action [B, ...] for each.
+        """
         features, actions = self.spec.flatten_batch(observations), np.asarray(actions, np.float32)
         shape = (len(features), len(self.action_range[0]))
         if actions.shape[:1] != shape[:1] or actions.size != shape[0] * shape[1] or not np.isfinite(actions).all():

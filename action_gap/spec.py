@@ -24,7 +24,13 @@ def refuse_above(count: int, limit: int, what: str) -> None:
 
 @dataclass(frozen=True)
 class Feature:
-    """One observation column: a real number, or one of `categories` whole numbers from `start`."""
+    """One column of the observations. It holds real numbers, unless it has `categories`.
+
+    Attributes:
+        name: Its name. A dataset stores it in the column `obs_<name>`.
+        categories: For a categorical feature, how many whole numbers it can take.
+        start: The lowest of those numbers.
+    """
 
     name: str
     categories: int | None = None
@@ -46,7 +52,11 @@ class Part:
 
 @dataclass(frozen=True)
 class DiscreteActions:
-    """Actions stored as indices. `values[i]` is what action i means, ready for the environment."""
+    """A finite set of actions. Datasets and policies refer to each by its index.
+
+    Attributes:
+        values: What each index means, in the form that the environment takes.
+    """
 
     values: tuple[Any, ...]
 
@@ -58,6 +68,7 @@ class DiscreteActions:
 
     @property
     def count(self) -> int:
+        """The number of actions."""
         return len(self.values)
 
     @cached_property
@@ -66,7 +77,11 @@ class DiscreteActions:
         return table.astype(np.float32) if table.dtype.kind == "f" else table
 
     def decode(self, indices: np.ndarray) -> np.ndarray:
-        """Indices [B] to the environment's actions [B, ...]."""
+        """The actions [B, ...] in the form that the environment takes.
+
+        Args:
+            indices: The actions' indices [B].
+        """
         return self._table[indices]
 
     def describe(self) -> str:
@@ -76,7 +91,14 @@ class DiscreteActions:
 
 @dataclass(frozen=True)
 class ContinuousActions:
-    """Actions stored in their own units, a column per name. A bound of None is no bound."""
+    """Actions that are vectors of real numbers. A dataset stores them in their own units, a column for each dimension.
+
+    Attributes:
+        names: The name of each dimension.
+        low: The lower bound of each dimension, or None where it has none.
+        high: The upper bounds, likewise.
+        shape: The shape of one action as the environment takes it.
+    """
 
     names: tuple[str, ...]
     low: tuple[float | None, ...]
@@ -102,7 +124,11 @@ class ContinuousActions:
         return np.array(low, np.float32), np.array(high, np.float32)
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        """Stored actions [B, A] to the environment's [B, ...]."""
+        """The actions [B, ...] in the shape that the environment takes.
+
+        Args:
+            actions: Actions [B, A], as a dataset stores them.
+        """
         return actions.reshape(len(actions), *self.shape)
 
     def describe(self) -> str:
@@ -111,7 +137,13 @@ class ContinuousActions:
 
 @dataclass(frozen=True)
 class Spec:
-    """Feature names and shapes, and action values or bounds."""
+    """What a task's observations and actions look like. Every dataset and policy has one.
+
+    Attributes:
+        features: The columns of an observation, in order.
+        actions: The discrete actions' values, or the continuous actions' bounds.
+        parts: Where each array of a dict or tuple observation goes. `spec_from_spaces` fills it in.
+    """
 
     features: tuple[Feature, ...]
     actions: DiscreteActions | ContinuousActions
@@ -129,6 +161,7 @@ class Spec:
 
     @property
     def feature_names(self) -> list[str]:
+        """The features' names, in order."""
         return [feature.name for feature in self.features]
 
     @property
@@ -142,16 +175,21 @@ class Spec:
         return self.actions
 
     def flatten(self, observation: Any) -> np.ndarray:
-        """One observation, as an environment returns it, to features [D]."""
+        """The features [D] of one observation.
+
+        Args:
+            observation: An array, a dict or a tuple, as the environment returns it.
+        """
         if not self.parts[0].path:
             return np.array(observation, np.float64).reshape(len(self.features))
         return np.concatenate([np.ravel(part.pick(observation)) for part in self.parts], dtype=np.float64)
 
     def flatten_batch(self, observations: Any) -> np.ndarray:
-        """Observations to checked float32 features [B, D].
+        """The float32 features [B, D] of many observations. Values that are not finite, or not a category, are refused.
 
-        Takes an array or a list of observations, a dict or tuple of batched arrays, or a DataFrame
-        with `obs_<name>` columns.
+        Args:
+            observations: An array or a list of observations, a dict or tuple of batched arrays, or a DataFrame with
+                `obs_<name>` columns.
         """
         try:
             with np.errstate(over="ignore"):
@@ -182,6 +220,7 @@ class Spec:
         return array.reshape(len(array), len(self.features))
 
     def to_json(self) -> dict[str, Any]:
+        """The spec as JSON values, in the form that datasets and runs store."""
         return {
             "features": [asdict(feature) for feature in self.features],
             "parts": [{"path": list(part.path), "shape": list(part.shape)} for part in self.parts],
@@ -190,6 +229,11 @@ class Spec:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """The spec that was stored.
+
+        Args:
+            stored: What `to_json` returned.
+        """
         actions = dict(stored["actions"])
         kind = {"discrete": DiscreteActions, "continuous": ContinuousActions}[actions.pop("kind")]
         typed(kind, actions)  # only a check, as it would turn whole bounds into floats

@@ -23,14 +23,25 @@ from action_gap.nn.training_mode import forward
 
 
 class DpgLosses(NamedTuple):
-    """Weighted means over real steps: minus Q at the actor's action, and the scaled squared error of Q."""
+    """The two losses, as weighted means over the steps that are not padding.
+
+    Attributes:
+        actor_loss: Minus Q at the actor's action.
+        critic_loss: The squared error of Q, scaled by `value_loss_scale`.
+    """
 
     actor_loss: Tensor
     critic_loss: Tensor
 
 
 class DpgGradients(NamedTuple):
-    """Each network's gradient of its own loss, in the order of its `trainable_variables`."""
+    """Each network's gradient of its own loss.
+
+    Attributes:
+        actor: A tensor for each of the actor's `trainable_variables`, in their order.
+        critic: The same for the critic.
+        losses: The losses that were differentiated.
+    """
 
     actor: list[Tensor]
     critic: list[Tensor]
@@ -38,10 +49,15 @@ class DpgGradients(NamedTuple):
 
 
 class DpgLearner:
-    """Learns from padded `Episodes`. `actor(states)` is [B, A], and `critic((states, actions))` is [B] or [B, 1].
+    """Deterministic policy gradient on padded `Episodes`, with a critic that learns from lambda-returns.
 
-    Both are built Keras models. Targets come from copies that trail them by `polyak`, or at 1 from the models.
-    In every call, `trace_decay` (lambda) is a number or has a value for each step, [B, T].
+    Args:
+        actor: A built Keras model. `actor(states)` is [B, A].
+        critic: A built Keras model. `critic((states, actions))` is [B] or [B, 1].
+        actor_optimizer: The actor's optimizer.
+        critic_optimizer: The critic's optimizer.
+        value_loss_scale: A factor on the critic's loss.
+        polyak: Targets come from copies that trail the models at this rate or, at 1, from the models themselves.
     """
 
     def __init__(
@@ -73,13 +89,24 @@ class DpgLearner:
         return ops.stop_gradient(swap_batch_and_time(lambda_returns(*map(swap_batch_and_time, steps))))
 
     def losses(self, episodes: Episodes, trace_decay: Any) -> DpgLosses:
+        """Both networks' losses. Nothing is changed.
+
+        Args:
+            episodes: The batch.
+            trace_decay: Lambda: a number, or one for each step, [B, T].
+        """
         targets, episodes = self.targets(episodes, trace_decay), episodes.cleaned()
         return DpgLosses(self._actor_loss(episodes), self._critic_loss(episodes, targets))
 
     def gradients(self, episodes: Episodes, trace_decay: Any) -> DpgGradients:
-        """Each network runs in training mode in its own loss, and its regularizers add to its gradient.
+        """Both networks' gradients, which are not applied.
 
-        Batch normalisation there counts padding among the rows.
+        Each network runs in training mode in its own loss, and its regularizers add to its gradient. Batch
+        normalisation there counts padding among the rows.
+
+        Args:
+            episodes: The batch.
+            trace_decay: Lambda: a number, or one for each step, [B, T].
         """
         targets, episodes = self.targets(episodes, trace_decay), episodes.cleaned()
         actor_loss, for_actor = self._actor_minimizer.gradients(lambda: self._actor_loss(episodes))
@@ -87,7 +114,12 @@ class DpgLearner:
         return DpgGradients(for_actor, for_critic, DpgLosses(actor_loss, critic_loss))
 
     def fit(self, episodes: Episodes, trace_decay: Any) -> DpgLosses:
-        """One step of both networks. Returns the losses before it."""
+        """Update both networks once, and return the losses from before the update.
+
+        Args:
+            episodes: The batch.
+            trace_decay: Lambda: a number, or one for each step, [B, T].
+        """
         gradients = self.gradients(episodes, trace_decay)
         self._actor_minimizer.apply(gradients.actor)
         self._critic_minimizer.apply(gradients.critic)

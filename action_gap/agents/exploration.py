@@ -71,13 +71,25 @@ def squashed(outputs: np.ndarray, bounds: ActionRange, rng: np.random.Generator)
 
 
 class OrnsteinUhlenbeck:
-    """x' = (1 - theta) x + sigma N(0, 1) for each of [E, A] numbers. It starts each episode from 0."""
+    """Exploration noise that drifts: x' = (1 - theta) x + sigma N(0, 1), starting each episode from 0.
+
+    Args:
+        theta: How strongly the noise is drawn back to 0 at each step.
+        sigma: The spread of each step's new noise.
+        rng: The NumPy generator to draw from.
+    """
 
     def __init__(self, theta: float, sigma: float, rng: np.random.Generator) -> None:
         self._theta, self._sigma, self._rng = theta, sigma, rng
         self.latest: np.ndarray | float = 0.0
 
     def __call__(self, starts: np.ndarray, width: int) -> np.ndarray:
+        """The next noise [E, A], for E environments.
+
+        Args:
+            starts: True [E] where an environment begins an episode.
+            width: A, the number of action dimensions.
+        """
         kept = np.where(starts[:, None], 0.0, (1 - self._theta) * self.latest)
         self.latest = kept + self._sigma * self._rng.standard_normal((len(starts), width))
         return self.latest

@@ -32,7 +32,15 @@ Parts = Callable[[], Iterator[Columns]]
 
 @dataclass(frozen=True)
 class CheckReport:
-    """`exact_irresolutions` is None if every one is exact, and empty if faulty steps or actions hide the answer."""
+    """What `check_dataset` found.
+
+    Attributes:
+        rows: The number of rows.
+        episodes: The number of episodes.
+        findings: The errors, and then the warnings.
+        exact_irresolutions: The irresolutions at which no window mixes actions. It is None if all are exact, and empty
+            if faulty steps or actions hide the answer.
+    """
 
     rows: int
     episodes: int
@@ -45,11 +53,16 @@ class CheckReport:
         return all(finding.severity != "error" for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
+        """The report as `check --json` prints it."""
         return {"ok": self.ok, **vars(self), "findings": [vars(finding) for finding in self.findings]}
 
 
 def check_dataset(dataset: "Memory | PathLike | pd.DataFrame") -> CheckReport:
-    """Check a dataset, even one too faulty to load. Another tool's file is first imported with no options."""
+    """List a dataset's faults, even if it is too faulty to load. Nothing is changed.
+
+    Args:
+        dataset: A path, a `Memory` or a DataFrame. Another tool's file is first imported with no options.
+    """
     parts, spec, metadata = _unvalidated(dataset)
     survey = _Survey(spec, metadata)
     with np.errstate(all="ignore"):

@@ -22,7 +22,16 @@ PART_CELLS = 5_000_000
 
 
 class Dataset:
-    """A Parquet file or a folder of shards. Opening it reads no rows, and it can stand wherever a path does."""
+    """A stored dataset of any size. Opening it reads no rows, `len` counts them, and it can stand wherever a path does.
+
+    Args:
+        path: A Parquet file, or a folder of shards.
+
+    Attributes:
+        path: Where it is.
+        spec: What its observations and actions look like.
+        metadata: Where its rows came from, and how they were downsampled.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -48,7 +57,11 @@ class Dataset:
         return (read_part(self, index) for index in range(part_count(self)))
 
     def episode(self, episode_id: int) -> Memory:
-        """Only the row groups whose statistics admit that episode are read."""
+        """One episode as a `Memory`. Only the parts of the file that may hold it are read.
+
+        Args:
+            episode_id: Its number in the `episode` column.
+        """
         with self._named():
             if not len(table := self._files.episode(episode_id)):
                 raise DataError(f"There is no episode {episode_id}.")
@@ -69,7 +82,16 @@ class Dataset:
         reducers: Mapping[str, str] | None = None,
         force: bool = False,
     ) -> "Dataset":
-        """Write to `out` what `Memory.downsample` would give."""
+        """Write what `Memory.downsample` would give, a few episodes at a time, and return the new dataset.
+
+        Args:
+            out: The file to write.
+            irresolution: The number of environment steps in a window.
+            gamma: As for `Memory.downsample`.
+            mixed: As for `Memory.downsample`.
+            reducers: As for `Memory.downsample`.
+            force: Replace a file that is at `out`.
+        """
         output = Output(out, DATASET, force=force, made_from=[self])
         windows = Downsampler(self.metadata, irresolution, gamma, mixed, reducers or {})
         return write_dataset(downsampled(self.parts(), windows), output)

@@ -19,7 +19,14 @@ Severity = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One kind of fault. `rows` count from 0 in the file's order, as `DataFrame.iloc` does."""
+    """One kind of fault in a dataset.
+
+    Attributes:
+        kind: A short name for it.
+        severity: "error" or "warning".
+        message: A sentence that describes it.
+        rows: The rows that have it. They count from 0 in the file's order, as `DataFrame.iloc` does.
+    """
 
     kind: str
     severity: Severity

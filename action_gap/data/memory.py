@@ -28,7 +28,14 @@ HORIZON = COUNT.or_word("inf", float("inf"))
 
 
 class Memory:
-    """Episodes of any length, one row per transition. Build one with a class method or a `Recorder`."""
+    """Episodes held in memory as validated, read-only columns. Every transform returns a new `Memory`.
+
+    There is one row for each transition, and `len` counts them. Build one with a class method or a `Recorder`.
+
+    Attributes:
+        spec: What the observations and actions look like.
+        metadata: Where the rows came from, and how they were downsampled.
+    """
 
     def __init__(self, columns: Columns, spec: Spec, metadata: Metadata | None = None) -> None:
         self._columns = validated(columns, spec)
@@ -52,13 +59,23 @@ class Memory:
         spec: Spec | None = None,
         metadata: Metadata | None = None,
     ) -> "Memory":
-        """Build from arrays of N rows in time order.
+        """Build a `Memory` from arrays of N rows in time order.
 
-        Episodes end where `episode` changes or, without it, at each flag; an unflagged end is a truncation.
-        Without `next_observations`, each is the following row's observation, and unknown at an episode's end.
-        With a `spec`, discrete actions are indices. Without one, floats are continuous and the rest labels.
-        `allowed` [N, A] flags the discrete actions that each row's state allows, in the actions' order. Without
-        `next_allowed`, each next state's flags are the following row's.
+        Args:
+            observations: The state [N, D] in which each action was taken.
+            actions: With a `spec`, discrete actions are indices. Without one, floats are continuous actions and
+                anything else is a label.
+            rewards: What each action earned, [N].
+            next_observations: The state that each row reached. By default it is the following row's observation, and
+                unknown at an episode's end.
+            terminated: True [N] where the task ended, so that nothing more can be earned.
+            truncated: True [N] where an episode was cut short. An end with neither flag counts as truncated.
+            episode: Ids [N]. Episodes end where the id changes or, without ids, at each flag.
+            allowed: Flags [N, A] of the discrete actions that each row's state allows, in the actions' order.
+            next_allowed: The same for each next state. By default they are the following row's.
+            extras: Further columns [N], by name.
+            spec: What the observations and actions look like. By default it is inferred.
+            metadata: Where the rows came from.
         """
         given = {
             "observation": observations, "action": actions, "reward": rewards, "episode": episode,
@@ -81,7 +98,12 @@ class Memory:
 
     @classmethod
     def from_pandas(cls, frame: "pd.DataFrame", *, spec: Spec | None = None) -> "Memory":
-        """Build from a dataset's columns. The spec is `spec`, else the one in `frame.attrs`, else inferred."""
+        """Build a `Memory` from a table. For a table with other column names, use `import_dataset`.
+
+        Args:
+            frame: A table with the columns of a stored dataset.
+            spec: What the observations and actions look like. By default it is the one in `frame.attrs`, or inferred.
+        """
         table, metadata = building.table_from_frame(frame), None
         flags = tables.flag_count(table.column_names) if "action" in table.column_names else 0
         masked = flags > 1
@@ -99,7 +121,11 @@ class Memory:
 
     @classmethod
     def load(cls, source: PathLike | bytes) -> "Memory":
-        """Read a Parquet file, a folder of shards, or the bytes of a file."""
+        """Read a whole dataset.
+
+        Args:
+            source: The path of a Parquet file or of a folder of shards, or the bytes of a file.
+        """
         try:
             files = parquet.RowGroups(source)
             spec, metadata = from_json(files.stored)
@@ -110,7 +136,12 @@ class Memory:
             raise DataError(f"{source}: {error}") from error
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
-        """Write one Parquet file atomically. An existing file is replaced only with `force`."""
+        """Write one Parquet file, which appears only when it is whole.
+
+        Args:
+            path: The file to write.
+            force: Replace a file that is there.
+        """
         with Output(path, DATASET, force=force).draft() as draft:
             self._write(draft)
 
@@ -161,26 +192,32 @@ class Memory:
 
     @property
     def rewards(self) -> np.ndarray:
+        """What each row's action earned, [N]."""
         return self._columns.reward
 
     @property
     def terminated(self) -> np.ndarray:
+        """True [N] where the task ended, so that nothing more can be earned."""
         return self._columns.terminated
 
     @property
     def truncated(self) -> np.ndarray:
+        """True [N] where an episode was cut short, although more could have been earned."""
         return self._columns.truncated
 
     @property
     def durations(self) -> np.ndarray:
+        """The number of environment steps [N] that each row spans. It is 1 before downsampling."""
         return self._columns.duration
 
     @property
     def episode_ids(self) -> np.ndarray:
+        """The episode [N] that each row belongs to."""
         return self._columns.episode
 
     @property
     def steps(self) -> np.ndarray:
+        """Each row's place [N] in its episode, counted from 0."""
         return self._columns.step
 
     @property
@@ -205,10 +242,12 @@ class Memory:
 
     @property
     def irresolution(self) -> int:
+        """The number of environment steps in a full window. It is 1 before downsampling."""
         return self.metadata.irresolution
 
     @property
     def episode_count(self) -> int:
+        """The number of episodes."""
         return int(episode_starts(self._columns).sum())
 
     def episodes(self) -> Iterator["Memory"]:
@@ -223,15 +262,28 @@ class Memory:
         return np.add.reduceat(rewards, np.flatnonzero(episode_starts(self._columns)))
 
     def returns(self, gamma: float, horizon: float = float("inf")) -> np.ndarray:
-        """Discounted sums [N] of each row's next `horizon` rewards. NaN where filtered-out rows are needed."""
+        """The discounted sum [N] of the rewards from each row on. It is NaN where it needs rows that were filtered out.
+
+        Args:
+            gamma: The discount per environment step.
+            horizon: The most rows to sum. By default the sum runs to the episode's end.
+        """
         return horizon_returns(self._columns, FRACTION.check("--gamma", gamma), HORIZON.check("--horizon", horizon))
 
     def transitions(self, gamma: float) -> Transitions:
-        """The usable rows, as learners take them."""
+        """The `usable` rows, as learners take them.
+
+        Args:
+            gamma: The discount per environment step.
+        """
         return to_transitions(self._columns, FRACTION.check("--gamma", gamma))
 
     def select(self, rows: Any) -> "Memory":
-        """The rows picked by a mask or by indices."""
+        """A `Memory` of some of the rows.
+
+        Args:
+            rows: Booleans [N], or the rows' indices.
+        """
         rows = np.asarray(rows)
         indices = np.arange(len(self))[rows] if rows.dtype == bool else rows
         return Memory(self._columns.take(indices), self.spec, self.metadata)
@@ -244,11 +296,14 @@ class Memory:
         mixed: str = "error",
         reducers: Mapping[str, str] | None = None,
     ) -> "Memory":
-        """One row for each window of `irresolution` environment steps.
+        """A `Memory` with one row for each window of several steps.
 
-        `gamma` discounts rewards inside a window: by default 1, or the value that this data already used.
-        `mixed` (error, first or drop) handles windows whose action changes. `reducers` maps extras to first
-        (the default), last, sum, mean, min or max.
+        Args:
+            irresolution: The number of environment steps in a window.
+            gamma: The discount of rewards inside a window. By default it is 1, or the one that this data already used.
+            mixed: What to do with a window whose action changes: "error", "drop", or "first" to keep its first action.
+            reducers: For an extra column's name, how to join a window's values: "first" (the default), "last", "sum",
+                "mean", "min" or "max".
         """
         windows = downsampling.Downsampler(self.metadata, irresolution, gamma, mixed, reducers or {})
         columns = windows(self._columns)
@@ -256,7 +311,11 @@ class Memory:
         return Memory(columns, self.spec, windows.metadata)
 
     def discretize(self, bins: int | DiscreteActions) -> "Memory":
-        """Move continuous actions to the nearest of `bins` even levels a dimension, or of the given levels."""
+        """A `Memory` with discrete actions, in which each continuous action has moved to the nearest level.
+
+        Args:
+            bins: The number of even levels along each dimension, or the levels themselves.
+        """
         space = self.spec.actions
         if not isinstance(space, ContinuousActions):
             raise DataError("--bins is for continuous actions, and these are already discrete. Leave it out.")
@@ -264,7 +323,11 @@ class Memory:
         return Memory(binning.snap(self._columns, levels), replace(self.spec, actions=levels), self.metadata)
 
     def conform(self, spec: Spec) -> "Memory":
-        """The same rows with `spec`'s order of features and numbering of actions, or an error if they differ."""
+        """The same rows with another order of features and numbering of actions.
+
+        Args:
+            spec: The order and numbering to use. It is an error if its features or actions are not this data's.
+        """
         if spec == self.spec:
             return self
         return Memory(conforming.conform(self._columns, self.spec, spec), spec, self.metadata)
@@ -274,7 +337,12 @@ class Memory:
         return downsampling.exact_irresolutions(self._columns, self.metadata)
 
     def split(self, fraction: float = 0.2, *, seed: int = 0) -> tuple["Memory", "Memory"]:
-        """Two sets of whole episodes, chosen at random. The second has `fraction` of them."""
+        """Two sets of whole episodes, chosen at random.
+
+        Args:
+            fraction: The share of the episodes that goes to the second set.
+            seed: The same seed gives the same sets.
+        """
         real(lambda value: 0 < value < 1, "between 0 and 1").check("--fraction", fraction)
         ids = np.unique(self.episode_ids)
         if len(ids) < 2:
@@ -286,7 +354,11 @@ class Memory:
 
     @classmethod
     def merge(cls, memories: Sequence["Memory"]) -> "Memory":
-        """All episodes of like datasets, renumbered from 0 in the order given."""
+        """All the episodes of several datasets, renumbered from 0 in the order given.
+
+        Args:
+            memories: Datasets that have the same spec and were downsampled alike.
+        """
         if not memories:
             raise UsageError("Give at least one dataset to merge.")
         parts, offset = [], 0

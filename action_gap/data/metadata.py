@@ -17,10 +17,18 @@ _DESCRIPTIVE = ("behaviour", "seed")
 
 @dataclass(frozen=True, kw_only=True)
 class Metadata:
-    """Where the rows came from, and how they were downsampled.
+    """Where a dataset's rows came from, and how they were downsampled.
 
-    `gamma` is the discount applied inside windows, and None before downsampling. `hold` is the number of
-    environment steps that one decision of the behaviour policy lasted.
+    Attributes:
+        environment: The Gymnasium id, if it is known.
+        env_kwargs: The environment's arguments.
+        behaviour: A description, in JSON values, of the policy that acted.
+        hold: The number of environment steps that each of its decisions lasted.
+        seed: The seed that generated the episodes.
+        irresolution: The number of environment steps in a full window.
+        gamma: The discount that was applied inside windows. It is None before downsampling.
+        reducers: How each extra column's values were joined within a window.
+        notes: The decisions that an import made.
     """
 
     environment: str | None = None

@@ -14,8 +14,10 @@ from action_gap.spec import Spec
 class Recorder:
     """Collects steps into a `Memory`, and refuses an observation that does not continue the last step.
 
-    With a `spec`, observations may be dicts or tuples and discrete actions are indices. Without one, both
-    are inferred as in `Memory.from_arrays`.
+    Args:
+        spec: With one, observations may be dicts or tuples, and discrete actions are indices. Without one, both are
+            inferred as in `Memory.from_arrays`.
+        metadata: Where the steps come from.
     """
 
     def __init__(self, spec: Spec | None = None, *, metadata: Metadata | None = None) -> None:
@@ -40,10 +42,18 @@ class Recorder:
         next_allowed: Any = None,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        """Log one step. Either flag ends the episode. An extra is null on the steps that leave it out.
+        """Log one step. Either flag ends the episode.
 
-        `allowed` has a flag for each discrete action, true if `observation` allows it. Give it on every step or on
-        none. `next_allowed` is the same for `next_observation`, and matters only on an episode's last step.
+        Args:
+            observation: The state in which the action was taken.
+            action: The action.
+            reward: What it earned.
+            next_observation: The state that it reached.
+            terminated: Whether the task ended, so that nothing more can be earned.
+            truncated: Whether the episode was cut short, as by a time limit.
+            allowed: A flag for each discrete action, true if `observation` allows it. Give it on every step or on none.
+            next_allowed: The same for `next_observation`. It matters only on an episode's last step.
+            extras: Values of further columns, by name. A column is null on the steps that leave it out.
         """
         features, reached = self._features(observation), self._features(next_observation)
         if self._expected is not None and not np.array_equal(features, self._expected, equal_nan=True):

@@ -22,7 +22,13 @@ from action_gap.spec import (
 
 
 def spec_from_spaces(observation_space: Space, action_space: Space, feature_names: Sequence[str] | None = None) -> Spec:
-    """Describe an environment. Dict keys are sorted, so their order never matters."""
+    """The `Spec` of a Gymnasium environment.
+
+    Args:
+        observation_space: Its observation space. A Dict's keys are sorted, so their order never matters.
+        action_space: Its action space.
+        feature_names: A name for each feature of the flattened observation.
+    """
     leaves = list(_leaves(observation_space))
     refuse_above(sum(math.prod(part.shape) for part, _ in leaves), MAX_FEATURES, "observation features")
     features = [feature for part, space in leaves for feature in _features(part, space)]

@@ -9,9 +9,15 @@ from action_gap.data.episodes import trace_ends
 
 
 class Transitions(NamedTuple):
-    """Arrays or tensors: observations are [B, D], and the rest [B] (continuous actions [B, A]).
+    """A batch of rows as learners take them. Each field is an array or a tensor.
 
-    `discount` is gamma**duration, and 0 at termination. `last` cuts traces at either kind of ending.
+    Attributes:
+        observation: The states [B, D] that the rows leave.
+        action: Indices [B], or continuous values [B, A].
+        reward: What each action earned, [B].
+        discount: The weight [B] of the next state's value: gamma**duration, and 0 at termination.
+        next_observation: The states [B, D] that the rows reach.
+        last: True [B] where the following row does not continue this one, so that a multi-step return must stop.
     """
 
     observation: Any

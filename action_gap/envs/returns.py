@@ -16,10 +16,17 @@ from action_gap.progress import progress_bar
 def measure_returns(
     policy: Policy, env: str | Task, episodes: int = 1000, *, seed: int = 0, env_kwargs: dict[str, Any] | None = None
 ) -> np.ndarray:
-    """Undiscounted returns [E] of the greedy policy, holding each action for its irresolution.
+    """Play a policy in an environment, and return each episode's undiscounted return.
 
-    One seed gives every policy the same start states, and none of them is a dataset's. The policy picks among the
-    actions that `info["action_mask"]` allows, if the environment gives one.
+    Each action is held for the policy's irresolution. The policy picks among the actions that `info["action_mask"]`
+    allows, if the environment gives one.
+
+    Args:
+        policy: The policy to play.
+        env: A short name such as "pendulum", or any Gymnasium id.
+        episodes: How many episodes to play.
+        seed: One seed gives every policy the same start states, and none of them is a dataset's.
+        env_kwargs: Arguments of the environment.
     """
     task = env if isinstance(env, Task) else Task.named(env, env_kwargs)
     order = check_fit(policy.spec, task)

@@ -18,7 +18,11 @@ _TIE_IN_RANGE, _ROUNDING = 1e-5, 1e-14
 
 
 def action_gaps(values: np.ndarray) -> np.ndarray:
-    """The best value minus the second best, [B]. NaN where fewer than two actions have a value."""
+    """The best value minus the second best, [B]. It is NaN where fewer than two actions have a value.
+
+    Args:
+        values: Action values [B, A].
+    """
     values = _checked(values)
     if values.shape[1] < 2:
         return np.full(len(values), np.nan)
@@ -27,7 +31,15 @@ def action_gaps(values: np.ndarray) -> np.ndarray:
 
 
 def gap_statistics(values: np.ndarray) -> dict[str, Any]:
-    """The median gap, its quantiles, and kappa: the spread of log10 gap over non-zero gaps (van Seijen 2019)."""
+    """A summary of the gaps' sizes.
+
+    Args:
+        values: Action values [B, A].
+
+    Returns:
+        `gap_median`, `gap_quantiles`, and `kappa`: the standard deviation of log10 gap over the non-zero gaps (van
+        Seijen et al. 2019). Each is None if no state has such a gap.
+    """
     gaps = action_gaps(values)
     gaps = gaps[~np.isnan(gaps)]
     if not len(gaps):
@@ -41,7 +53,13 @@ def gap_statistics(values: np.ndarray) -> dict[str, Any]:
 
 
 def unwidened(values: np.ndarray, alpha: float, clip: float = math.inf) -> np.ndarray:
-    """Take out the widening of an operator that subtracts alpha * min(shortfall, clip) from each target."""
+    """Values [B, A] without the widening of an operator that takes alpha * min(shortfall, clip) from each target.
+
+    Args:
+        values: The action values [B, A] that the operator learned.
+        alpha: The share of an action's shortfall that it subtracts.
+        clip: The largest shortfall that it counts.
+    """
     if alpha == 0:
         return values
     best = values.max(axis=1, keepdims=True)
@@ -52,8 +70,12 @@ def unwidened(values: np.ndarray, alpha: float, clip: float = math.inf) -> np.nd
 def paired_gaps(values: np.ndarray, true_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The learned and the true difference [B] between the truly best and second-best actions.
 
-    A true value of -inf marks a forbidden action. The learned difference is signed, and NaN where either action has
-    no learned value. Both are NaN where fewer than two actions are allowed.
+    The learned difference is signed, and NaN where either action has no learned value. Both are NaN where fewer than
+    two actions are allowed.
+
+    Args:
+        values: Learned action values [B, A].
+        true_values: True action values [B, A], in which -inf marks a forbidden action.
     """
     values, true_values = _checked(values), _checked(true_values)
     if values.shape != true_values.shape or values.shape[1] < 2:
@@ -80,16 +102,20 @@ def greedy_regret(values: np.ndarray, true_values: np.ndarray, choices: np.ndarr
 
 
 def compare_gaps(values: np.ndarray, true_values: np.ndarray, choices: np.ndarray | None = None) -> dict[str, Any]:
-    """Score learned `values` [B, A] against `true_values` [B, A], in which -inf marks a forbidden action.
+    """Score learned action values against the true ones.
 
-    `choices` [B] are the policy's actions, by default the best allowed ones by `values`. The result has:
+    Args:
+        values: Learned action values [B, A].
+        true_values: True action values [B, A], in which -inf marks a forbidden action.
+        choices: The policy's actions [B]. By default they are the best allowed ones by `values`.
 
-    - `agreement`: the share of states at which the choice is truly best.
-    - `regret`: the mean true value that the choice gives up.
-    - `relative_regret`: that, over the regret of a uniformly random allowed action. None if the latter is 0.
-    - `gap_absolute_error`: the median error of the learned difference between the truly best two actions.
-    - `true_gap_median`: the median of the true difference. States with one allowed action have none.
-    - `gap_error`: `gap_absolute_error` over `true_gap_median`. None if the latter is 0.
+    Returns:
+        agreement: The share of states at which the choice is truly best.
+        regret: The mean true value that the choice gives up.
+        relative_regret: That, over the regret of a uniformly random allowed action. None if the latter is 0.
+        gap_absolute_error: The median error of the learned difference between the truly best two actions.
+        true_gap_median: The median of the true difference. States with one allowed action have none.
+        gap_error: `gap_absolute_error` over `true_gap_median`. None if the latter is 0.
     """
     learned, true = paired_gaps(values, true_values)
     values, true_values = _checked(values), _checked(true_values)

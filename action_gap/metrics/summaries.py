@@ -4,13 +4,21 @@ import numpy as np
 
 
 def l1_l2(residuals: np.ndarray) -> tuple[float, float]:
-    """The mean absolute and the mean squared residual."""
+    """The mean absolute and the mean squared residual.
+
+    Args:
+        residuals: Differences between predictions and their targets.
+    """
     residuals = np.asarray(residuals, np.float64)
     return float(np.abs(residuals).mean()), float(np.square(residuals).mean())
 
 
 def mean_interval(samples: np.ndarray) -> tuple[float, float | None, float | None]:
-    """The mean, and the ends of its 95% Student interval. One sample has no interval."""
+    """The mean, and the two ends of its 95% Student interval. With one sample, both ends are None.
+
+    Args:
+        samples: Independent measurements [N], such as the returns of episodes.
+    """
     from scipy.special import stdtrit
 
     mean = float(np.mean(samples))

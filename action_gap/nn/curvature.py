@@ -13,12 +13,21 @@ from action_gap.nn.runtime.gradients import gradients
 
 
 def flatten(tensors: Sequence[Any]) -> Tensor:
-    """Variables or their gradients as one vector [P]."""
+    """All the numbers in some tensors, as one vector [P].
+
+    Args:
+        tensors: Variables, or their gradients.
+    """
     return ops.concatenate([ops.reshape(tensor, [-1]) for tensor in tensors], axis=0)
 
 
 def assign_flat(variables: Sequence[Any], vector: Tensor) -> None:
-    """Give the variables the values that `flatten` would make into `vector` [P]."""
+    """Set variables from one vector, as the inverse of `flatten`.
+
+    Args:
+        variables: The variables to set.
+        vector: Their new values [P].
+    """
     sizes = [math.prod(variable.shape) for variable in variables]
     vector = ops.convert_to_tensor(vector)
     if tuple(vector.shape) != (sum(sizes),):
@@ -33,7 +42,13 @@ def value_and_flat_gradient(function: Callable[[], Tensor], variables: Sequence[
 
 
 def hessian_vector_product(function: Callable[[], Tensor], variables: Sequence[Any], vector: Tensor) -> Tensor:
-    """H v [P] without forming the Hessian H (Pearlmutter 1994)."""
+    """The product H v [P], without forming the Hessian H (Pearlmutter 1994).
+
+    Args:
+        function: A function of no arguments that computes a scalar from the variables.
+        variables: The variables to differentiate by.
+        vector: v [P], laid out as `flatten` does.
+    """
 
     def slope() -> Tensor:
         return ops.sum(value_and_flat_gradient(function, variables)[1] * ops.stop_gradient(vector))
@@ -42,7 +57,13 @@ def hessian_vector_product(function: Callable[[], Tensor], variables: Sequence[A
 
 
 def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
-    """Solve A x = `target`, where `product(v)` is A v and A is positive definite. It stops early once solved."""
+    """The solution x [P] of A x = `target`, where A is positive definite.
+
+    Args:
+        product: A function from v to A v.
+        target: The right-hand side [P].
+        steps: The most iterations. It stops early once the system is solved.
+    """
     start = ops.sum(ops.square(target))
 
     def improve(solution: Tensor, residual: Tensor, direction: Tensor, error: Tensor) -> tuple[Any, ...]:

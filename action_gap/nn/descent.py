@@ -36,7 +36,13 @@ class Descent(Minimizer):
 
 
 def polyak_average(target: keras.Model, source: keras.Model, rate: float) -> None:
-    """Move `target`'s weights that share of the way to `source`'s, batch normalisation's statistics among them."""
+    """Move one model's weights towards another's, batch normalisation's statistics among them.
+
+    Args:
+        target: The model to change.
+        source: A model of the same shape.
+        rate: The share of the way to move.
+    """
     for slow, fast in zip(target.weights, source.weights, strict=True):
         if "float" in slow.dtype:
             slow.assign(slow + rate * (fast - slow))

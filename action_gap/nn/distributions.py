@@ -29,7 +29,15 @@ def gaussian_kl(mean: Tensor, log_std: Tensor, other_mean: Tensor, other_log_std
 def squashed_gaussian(
     mean: Tensor, log_std: Tensor, noise: Tensor, low: Any = -1.0, high: Any = 1.0
 ) -> tuple[Tensor, Tensor]:
-    """tanh(mean + std * noise), stretched to the bounds, and its log-density there (Haarnoja et al. 2018)."""
+    """A draw tanh(mean + std * noise) stretched to the bounds, [..., A], and its log-density (Haarnoja et al. 2018).
+
+    Args:
+        mean: The Gaussian's mean [..., A].
+        log_std: The log of its standard deviation.
+        noise: Standard normal draws of the same shape.
+        low: The actions' lower bounds.
+        high: Their upper bounds.
+    """
     draw, half_range = mean + ops.exp(log_std) * noise, ops.cast((high - low) / 2, mean.dtype)
     # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
     log_slope = 2 * (math.log(2) - draw - ops.softplus(-2 * draw)) + ops.log(half_range)
@@ -60,35 +68,74 @@ def categorical_kl(logits: Tensor, other_logits: Tensor) -> Tensor:
 
 
 class Gaussian(NamedTuple):
-    """With `Categorical`, lets one update serve both kinds of action."""
+    """A normal distribution with independent dimensions. `Categorical` has the same methods.
+
+    Attributes:
+        mean: The mean [..., A].
+        log_std: The log of the standard deviation, [..., A].
+    """
 
     mean: Tensor
     log_std: Tensor
 
     def log_likelihood(self, values: Tensor) -> Tensor:
+        """The log-density [...].
+
+        Args:
+            values: Actions [..., A].
+        """
         return gaussian_log_likelihood(values, *self)
 
     def entropy(self) -> Tensor:
+        """The entropy [...], in nats."""
         return gaussian_entropy(self.log_std)
 
     def kl(self, other: "Gaussian") -> Tensor:
+        """The Kullback-Leibler divergence KL(self || other), [...].
+
+        Args:
+            other: A Gaussian of the same shape.
+        """
         return gaussian_kl(*self, *other)
 
 
 class Categorical(NamedTuple):
+    """A distribution over discrete actions.
+
+    Attributes:
+        logits: The log-probabilities [..., A], up to a constant in each row.
+    """
+
     logits: Tensor
 
     def log_likelihood(self, indices: Tensor) -> Tensor:
+        """The log-probability [...].
+
+        Args:
+            indices: Actions [...].
+        """
         return categorical_log_likelihood(indices, self.logits)
 
     def entropy(self) -> Tensor:
+        """The entropy [...], in nats."""
         return categorical_entropy(self.logits)
 
     def kl(self, other: "Categorical") -> Tensor:
+        """The Kullback-Leibler divergence KL(self || other), [...].
+
+        Args:
+            other: A distribution over the same actions.
+        """
         return categorical_kl(self.logits, other.logits)
 
 
 def clip_passing_gradient(values: Tensor, low: Any, high: Any) -> Tensor:
-    """The clipped values, with the gradient of the unclipped ones, so that a value past a bound can return."""
+    """The clipped values, with the gradient of the unclipped ones, so that a value past a bound can return.
+
+    Args:
+        values: A tensor.
+        low: The lower bounds.
+        high: The upper bounds.
+    """
     values = ops.convert_to_tensor(values)
     return ops.stop_gradient(ops.clip(values, low, high)) + (values - ops.stop_gradient(values))

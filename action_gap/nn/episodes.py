@@ -9,10 +9,16 @@ from action_gap.nn.runtime import Tensor
 
 
 class Episodes(NamedTuple):
-    """Observations [B, T, D], actions [B, T, A], and the rest [B, T]. Padding comes last and has `weight` 0.
+    """A batch of B episodes, padded at the end to T steps.
 
-    `discount` is 0 where an episode terminates. A single number serves episodes that never do.
-    `last` is needed only where a row holds more than one episode, to mark where each ends.
+    Attributes:
+        observation: The states [B, T, D].
+        action: The actions [B, T, A].
+        reward: The rewards [B, T].
+        discount: [B, T], and 0 where an episode terminates. A single number serves episodes that never do.
+        next_observation: The states [B, T, D] that the steps reach.
+        weight: Each step's weight [B, T]. Padding has 0.
+        last: True [B, T] where an episode ends. It is needed only if a row holds more than one.
     """
 
     observation: Any

@@ -15,9 +15,15 @@ from action_gap.spec import Spec
 
 @keras.saving.register_keras_serializable("actiongap")
 class SoftHot(keras.layers.Layer):
-    """Features [B, D] to [B, D * bumps]: exp(-(x - centre)^2 / variance) at evenly spaced centres.
+    """A Keras layer that spreads each feature over a row of bumps, as a smooth form of a one-hot code.
 
-    The centres cover each feature's `bounds` (low, high), widened by 5% at each end.
+    It maps features [B, D] to [B, D * bumps], each exp(-(x - centre)^2 / variance).
+
+    Args:
+        bounds: Each feature's (low, high). The centres cover that range evenly, widened by 5% at each end.
+        variance: Each feature's variance, which sets the width of its bumps.
+        bumps: The number of centres for each feature.
+        kwargs: Arguments of `keras.layers.Layer`.
     """
 
     def __init__(self, bounds: Any, variance: Any, bumps: int = 20, **kwargs: Any) -> None:
@@ -33,7 +39,12 @@ class SoftHot(keras.layers.Layer):
 
     @classmethod
     def from_data(cls, features: np.ndarray, bumps: int = 20) -> Self:
-        """Bounds and variances as they are in `features` [N, D]."""
+        """A layer with the bounds and variances of some data.
+
+        Args:
+            features: Flattened observations [N, D].
+            bumps: The number of centres for each feature.
+        """
         bounds = np.stack([features.min(axis=0), features.max(axis=0)], axis=1)
         return cls(bounds, features.var(axis=0, dtype=np.float64), bumps)
 

@@ -12,9 +12,16 @@ from action_gap.nn.runtime import Tensor
 
 
 def lambda_returns(reward: Any, discount: Any, next_value: Any, last: Any, trace_decay: Any) -> Tensor:
-    """G_t = r_t + discount_t ((1 - lambda_t) V(s_t+1) + lambda_t G_t+1) (Sutton and Barto 2018, section 12.8).
+    """The returns G [T, ...], with time as the first axis (Sutton and Barto 2018, section 12.8).
 
-    `discount` and `trace_decay` (lambda) are numbers or have a value for each step. The final step bootstraps.
+    G_t = r_t + discount_t ((1 - lambda_t) V(s_t+1) + lambda_t G_t+1), and the final step bootstraps.
+
+    Args:
+        reward: Rewards [T, ...].
+        discount: A number, or one for each step. It is 0 where an episode terminates.
+        next_value: The value of the state that each step reaches.
+        last: True where an episode ends, in either way.
+        trace_decay: Lambda: a number, or one for each step.
     """
     # Python's own numbers have no precision to keep, and arrays keep theirs.
     reward = ops.convert_to_tensor(reward, "float64" if "float64" in str(getattr(reward, "dtype", "")) else "float32")
@@ -35,5 +42,14 @@ def lambda_returns(reward: Any, discount: Any, next_value: Any, last: Any, trace
 def generalized_advantages(
     reward: Any, discount: Any, value: Any, next_value: Any, last: Any, trace_decay: Any
 ) -> Tensor:
-    """GAE (Schulman et al. 2016), which is the lambda-return less the value."""
+    """Generalized advantage estimates [T, ...], which are lambda-returns less the values (Schulman et al. 2016).
+
+    Args:
+        reward: Rewards [T, ...].
+        discount: A number, or one for each step. It is 0 where an episode terminates.
+        value: The value of the state that each step leaves.
+        next_value: The value of the state that it reaches.
+        last: True where an episode ends, in either way.
+        trace_decay: Lambda: a number, or one for each step.
+    """
     return lambda_returns(reward, discount, next_value, last, trace_decay) - value

@@ -12,7 +12,12 @@ from action_gap.nn.runtime.gradients import gradients, pull_back
 
 
 class ValueGradients(NamedTuple):
-    """The gradient of the mean return for each parameter, and of each rollout's return for its start state [B, D]."""
+    """What `value_gradients` returns.
+
+    Attributes:
+        parameters: The gradient of the mean return for each parameter.
+        start_state: The gradient [B, D] of each rollout's return for its start state.
+    """
 
     parameters: list[Tensor]
     start_state: Tensor
@@ -28,12 +33,19 @@ def value_gradients(
     bounds: tuple[Any, Any] | None = None,
     final_value: Callable[[Tensor], Tensor] | None = None,
 ) -> ValueGradients:
-    """Gradients of the discounted return of `rollouts`, one to a row, with their noise held fixed.
+    """Gradients of the discounted return of real rollouts, with their noise held fixed (Heess et al. 2015).
 
     The action was clip(policy(s) + noise) and the next state dynamics(s, a) + noise. Both noises are inferred
-    from the rollouts, so every Jacobian is taken at a real state and action; an action on one of `bounds` was
-    clipped, and passes no gradient. `reward(s, a, s')` is [B]. So is `final_value(s)`, which values what follows
-    each rollout's last step. A step's weight multiplies its share of the parameters' gradient.
+    from the rollouts, so every Jacobian is taken at a real state and action.
+
+    Args:
+        policy: A function from states [B, D] to actions [B, A].
+        dynamics: A function from states and actions to next states.
+        reward: A function from states, actions and next states to rewards [B].
+        parameters: The policy's variables.
+        rollouts: One rollout in each row. A step's weight multiplies its share of the parameters' gradient.
+        bounds: The lowest and highest actions. An action on a bound was clipped, and passes no gradient.
+        final_value: A function from states to values [B], for what follows each rollout's last step.
     """
     rollouts = rollouts.cleaned()
     for_actions, for_starts = action_gradients(

@@ -27,11 +27,24 @@ from action_gap.spec import Spec
 
 @keras.saving.register_keras_serializable("actiongap")
 class CategoricalValuePolicy(keras.Model):
-    """`model(states)` is Q [B, A] and `model((states, actions))` is Q [B], both in reward units.
+    """A Keras network with one linear output for each discrete action. It is the `model` of a neural value policy.
 
-    The layers are fitted to Q less `offset`, times `scale`. Actions in `unseen` are worth -inf. With `dt`, the outputs
-    are a value and advantages, joined as Q = V + dt (A - max A). A `network` of your own stands in for the `hidden`
-    layers and the output.
+    `model(states)` is Q [B, A] and `model((states, actions))` is Q [B], both in reward units.
+
+    Args:
+        spec: The observations and actions.
+        embedding: A layer that the real features pass through first, such as `SoftHot`.
+        hidden: The number of units in each hidden layer.
+        activation: The hidden layers' activation.
+        scale: The layers are fitted to Q less `offset`, times this.
+        offset: See `scale`.
+        unseen: The indices of actions that are worth -inf.
+        dt: If it is given, the outputs are a value and advantages, joined as Q = V + dt (A - max A).
+        stages: The number of sets of outputs, of which the last is Q. Only `pfqi` needs more than one.
+        wide_start: Start the first layer with wider weights and random biases, to suit standardised features.
+        seed: The seed of the first weights.
+        network: A model of your own, in place of the hidden layers and the output.
+        kwargs: Arguments of `keras.Model`.
     """
 
     @staticmethod
@@ -101,7 +114,11 @@ class CategoricalValuePolicy(keras.Model):
         return values if actions is None else taken(values, ops.reshape(actions, [-1]))
 
     def argmax(self, states: Any) -> Tensor:
-        """The index [B] of the best action."""
+        """The index [B] of the best action.
+
+        Args:
+            states: Flattened observations [B, D].
+        """
         return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), "int64")
 
     def copy(self) -> Self:
@@ -129,7 +146,12 @@ class CategoricalValuePolicy(keras.Model):
 
 
 def taken(values: Tensor, actions: Tensor) -> Tensor:
-    """Each row's value for its action: [B, A] to [B], or [B, K, A] to [B, K]."""
+    """Each row's value for one action: [B] from values [B, A], or [B, K] from [B, K, A].
+
+    Args:
+        values: The value of every action.
+        actions: An index [B] for each row.
+    """
     chosen = ops.cast(actions, "int32")[:, None] == ops.arange(values.shape[-1], dtype="int32")
     # A select and not a product, which would turn an unseen action's -inf into NaN.
     return ops.sum(ops.where(chosen if len(values.shape) == 2 else chosen[:, None], values, 0.0), axis=-1)

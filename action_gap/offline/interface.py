@@ -65,12 +65,20 @@ class Train(Protocol):
         """What was taken out of every value, for a learner that `centers`. It is added back to the policy's."""
 
     def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
-        """Show a progress bar of `total` units. The context gives a function that advances it by a count."""
+        """A context that shows a progress bar. It gives a function that advances the bar by a count.
+
+        Args:
+            description: The bar's label.
+            total: The count at which it is full, or None if that is unknown.
+        """
 
     def fit(self, learner: str, memory: Memory, **options: Any) -> Fitted:
-        """Fit another `learner` to `memory`, with those `options`.
+        """Run another learner, and return its result. It inherits gamma, the irresolution and the seed.
 
-        It inherits gamma, the irresolution and the seed, and gets the rows downsampled if it needs them so.
+        Args:
+            learner: Its name.
+            memory: The rows to fit. They are downsampled if it needs them so.
+            options: Its options.
         """
 
     def __call__(

@@ -29,17 +29,32 @@ _WARM = 0.5
 
 
 def bellman(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
-    """TQ = r + gamma V(s')."""
+    """The operator of fitted max-Q iteration. It returns the targets TQ = r + gamma V(s'), [B].
+
+    Args:
+        values: The target network's values [B, A] at the states.
+        next_values: Its values [B, A] at the next states.
+        batch: The rows.
+    """
     return batch.reward + batch.discount * ops.max(next_values, axis=1)
 
 
 def shortfall(values: Tensor, actions: Tensor) -> Tensor:
-    """G(s, a) = V(s) - Q(s, a), [B]."""
+    """How far [B] each action's value is below the best: G(s, a) = V(s) - Q(s, a).
+
+    Args:
+        values: Action values [B, A].
+        actions: An index [B] for each row.
+    """
     return ops.max(values, axis=1) - taken(values, actions)
 
 
 def advantage_learning(alpha: float) -> Operator:
-    """TQ - alpha G(s, a) (Baird 1999; Bellemare et al. 2016)."""
+    """The operator whose target is TQ - alpha G(s, a) (Baird 1999; Bellemare et al. 2016).
+
+    Args:
+        alpha: The share of the shortfall to subtract, from 0 up to, but not including, 1.
+    """
 
     def operator(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
         return bellman(values, next_values, batch) - alpha * shortfall(values, batch.action)
@@ -48,7 +63,11 @@ def advantage_learning(alpha: float) -> Operator:
 
 
 def persistent_advantage_learning(alpha: float) -> Operator:
-    """The sampled form, TQ - alpha min(G(s, a), G(s', a)) (Bellemare et al. 2016)."""
+    """The operator whose target is TQ - alpha min(G(s, a), G(s', a)), the sampled form (Bellemare et al. 2016).
+
+    Args:
+        alpha: The share of the shortfall to subtract, from 0 up to, but not including, 1.
+    """
 
     def operator(values: Tensor, next_values: Tensor, batch: Transitions) -> Tensor:
         # After termination every action is worth 0, so none falls short.
@@ -59,7 +78,15 @@ def persistent_advantage_learning(alpha: float) -> Operator:
 
 
 def munchausen(alpha: float, tau: float, l0: float) -> Operator:
-    """r + alpha max(Q(s, a) - L(s), l0) + gamma L(s'), where L = tau logsumexp(Q / tau) (Vieillard et al. 2020)."""
+    """The operator whose target is r + alpha max(Q(s, a) - L(s), l0) + gamma L(s') (Vieillard et al. 2020).
+
+    L is the soft maximum, tau logsumexp(Q / tau).
+
+    Args:
+        alpha: The weight of the added term, from 0 up to, but not including, 1.
+        tau: The temperature of the soft maximum, in reward units.
+        l0: The floor of Q - L, which is 0 or less.
+    """
 
     def softness(values: Tensor) -> Tensor:
         """L - V. Taken on the differences, which float32 holds well."""

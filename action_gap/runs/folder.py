@@ -24,7 +24,17 @@ RUNS = Path("runs")
 
 
 class Run:
-    """A run folder, opened for reading. It can stand wherever a path does."""
+    """A run folder, opened for reading. It can stand wherever a path does.
+
+    Args:
+        path: A folder that `fit`, `train` or `oracle` wrote.
+
+    Attributes:
+        path: Where it is.
+        spec: The policy's observations and actions.
+        irresolution: The number of environment steps for which the policy holds each action.
+        config: The contents of config.json, such as the learner, its options and its warnings.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -99,7 +109,11 @@ class Run:
             return pd.read_csv(file)
 
     def policy(self, device: str = "auto") -> Any:
-        """The policy, with any network placed on `device`."""
+        """The run's `Policy`, as `load_policy` gives it.
+
+        Args:
+            device: Where any network is placed: "auto", or a name that `list_devices` gives.
+        """
         policy = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
         if self._record.details.get("unsupported_pairs") and policy._support is None:
             raise DataError(f"{self.path} has lost its support.npz, so it would act differently. Copy or fit it again.")
@@ -116,7 +130,12 @@ def task_of(run: Run) -> Task | None:
 
 
 def load_policy(run: PathLike, device: str = "auto") -> Any:
-    """The `Policy` of a run folder. It is a `ValuePolicy`, with `q_values`, if the run learned action values."""
+    """The `Policy` of a run. It is a `ValuePolicy`, with `q_values`, if the run learned discrete actions' values.
+
+    Args:
+        run: A run folder.
+        device: Where any network is placed: "auto", or a name that `list_devices` gives.
+    """
     return Run(run).policy(device)
 
 

@@ -14,11 +14,16 @@ _DESCRIPTION = Path("assets.extra", "policy.json")
 
 
 def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[str, Any]:
-    """Write the folder `out`, and return the description that is also in its assets.extra/policy.json.
+    """Write a run's policy as a TensorFlow SavedModel, and return the description in its assets.extra/policy.json.
 
     The model's `serve` takes raw float32 features [B, D], and gives a dict: `action`, ready for the environment;
     `action_index` if actions are discrete; `q_values` [B, A] in reward units if the run learned them. For
     discrete actions, `serve_allowed` does the same, and also takes the booleans `allowed` [B, A].
+
+    Args:
+        run: A run folder.
+        out: The folder to write.
+        force: Replace an export that is at `out`.
     """
     output = Output(out, SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)

@@ -11,7 +11,14 @@ from action_gap.training.fitting import fit
 
 
 def demo(out: PathLike = "demo", *, device: str = "auto", seed: int = 0, force: bool = False) -> list[dict[str, Any]]:
-    """Generate Pendulum logs under `out`, fit max-Q iteration and the planner to them, and evaluate both."""
+    """Generate Pendulum logs, fit max-Q iteration and the planner to them, and return what `evaluate` says of both.
+
+    Args:
+        out: The folder for the datasets and the runs.
+        device: "auto", or a name that `list_devices` gives.
+        seed: The seed of the logs, the fits and the evaluation.
+        force: Replace an earlier demo's datasets and runs.
+    """
     folders = {algo: Path(out, "runs", algo) for algo in ("fqi", "planner")}
     for folder in folders.values():
         Output(folder, RUN, force=force)  # refused before any work

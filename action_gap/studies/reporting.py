@@ -25,9 +25,12 @@ _HEADLINE = ("return_mean", "gap_median", "agreement", "regret")
 
 
 def report(study: PathLike | None = None, *, out: PathLike | None = None, force: bool = False) -> Path:
-    """Write the folder `out`, by default `report/` in the study's, and return the page's path.
+    """Write a study's figures and tables as one HTML page, and return the page's path.
 
-    `study` is a folder that `sweep` wrote, by default the newest under `runs/`, or its results file.
+    Args:
+        study: A folder that `sweep` wrote, or its results file. By default it is the newest under `runs/`.
+        out: The folder to write. By default it is `report/` in the study's.
+        force: Replace a report that is at `out`.
     """
     source = _results_file(study)
     output = Output(source.parent / "report" if out is None else out, REPORT, force=force, inputs=[source])

@@ -45,9 +45,17 @@ def sweep(
     device: str = "auto",
     dry_run: bool = False,
 ) -> "pd.DataFrame":
-    """Run what is missing or failed, and return a row for each cell. It is also `results.parquet` in `out`.
+    """Run a study's missing or failed cells, and return a row for each cell. The table is also `results.parquet`.
 
-    `out` defaults to `runs/` and the file's name. A `dry_run` writes nothing, and gives each cell's status as it is.
+    Args:
+        study: A TOML file.
+        out: The folder to work in. By default it is under `runs/`, and named after the file.
+        workers: The number of local processes. By default there are as many as fit the cores, or one for each GPU.
+        threads: The number of threads for each cell.
+        gpus: The GPUs to deal out to the workers, counted from 0 among those that this process can see.
+        scheduler: The address of a Dask cluster to run on instead.
+        device: "auto", or a name that `list_devices` gives.
+        dry_run: Write nothing, and give each cell's status as it is.
     """
     if gpus and device != "auto":
         raise UsageError("Give either --gpus or --device, not both.")

@@ -10,9 +10,14 @@ from action_gap.options import COUNT, FRACTION
 
 
 class MDP:
-    """`transitions` is [S, A, S], or sparse [S * A, S]. Probability missing from a row ends the episode.
+    """A Markov decision process with S states and A actions. Its arguments are also its attributes.
 
-    `rewards` is [S, A]. `durations` [S, A] counts the steps that each action lasts, 1 by default.
+    Args:
+        transitions: The chance of each next state, [S, A, S] or sparse [S * A, S]. Probability that is missing from a
+            row ends the episode. The attribute is always sparse.
+        rewards: The mean reward [S, A] of each action.
+        gamma: The discount per step.
+        durations: The number of steps [S, A] that each action lasts.
     """
 
     def __init__(self, transitions: Any, rewards: Any, gamma: float, durations: Any = 1) -> None:
@@ -41,7 +46,11 @@ class MDP:
         return np.stack([self.transitions[a::actions] @ values[:, a] for a in range(actions)], axis=1)
 
     def repeated(self, k: int) -> "MDP":
-        """The problem in which every action is held for `k` steps."""
+        """The problem in which every action is held for several steps.
+
+        Args:
+            k: The number of steps.
+        """
         if (self.durations != self.durations.flat[0]).any():
             raise DataError("Actions can be repeated only where all last equally long.")
         states, actions = self.rewards.shape

@@ -23,9 +23,14 @@ def solve(
     max_iterations: int = 200_000,
     **parameters: Any,
 ) -> np.ndarray:
-    """The fixed point Q [S, A] of `operator(mdp, q, **parameters)`, starting from zero.
+    """The table Q [S, A] that an operator leaves unchanged, found by applying it again and again from zero.
 
-    Stops when no value moves by more than `tolerance` times the largest.
+    Args:
+        mdp: The problem.
+        operator: A function of `(mdp, q, **parameters)` that returns the next table.
+        tolerance: It stops when no value moves by more than this share of the largest.
+        max_iterations: After this many, it raises a `DivergenceError`.
+        parameters: The operator's further arguments, such as `alpha`.
     """
     return fixed_point(lambda q: operator(mdp, q, **parameters), np.zeros_like(mdp.rewards), tolerance, max_iterations)
 

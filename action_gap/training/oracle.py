@@ -45,9 +45,18 @@ def oracle(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Run:
-    """Solve for the optimal Q, and write it to `out` or to a new folder under `runs/`.
+    """Solve an environment for its optimal action values, and write them to a run folder.
 
-    Pendulum's actions are `torques`, or `bins` even levels: by default two. `grid` is the number of cells a side.
+    Args:
+        env: The short name or Gymnasium id of an environment that has an oracle.
+        irresolution: The number of steps for which each action is held.
+        gamma: The discount per environment step. By default it is 0.99, or a noisy task's own.
+        bins: For Pendulum, the number of even levels of torque. By default there are two.
+        torques: For Pendulum, the levels themselves, in place of `bins`.
+        grid: For a continuous state, the number of cells along each side of the grid.
+        env_kwargs: Arguments of the environment.
+        out: The run folder. By default it is a new one under `runs/`.
+        force: Replace a run that is at `out`.
     """
     started = time.perf_counter()
     output = None if out is None else Output(out, RUN, force=force)

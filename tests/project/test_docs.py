@@ -1,6 +1,7 @@
 """The docs' examples run as they stand, but briefly."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pandas as pd
@@ -9,8 +10,6 @@ import tensorflow as tf
 from builders import PROJECT, code_blocks, doc_commands
 
 import action_gap
-from action_gap import metrics, tabular
-from action_gap.agents import pieces
 
 PAGES = sorted([PROJECT / "README.md", PROJECT / "datasets/README.md", *PROJECT.glob("docs/*.md")])
 
@@ -84,12 +83,10 @@ def test_the_studies_are_valid(cli):
         assert cli("sweep", study, "--dry-run", "--json").json["missing"] == count
 
 
-@pytest.mark.parametrize("module", [action_gap, metrics, pieces, tabular], ids=lambda module: module.__name__)
-def test_every_public_name_exists_and_is_documented(module):
-    manual = "".join(page.read_text() for page in PAGES)
-    for name in module.__all__:
-        assert getattr(module, name)
-        assert re.search(rf"[`.]{name}\b", manual), name
+def test_the_api_reference_is_current():
+    """Making the page also fails if a docstring leaves an argument unexplained."""
+    made = runpy.run_path(str(PROJECT / "docs/make_api.py"))["page"]()
+    assert made == (PROJECT / "docs/api.md").read_text(), "Run `make api`."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))

@@ -188,9 +188,13 @@ def _imported(source: Any, options: dict[str, Any]) -> Iterator[Memory]:
 def export_dataset(
     dataset: Memory | PathLike, out: PathLike, *, format: str | None = None, force: bool = False
 ) -> list[str]:
-    """Write a dataset as `minari` (a folder), `d4rl` or `csv`, and return notes on what had to change.
+    """Write a dataset in another tool's format, and return notes on what had to change.
 
-    Without `format`, the suffix of `out` decides.
+    Args:
+        dataset: A dataset's path, or a `Memory`.
+        out: The file to write or, for Minari, the folder.
+        format: "minari", "d4rl" or "csv". By default the suffix of `out` decides.
+        force: Replace what is at `out`.
     """
     format = format or _FORMAT_BY_SUFFIX.get(Path(out).suffix.lower())
     if format is None:

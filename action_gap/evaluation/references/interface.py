@@ -16,25 +16,33 @@ class NoTruth(DataError):
 class Reference:
     """True action values at a dataset's rows. A subclass writes `values`, or `shortfalls` for continuous actions.
 
-    Set `gamma` and `irresolution` to those that the values hold for, and a policy with others is refused. Where they
-    are None, the result notes that they were taken on trust.
+    A policy whose gamma or irresolution differs from the reference's is refused. Where the reference's are None, the
+    result notes that they were taken on trust.
+
+    Attributes:
+        gamma: The discount that the values hold for.
+        irresolution: The number of steps for which they take each action to be held.
     """
 
     gamma: float | None = None
     irresolution: int | None = None
 
     def values(self, rows: Memory) -> np.ndarray:
-        """The true value [B, A] of each discrete action at each of `rows`, in reward units.
+        """The true value [B, A] of each discrete action, in reward units.
 
-        Features and actions are in the dataset's own order. NaN or -inf marks a forbidden action, and a row that has
-        no value at all is left out.
+        NaN or -inf marks a forbidden action, and a row that has no value at all is left out.
+
+        Args:
+            rows: The rows to value. Features and actions are in the dataset's own order.
         """
         raise NoTruth(f"The reference {self} gives no values for discrete actions.")
 
     def shortfalls(self, rows: Memory, actions: np.ndarray) -> np.ndarray:
-        """How far [B] the true value of each of the continuous `actions` [B, A] is below the best at its row.
+        """How far [B] the true value of each continuous action is below the best at its row. NaN leaves a row out.
 
-        A row with NaN is left out.
+        Args:
+            rows: The rows to value.
+            actions: One action [B, A] for each.
         """
         raise NoTruth(f"The reference {self} gives no shortfalls for continuous actions.")
 

@@ -1,0 +1,159 @@
+"""Write api.md, beside this file, from the public names' signatures and docstrings. `make api` runs it."""
+
+import ast
+import dataclasses
+import importlib
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from action_gap.keywords import option_fields, option_help
+
+PAGE = Path(__file__).with_name("api.md")
+MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces", ".options")
+# Members that only the package itself calls. Those without a docstring are left out too.
+INTERNAL = {
+    "CategoricalValuePolicy.output_count",
+    "CategoricalValuePolicy.stage_values",
+    "DpgLearner.targets",
+    "Episodes.cleaned",
+    "MDP.expected",
+    "Memory.__init__",
+    "Metadata.bootstrap_gamma",
+    "Metadata.common",
+    "Objective.predictions_and_targets",
+    "Train.__call__",
+    "Train.__init__",
+    "Train.behaviour",
+    "Train.remember",
+    "Train.value_offset",
+}
+INTRODUCTION = """\
+# API reference
+
+<!-- Generated from the docstrings by `make api`. Edit those, and not this page. -->
+
+This page lists the public interface, which keeps working in later releases. Anything that it leaves out is internal.
+[Python](python.md) is the guide, and the [glossary](glossary.md) defines the terms.
+
+Square brackets give an array's shape: B is the rows of a batch, N those of a dataset, D the features, A the discrete
+actions or the dimensions of a continuous one, S the states, E the episodes and T the time steps. In formulas, V(s) is
+the largest Q(s, a), G(s, a) is V(s) - Q(s, a), and s' is the next state. Where an argument's description names a flag
+such as `--shift-rewards`, it means the argument `shift_rewards`.
+"""
+
+
+def page() -> str:
+    contents, sections = [], []
+    for suffix in MODULES:
+        module = importlib.import_module("action_gap" + suffix)
+        prefix = f"{suffix.split('.')[-1]}." if suffix else ""
+        names = sorted(module.__all__, key=str.lower)
+        links = ", ".join(f"[{name}](#{(prefix + name).replace('.', '').lower()})" for name in names)
+        contents.append(f"- `{module.__name__}`: {links}")
+        sections.append(f"## {module.__name__}")
+        for name in names:
+            sections += _entries(prefix + name, getattr(module, name))
+    return "\n\n".join([INTRODUCTION.strip(), "\n".join(contents), *sections]) + "\n"
+
+
+def _entries(name: str, thing: Any) -> Iterator[str]:
+    yield f"### {name}"
+    if not callable(thing):
+        yield f"The rule for an option that is {thing.wanted}."
+        return
+    yield from _described(name, thing)
+    if inspect.isclass(thing):
+        for member_name, member in vars(thing).items():
+            function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+            if inspect.isfunction(function) and function.__doc__ and _is_public(thing, member_name):
+                yield f"#### {name}.{member_name}"
+                if isinstance(member, property):
+                    yield from _prose(function.__doc__, {})
+                else:
+                    owner = thing.__name__ if isinstance(member, classmethod) else thing.__name__.lower()
+                    yield from _described(f"{owner}.{member_name}".removesuffix(".__call__"), function)
+
+
+def _is_public(owner: type, name: str) -> bool:
+    written_by_users = name in getattr(owner, "__abstractmethods__", ())
+    return f"{owner.__name__}.{name}" not in INTERNAL and (written_by_users or name == "__call__" or name[0] != "_")
+
+
+def _described(name: str, thing: Any) -> Iterator[str]:
+    types, text = _types(thing), inspect.cleandoc(thing.__doc__)
+    if dataclasses.is_dataclass(thing) and (options := option_fields({name: thing})):
+        text += "\n\nAttributes:" + "".join(f"\n    {key}: {option_help(field, 1)}" for key, field in options.items())
+    if (parameters := _parameters(thing)) is not None:
+        if missing := [p.name for p in parameters if not re.search(rf"^    {p.name}: \S", text, re.MULTILINE)]:
+            raise ValueError(f"The docstring of {name} does not explain {', '.join(missing)}.")
+        call = name + str(inspect.Signature(parameters)) + (f" -> {types['return']}" if "return" in types else "")
+        yield f"```py\n{textwrap.fill(call, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
+    if bases := [base for base in getattr(thing, "__bases__", ()) if base.__name__ in ("ActionGapError", "Policy")]:
+        yield f"Derived from [{bases[0].__name__}](#{bases[0].__name__.lower()})."
+    yield from _prose(text, types)
+
+
+def _parameters(thing: Any) -> list[inspect.Parameter] | None:
+    """None for a class that users do not call with arguments of its own."""
+    if inspect.isclass(thing):
+        has_constructor = "__init__" in vars(thing) or issubclass(thing, tuple)
+        if not has_constructor or f"{thing.__name__}.__init__" in INTERNAL:
+            return None
+    return [
+        parameter.replace(annotation=parameter.empty, default=_shown_default(parameter.default))
+        for name, parameter in inspect.signature(thing).parameters.items()
+        if name not in ("self", "cls", "unknown")  # the last only catches misspelt options
+    ]
+
+
+class _Name(str):
+    __repr__ = str.__str__
+
+
+def _shown_default(default: Any) -> Any:
+    if default is not inspect.Parameter.empty and callable(default):
+        return _Name(default.__name__)
+    return _Name("...") if repr(default) == "<factory>" else default
+
+
+def _types(thing: Any) -> dict[str, str]:
+    """Annotations as the source spells them, since their reprs change with the versions of Python and NumPy."""
+    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+    if isinstance(definition, ast.ClassDef):
+        found = {ast.unparse(n.target): n.annotation for n in definition.body if isinstance(n, ast.AnnAssign)}
+        functions = [node for node in definition.body if getattr(node, "name", "") == "__init__"]
+    else:
+        found, functions = {"return": definition.returns}, [definition]
+    for function in functions:
+        found |= {node.arg: node.annotation for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    spelt = {name: ast.unparse(annotation).replace("'", "") for name, annotation in found.items() if annotation}
+    return {name: text for name, text in spelt.items() if text != "Any"}
+
+
+def _prose(docstring: str, types: dict[str, str]) -> Iterator[str]:
+    """Paragraphs stay as they are, and an `Args:`, `Attributes:` or `Returns:` section becomes a list."""
+    for paragraph in inspect.cleandoc(docstring).split("\n\n"):
+        title, _, body = paragraph.partition(":\n")
+        if title not in ("Args", "Attributes", "Returns"):
+            yield _escaped(paragraph)
+            continue
+        yield f"**{title.replace('Args', 'Arguments')}**"
+        items = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", body, re.MULTILINE)
+        lines = [
+            f"- `{key}`{f' (`{types[key]}`)' if key in types else ''}: {_escaped(' '.join(meaning.split()))}"
+            for key, meaning in items
+        ]
+        yield "\n".join(lines) or _escaped(textwrap.dedent(body))
+
+
+def _escaped(text: str) -> str:
+    """Outside code spans, Markdown would take a formula's asterisks for emphasis."""
+    return re.sub(r"(`[^`]*`)|\*", lambda match: match[1] or r"\*", text)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
