@@ -19,44 +19,44 @@ _RIDGE = 10.0
 
 
 class Grower:
-    """Grows trees on most rows, and stops adding them when the error on the `checked` rows [N] stops falling."""
+    """Grows trees on most rows, and stops adding them when the error on the others stops falling."""
 
-    def __init__(
-        self, config: TreesConfig, spec: Spec, problem: LoggedProblem, states: np.ndarray, checked: np.ndarray
-    ) -> None:
-        self._config, self._checked = config, checked
+    def __init__(self, config: TreesConfig, spec: Spec, problem: LoggedProblem, states: np.ndarray) -> None:
+        self._config = config
         self._features, self._actions = states[problem.pair_state[problem.pair]], problem.pair_action[problem.pair]
         self._categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
-        self._grown_on = ~checked
+        # An infinite spread keeps categories and constants out of the linear fits.
         self._spread = self._features.std(axis=0, dtype=np.float64)
-        self._spread[self._categorical] = 0
+        self._spread[self._categorical] = np.inf
         self._spread[self._spread == 0] = np.inf
-        self._standard = ((self._features - self._features.mean(axis=0)) / self._spread)[self._grown_on]
-        self._leaf_rows = config.leaf_rows or max(int(len(checked) ** 0.5 / 2), 1)
+        self._leaf_rows = config.leaf_rows or max(int(len(self._actions) ** 0.5 / 2), 1)
 
-    def grow(self, targets: np.ndarray) -> ActionForests:
-        """Trees for the rows' `targets` [N]."""
-        base = float(targets.mean())
-        left = targets - base
-        shared, explained = self._boost(
-            left, _slopes(self._standard, left[self._grown_on])[:, None], None, _SHARED_RATE
-        )
-        left = left - explained
-        return ActionForests(base, shared, self._boost(left, self._own_directions(left), self._actions, _OWN_RATE)[0])
+    def grow(self, targets: np.ndarray, checked: np.ndarray) -> ActionForests:
+        """Splits for the rows' `targets` [N], stopped by the `checked` rows [N]. A `LeafFitter` sets the leaves."""
+        direction = self._slopes(np.flatnonzero(~checked), targets)[:, None]
+        shared, left = self._boost(targets, checked, direction, None, _SHARED_RATE)
+        own, _ = self._boost(left, checked, self._own_directions(left, checked), self._actions, _OWN_RATE)
+        return ActionForests(0.0, shared, own)
 
-    def _own_directions(self, left: np.ndarray) -> np.ndarray:
-        """The directions [D, K] along which a linear fit's actions differ most."""
-        actions, left = self._actions[self._grown_on], left[self._grown_on]
-        groups = np.split(np.argsort(actions, kind="stable"), np.unique(actions, return_counts=True)[1].cumsum()[:-1])
-        slopes = np.column_stack([len(rows) ** 0.5 * _slopes(self._standard[rows], left[rows]) for rows in groups])
-        directions = np.linalg.svd(slopes, full_matrices=False)[0]
-        return directions[:, : min(_OWN_DIRECTIONS, len(groups) - 1)]
+    def _own_directions(self, left: np.ndarray, checked: np.ndarray) -> np.ndarray:
+        """The directions [D, K] along which linear fits for each action differ most."""
+        groups = [np.flatnonzero(~checked & (self._actions == action)) for action in np.unique(self._actions[~checked])]
+        slopes = np.column_stack([len(rows) ** 0.5 * self._slopes(rows, left) for rows in groups])
+        return np.linalg.svd(slopes, full_matrices=False)[0][:, : min(_OWN_DIRECTIONS, len(groups) - 1)]
+
+    def _slopes(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Of a linear fit to standardised features, in units of the targets' spread."""
+        features = self._features[rows] / self._spread
+        features -= features.mean(axis=0)
+        squares = features.T @ features + _RIDGE * np.eye(features.shape[1])
+        return np.linalg.solve(squares, features.T @ _standardised(targets)[rows])
 
     def _boost(
-        self, targets: np.ndarray, directions: np.ndarray, actions: np.ndarray | None, rate: float
+        self, targets: np.ndarray, checked: np.ndarray, directions: np.ndarray, actions: np.ndarray | None, rate: float
     ) -> tuple[Forest, np.ndarray]:
+        """The trees, and what they leave [N] of the standardised targets."""
         directions = directions / self._spread[:, None]
-        table, scale = inputs(self._features, directions, actions), targets.std() or 1.0
+        table, labels = inputs(self._features, directions, actions), _standardised(targets)
         categorical = self._categorical + ([] if actions is None else [table.shape[1] - 1])
         settings: dict[str, Any] = {
             "objective": "l2", "metric": "None", "learning_rate": rate, "num_leaves": self._config.leaves,
@@ -64,20 +64,17 @@ class Grower:
             "min_data_per_group": self._leaf_rows, "max_cat_threshold": 256, "cat_l2": 0, "cat_smooth": 10,
             "seed": self._config.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1,
         }  # fmt: skip
-        labels = targets / scale
-        rows = lightgbm.Dataset(
-            table[self._grown_on], labels[self._grown_on], categorical_feature=categorical, params=settings
-        )
+        rows = lightgbm.Dataset(table[~checked], labels[~checked], categorical_feature=categorical, params=settings)
         trees = lightgbm.train(
             settings,
             rows,
             self._config.trees,
-            valid_sets=[rows.create_valid(table[self._checked], labels[self._checked])],
+            valid_sets=[rows.create_valid(table[checked], labels[checked])],
             feval=_error_variance,
             callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
         )
         forest = Forest(trees, directions, np.zeros((trees.num_trees(), self._config.leaves)))
-        return forest, scale * trees.predict(table, num_threads=1)
+        return forest, labels - trees.predict(table, num_threads=1)
 
 
 def _error_variance(predictions: np.ndarray, rows: lightgbm.Dataset) -> tuple[str, float, bool]:
@@ -85,9 +82,8 @@ def _error_variance(predictions: np.ndarray, rows: lightgbm.Dataset) -> tuple[st
     return "variance", float(np.var(predictions - rows.get_label())), False
 
 
-def _slopes(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    centred = features - features.mean(axis=0)
-    return np.linalg.solve(centred.T @ centred + _RIDGE * np.eye(centred.shape[1]), centred.T @ targets)
+def _standardised(targets: np.ndarray) -> np.ndarray:
+    return (targets - targets.mean()) / (targets.std() or 1.0)
 
 
 class LeafFitter:

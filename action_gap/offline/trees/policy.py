@@ -11,7 +11,10 @@ _FILE = "trees.npz"
 
 
 class TreesPolicy(ValuePolicy):
-    """An action's value is its `reward` plus its discounted `future`, kept within `bounds`, if it was ever `taken`."""
+    """An action's value is its `reward` plus the mean of a few estimates of its discounted future, within `bounds`.
+
+    An action that was never `taken` is worth -inf.
+    """
 
     kind = "trees"
 
@@ -20,20 +23,23 @@ class TreesPolicy(ValuePolicy):
         spec: Spec,
         irresolution: int,
         reward: ActionForests,
-        future: ActionForests,
+        futures: list[ActionForests],
         bounds: np.ndarray,
         taken: np.ndarray,
     ) -> None:
         self.spec, self.irresolution = spec, irresolution
-        self._reward, self._future, self._bounds, self._taken = reward, future, bounds, taken
+        self._reward, self._futures, self._bounds, self._taken = reward, futures, bounds, taken
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         features, actions = coded(self.spec, features), len(self._taken)
-        values = self._reward.values(features, actions) + self._future.values(features, actions)
+        future = sum(forests.values(features, actions) for forests in self._futures) / len(self._futures)
+        values = self._reward.values(features, actions) + future
         return np.where(self._taken, np.clip(values, *self._bounds), -np.inf)
 
     def save(self, folder: Path) -> None:
-        arrays = self._reward.arrays("reward") | self._future.arrays("future")
+        arrays = self._reward.arrays("reward") | {"futures": np.array(len(self._futures))}
+        for number, forests in enumerate(self._futures):
+            arrays |= forests.arrays(f"future{number}")
         np.savez_compressed(folder / _FILE, bounds=self._bounds, taken=self._taken, **arrays)
 
     @classmethod
@@ -41,5 +47,6 @@ class TreesPolicy(ValuePolicy):
         # The archive's checksums catch damage before LightGBM, whose parser trusts its input, reads the trees' text.
         with np.load(folder / _FILE, allow_pickle=False) as archive:
             arrays = dict(archive)
-        reward, future = (ActionForests.from_arrays(name, arrays) for name in ("reward", "future"))
-        return cls(spec, irresolution, reward, future, arrays["bounds"], arrays["taken"])
+        reward = ActionForests.from_arrays("reward", arrays)
+        futures = [ActionForests.from_arrays(f"future{number}", arrays) for number in range(arrays["futures"])]
+        return cls(spec, irresolution, reward, futures, arrays["bounds"], arrays["taken"])
