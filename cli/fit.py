@@ -76,6 +76,27 @@ def _print_details(summary: Mapping[str, Any]) -> None:
         print_table([list(candidates[0]), *(list(row.values()) for row in candidates)])
     if diagnostics := summary.get("diagnostics"):
         print_table([(name.replace("_", " "), value) for name, value in diagnostics.items()])
+    if kept := summary.get("kept_features"):
+        noise = ", averaging over the noise" if summary["noisy"] else ""
+        click.echo(f"Planned in {len(kept)} feature(s){noise}: {readable(kept)}")
+    if comparison := summary.get("comparison"):
+        _print_comparison(comparison, summary["refused"])
+
+
+def _print_comparison(comparison: Sequence[Mapping[str, Any]], refused: Mapping[str, str]) -> None:
+    rows = [
+        (
+            each["learner"],
+            each["score"],
+            "kept" if each["kept"] else f"{readable(each['behind'])} +- {readable(each['error'])}",
+            round(each["seconds"]),
+            len(each["warnings"]),
+        )
+        for each in comparison
+    ]
+    print_table([("learner", "score", "behind the best", "seconds", "warnings"), *rows])
+    for name, reason in refused.items():
+        click.echo(f"Left out {name}. {readable(reason)}")
 
 
 def _print_outcome(summary: Mapping[str, Any]) -> None:

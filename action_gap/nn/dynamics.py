@@ -73,6 +73,13 @@ class DynamicsModel(keras.Model):
             loss += ops.binary_crossentropy(batch.ends, outputs[:, -1], from_logits=True)
         return ops.mean(loss)
 
+    def misfit(self, batch: Steps) -> tuple[Tensor, Tensor]:
+        """For fitting means: standardised errors [B, D + 1], and the ending's log loss [B]."""
+        outputs = taken(self._standardised(batch.state), batch.action)
+        errors = batch.known * (outputs[:, :-1] - (batch.outcome - self._mean) / safe_spread(self._spread))
+        ending = ops.binary_crossentropy(batch.ends, outputs[:, -1], from_logits=True)
+        return errors, ending if self.can_end else ops.zeros_like(ending)
+
     def get_config(self) -> dict[str, Any]:
         return {
             "action_count": self.action_count,

@@ -5,7 +5,7 @@ from typing import Any
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
-from action_gap.offline import configs, narrow_configs
+from action_gap.offline import configs, gap_configs, narrow_configs
 from action_gap.offline.interface import Learner, mask_objection, objection
 from action_gap.options import Rule
 from action_gap.registry import Registry
@@ -17,6 +17,7 @@ def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) ->
     return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 
+_EITHER = ("discrete", "continuous")
 _BUILT_IN = {
     "fqi": _neural("operators:fit_fqi", configs.FqiConfig),
     "regression": _neural("regression:fit", configs.RegressionConfig),
@@ -25,9 +26,13 @@ _BUILT_IN = {
     "munchausen": _neural("operators:fit_munchausen", configs.MunchausenConfig),
     "dau": _neural("operators:fit_dau", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
-    "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False, masks=False),
+    "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False),
+    "model": _neural("model.fitting:fit", gap_configs.ModelConfig, actions=_EITHER, streams=False),
+    "auto": _neural(
+        "auto:fit", gap_configs.AutoConfig, actions=_EITHER, streams=False, repeats=True, needs_held_out=True
+    ),
     "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True, centers=True),
-    "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=("discrete", "continuous"), centers=False),
+    "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=_EITHER, centers=False),
     "cql": _neural("cql:fit", narrow_configs.CqlConfig),
     "bcq": _neural("bcq:fit", narrow_configs.BcqConfig),
     "td3bc": _neural("td3bc:fit", narrow_configs.Td3BcConfig, actions=("continuous",)),

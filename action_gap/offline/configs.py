@@ -131,6 +131,8 @@ class PlannerConfig(TrainingConfig):
     hidden: tuple[int, ...] = option((48, 48, 48, 48), _HIDDEN, "Units in each hidden layer.")
     support: int = option(150_000, whole(10, 5_000_000), "Most states to run value iteration on.")
     distill: bool = option(False, FLAG, "Keep a categorical value policy fitted to the planner's values instead.")
+    noise: bool = option(True, FLAG, "Average over the system's noise, if it has any.")
+    reduce: bool = option(True, FLAG, "Plan in only the features that bear on the gaps.")
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -27,6 +27,8 @@ _BUILT_IN = {
     "actor": "action_gap.nn.actor_policy:ActorPolicy",
     "actor-critic": "action_gap.offline.critic_policy:CriticPolicy",
     "planner": "action_gap.offline.planner.policy:PlannerPolicy",
+    "model": "action_gap.offline.model.policy:ModelPolicy",
+    "continuous-model": "action_gap.offline.model.policy:ContinuousModelPolicy",
 }
 
 

@@ -27,6 +27,9 @@ from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 from action_gap.training.supporting import apply_support, with_support
 
+# How a run goes on if it was begun by a release that lacked one of these options.
+_BEFORE_THE_OPTION: dict[str, Any] = {"min_support": 0.0, "guards": False, "noise": False, "reduce": False}
+
 
 @documenting(CONFIGS)
 def fit(
@@ -71,6 +74,10 @@ def fit(
     candidates: Sequence[int] | None = None,
     support: int | None = None,
     distill: bool | None = None,
+    noise: bool | None = None,
+    reduce: bool | None = None,
+    draws: int | None = None,
+    learners: Sequence[str] | None = None,
     threshold: float | None = None,
     expectile: float | None = None,
     beta: float | None = None,
@@ -115,10 +122,8 @@ def fit(
 
 class _Job:
     def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
-        if "min_support" not in space.identity:  # begun by a release that had no support
-            config = replace(config, min_support=0.0)
-        if "guards" not in space.identity:
-            config = replace(config, guards=False)
+        lacked = config.to_json().keys() - space.identity.keys()
+        config = replace(config, **{name: value for name, value in _BEFORE_THE_OPTION.items() if name in lacked})
         data = with_support(data, config)
         self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
         self.monitor = Monitor(data, space)

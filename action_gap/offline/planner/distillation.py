@@ -27,7 +27,8 @@ def distill(config: PlannerConfig, planner: PlannerPolicy, logged: np.ndarray, t
     """
     plan = planner.plan
     states = logged[:: len(logged) // _MOST_LOGGED + 1]
-    if not any(feature.categories for feature in planner.spec.features):  # the support falls between categories
+    # The support falls between categories, and lacks the features that were left out.
+    if not planner.reduction and not any(feature.categories for feature in planner.spec.features):
         states = np.concatenate([states, plan.support * plan.spread + plan.mean])
     values = planner.q_values(states)[:, plan.actions]
     gaps = np.nan_to_num(action_gaps(values))

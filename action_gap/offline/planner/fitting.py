@@ -1,51 +1,56 @@
 """From a dataset to a solved planner."""
 
+from typing import Any
+
 import numpy as np
+from scipy.spatial import KDTree
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
-from action_gap.nn.descent import Descent
-from action_gap.nn.dynamics import DynamicsModel, Steps
+from action_gap.nn.dynamics import Steps
 from action_gap.nn.layers import safe_spread
-from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Fitted, Train
+from action_gap.offline.model.units import Rows
 from action_gap.offline.objective import Objective
-from action_gap.offline.planner import support, trust
+from action_gap.offline.planner import screening, support, trust
 from action_gap.offline.planner.distillation import distill
+from action_gap.offline.planner.modelling import Modelled, fit_deterministic, fit_noisy
+from action_gap.offline.planner.noise import OUTCOMES
 from action_gap.offline.planner.policy import Plan, PlannerPolicy
-from action_gap.offline.planner.simulator import Simulator
+from action_gap.offline.planner.reduction import Reduction
 from action_gap.spec import refuse_above
 
 MAX_FEATURES = 6
+MAX_SCREENED_FEATURES = 200
 MAX_PAIRS = 20_000_000
-_HELD_OUT_SHARE = 0.05
+# So few features are planned in as they are.
+_NEVER_REDUCED = 3
+_FEWEST_SCREENED_ROWS = 1000
+_MOST_MASKS = 200_000
 
 
 def fit(config: PlannerConfig, memory: Memory, train: Train) -> Fitted:
-    _refuse_unsuitable(config, memory)
-    rng = np.random.default_rng(config.seed)
-    mean = memory.observations.mean(axis=0, dtype=np.float64)
-    spread = safe_spread(memory.observations.std(axis=0, dtype=np.float64))
-    steps = _steps(memory, mean, spread)
-    # Endings are too scarce to hold out, and so is an action's only row.
-    held_out = (rng.random(len(steps.ends)) < _HELD_OUT_SHARE) & ~steps.ends
-    actions, first_use = np.unique(steps.action, return_index=True)
-    held_out[first_use] = False
-    model = _fit_model(config, Steps(*(column[~held_out] for column in steps)), memory, train)
+    if config.gamma == 1:
+        raise UsageError("The planner needs a --gamma below 1.")
+    refuse_above(config.support * len(np.unique(memory.actions)), MAX_PAIRS, "pairs of --support states and actions")
+    job = _Job(config, memory, train)
+    # A model of median outcomes can look exact and still omit rare events, which show only in the values.
+    modelled = fit_deterministic(job.steps, job.action_count, config, train, job.rng)
+    solved = modelled and job.solve(modelled)
+    if not solved or (config.noise and trust.omits_random_events(solved[1])):
+        modelled = fit_noisy(job.steps, job.action_count, config, train, job.rng)
+        solved = job.solve(modelled)
+    assert modelled is not None
+    planner, diagnostics = solved
 
-    reached = steps.state + steps.outcome[:, :-1]
-    logged = np.concatenate([steps.state, reached])
-    bounds = np.stack([logged.min(axis=0), logged.max(axis=0)])
-    imagined = support.explore(Simulator(model, bounds), steps.state, actions, 4 * config.support, rng)
-    states = support.thin(np.concatenate([steps.state, imagined]), config.support, rng)
-    plan = Plan(mean, spread, bounds, actions, memory.irresolution, config.gamma, states, np.zeros(len(states)))
-    planner = PlannerPolicy(memory.spec, config.irresolution, model, plan)
-    planner.solve()
-
-    diagnostics = trust.diagnose(planner, steps, held_out, rng)
-    doubts = trust.doubts(planner, diagnostics)
-    details = {"diagnostics": diagnostics, "support_states": len(states)}
+    doubts, names = [*modelled.warnings, *trust.doubts(planner, diagnostics)], memory.spec.feature_names
+    details = {
+        "diagnostics": diagnostics,
+        "support_states": len(planner.plan.support),
+        "noisy": planner.noise is not None,
+        "kept_features": screening.describe(job.reduction.kept, list(names)) if job.reduction else list(names),
+    }
     if not config.distill:
         return Fitted(planner, Objective(operator="planner", gamma=config.gamma), details, doubts)
     policy = distill(config, planner, memory.observations, train)
@@ -53,46 +58,76 @@ def fit(config: PlannerConfig, memory: Memory, train: Train) -> Fitted:
     return Fitted(policy, objective, details, doubts)
 
 
-def _refuse_unsuitable(config: PlannerConfig, memory: Memory) -> None:
-    if config.gamma == 1:
-        raise UsageError("The planner needs a --gamma below 1.")
-    varying = int((np.ptp(memory.observations, axis=0) > 0).sum())
-    if varying > MAX_FEATURES:
-        raise DataError(
-            f"The planner takes at most {MAX_FEATURES} features that vary, and this dataset has {varying}: its "
-            "support could not fill that space. Use --algo fqi."
+class _Job:
+    """The logged `steps` in the planner's own states, and any `reduction` that leads there."""
+
+    def __init__(self, config: PlannerConfig, memory: Memory, train: Train) -> None:
+        self.config, self.memory, self.rng = config, memory, np.random.default_rng(config.seed)
+        self.action_count = memory.spec.discrete_actions("The planner").count
+        self.mean = memory.observations.mean(axis=0, dtype=np.float64)
+        self.spread = safe_spread(memory.observations.std(axis=0, dtype=np.float64))
+        # A window cut short by a time limit is not one step of the model.
+        self.rows = rows = memory.usable & ((memory.durations == memory.irresolution) | memory.terminated)
+        if not rows.any():
+            raise DataError("No row has a next observation or terminates, so there is nothing to model.")
+        states, reached = (
+            (part[rows] - self.mean) / self.spread for part in (memory.observations, memory.next_observations)
         )
-    refuse_above(config.support * len(np.unique(memory.actions)), MAX_PAIRS, "pairs of --support states and actions")
+        actions, rewards, ends = memory.actions[rows], memory.rewards[rows], memory.terminated[rows]
+        discounts = np.where(ends, 0, config.gamma**memory.irresolution)
+        self.reduction = self._reduce(Rows(states, actions, rewards, discounts, reached), train)
+        if self.reduction:
+            rewards = rewards - self.reduction.other_rewards(states)
+            states, reached = states @ self.reduction.kept, reached @ self.reduction.kept
+        outcome = np.column_stack([reached - states, rewards])
+        self.steps = Steps(states, actions, np.nan_to_num(outcome), ~np.isnan(outcome), ends)
 
-
-def _steps(memory: Memory, mean: np.ndarray, spread: np.ndarray) -> Steps:
-    # A window cut short by a time limit is not one step of the model.
-    rows = memory.usable & ((memory.durations == memory.irresolution) | memory.terminated)
-    if (uneven := memory.usable & ~rows & ~memory.truncated).any():
-        raise DataError(
-            f"The planner models steps of one length, but {uneven.sum():,} rows inside episodes do not last "
-            f"{memory.irresolution} steps as the others do. Use --algo fqi."
+    def solve(self, modelled: Modelled) -> tuple[PlannerPolicy, dict[str, Any]]:
+        """The planner with that model, and its diagnostics."""
+        config, steps, (simulator, held_out, noise, _) = self.config, self.steps, modelled
+        actions, size = np.unique(steps.action), config.support
+        if noise:  # about as many next states in all as a deterministic planner with 8 actions has
+            size = max(min(size, 8 * size // (OUTCOMES * len(actions))), 10)
+        imagined = support.explore(simulator, noise, steps.state, actions, (2 if noise else 4) * size, self.rng)
+        states = support.thin(np.concatenate([steps.state, imagined]), size, self.rng)
+        plan = Plan(
+            self.mean,
+            self.spread,
+            simulator.bounds,
+            actions,
+            self.memory.irresolution,
+            config.gamma,
+            states,
+            np.zeros(len(states)),
         )
-    if not rows.any():
-        raise DataError("No row has a next observation or terminates, so there is nothing to model.")
-    states = (memory.observations[rows] - mean) / spread
-    outcome = np.column_stack([(memory.next_observations[rows] - mean) / spread - states, memory.rewards[rows]])
-    return Steps(states, memory.actions[rows], np.nan_to_num(outcome), ~np.isnan(outcome), memory.terminated[rows])
+        planner = PlannerPolicy(self.memory.spec, config.irresolution, simulator.model, plan, noise, self.reduction)
+        allowed, mask_error = self._allowed_at(states, actions)
+        planner.solve(allowed)
+        return planner, trust.diagnose(planner, steps, held_out, self.rng) | mask_error
 
+    def _reduce(self, rows: Rows, train: Train) -> Reduction | None:
+        varying, reduction = int((np.ptp(self.memory.observations, axis=0) > 0).sum()), None
+        why = ""
+        if len(rows.state) < _FEWEST_SCREENED_ROWS:
+            why = f"It needs {_FEWEST_SCREENED_ROWS:,} rows to find those that matter. "
+        elif varying > MAX_SCREENED_FEATURES:
+            why = f"It seeks those that matter among at most {MAX_SCREENED_FEATURES}. "
+        elif self.config.reduce and varying > _NEVER_REDUCED:
+            reduction = screening.reduce(rows, MAX_FEATURES, self.action_count, self.config, train)
+            why = f"More than {MAX_FEATURES} of them bear on the gaps. "
+        if reduction is None and varying > MAX_FEATURES:
+            raise DataError(
+                f"The planner takes at most {MAX_FEATURES} features that vary, and this dataset has {varying}: its "
+                f"support could not fill that space. {why}Use --algo model or trees."
+            )
+        return reduction
 
-def _fit_model(config: PlannerConfig, steps: Steps, memory: Memory, train: Train) -> DynamicsModel:
-    model = DynamicsModel(
-        memory.spec.discrete_actions("The planner").count,
-        steps.outcome.mean(axis=0),
-        np.where(np.ptp(steps.outcome, axis=0) > 0, steps.outcome.std(axis=0), 0).tolist(),
-        bool(steps.ends.any()),
-        config.hidden,
-        config.seed,
-    )
-    descent = Descent(model, config.lr, config.steps, 0.99)
-    data = steps._replace(known=steps.known.astype(np.float32), ends=steps.ends.astype(np.float32))
-    loop = CompiledLoop(
-        lambda batch: descent.minimize(lambda: model.step_loss(batch)), data, config.batch_size, config.seed
-    )
-    train("model", loop, config.steps)
-    return model
+    def _allowed_at(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray | None, dict[str, float]]:
+        """The mask [A, S] of each state's nearest logged row, and how often that guess is wrong for a logged row."""
+        if self.memory.allowed is None:
+            return None, {}
+        chosen = self.rng.permutation(len(self.steps.state))[:_MOST_MASKS]
+        logged, masks = self.steps.state[chosen], self.memory.allowed[self.rows][chosen][:, actions]
+        tree = KDTree(logged)
+        neighbours = tree.query(logged[:1000], [min(2, len(logged))])[1][:, 0]
+        return masks[tree.query(states)[1]].T, {"mask_error": float(np.mean(masks[:1000] != masks[neighbours]))}

@@ -1,6 +1,7 @@
 """The learned model, stepped from NumPy. States are standardised throughout."""
 
 import numpy as np
+from scipy.special import expit
 
 from action_gap.nn.dynamics import DynamicsModel
 from action_gap.nn.runtime.compiling import numpy_function
@@ -15,10 +16,15 @@ class Simulator:
         widest = max(max(layer.kernel.shape) for layer in model.dense)
         self._predict = numpy_function(model, bounds.shape[1], widest, device_of(model))
 
-    def step(self, states: np.ndarray, actions: np.ndarray | int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Next states [B, D], rewards [B], and whether each episode goes on."""
+    def expect(self, states: np.ndarray, actions: np.ndarray | int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Mean next states [B, D], which may be out of bounds, rewards [B], and the chances of going on."""
         outcome = self._predict(states)[np.arange(len(states)), actions].astype(np.float64)
-        return np.clip(states + outcome[:, :-2], *self.bounds), outcome[:, -2], outcome[:, -1] < 0
+        return states + outcome[:, :-2], outcome[:, -2], expit(-outcome[:, -1])
+
+    def step(self, states: np.ndarray, actions: np.ndarray | int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Next states [B, D], rewards [B], and whether each episode goes on, were there no noise."""
+        reached, rewards, survival = self.expect(states, actions)
+        return np.clip(reached, *self.bounds), rewards, survival > 0.5
 
     def hold(
         self, states: np.ndarray, action: int, repeats: int, discount: float

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from action_gap.offline.planner.noise import Noise
 from action_gap.offline.planner.simulator import Simulator
 
 _NEIGHBOURS = 8
@@ -13,13 +14,20 @@ _CHUNK = 8192
 
 
 def explore(
-    simulator: Simulator, logged: np.ndarray, actions: np.ndarray, count: int, rng: np.random.Generator
+    simulator: Simulator,
+    noise: Noise | None,
+    logged: np.ndarray,
+    actions: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """About `count` states on short model rollouts from logged ones, with random actions that tend to persist."""
     states = logged[rng.integers(len(logged), size=count // _ROLLOUT_STEPS + 1)]
     action, visited = rng.choice(actions, len(states)), []
     for _ in range(_ROLLOUT_STEPS):
+        shifts = noise.sample(states, action, rng) if noise else 0
         states, _, goes_on = simulator.step(states, action)
+        states = np.clip(states + shifts, *simulator.bounds)
         action = np.where(rng.random(len(states)) < _SWITCH_CHANCE, rng.choice(actions, len(states)), action)
         states, action = states[goes_on], action[goes_on]
         visited.append(states)

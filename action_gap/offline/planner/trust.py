@@ -6,12 +6,14 @@ from scipy.spatial import KDTree
 from action_gap.metrics import action_gaps
 from action_gap.nn.dynamics import Steps
 from action_gap.offline.planner.policy import TOLERANCE, PlannerPolicy
+from action_gap.offline.planner.simulator import Simulator
 from action_gap.offline.planner.support import interpolation
 
 _FEW_ENDINGS = 30
 _PROBES = 1000
+_NOISE_REACH = 3
 _NEARBY_ROWS_PER_ACTION = 50
-_MOST_COMPARED_ROWS = 100_000
+_MOST_COMPARED_ROWS, _MOST_NOISY_ROWS = 100_000, 20_000
 # For each diagnostic: the value above which it warns, and what that means.
 _LIMITS = {
     "state_error": (
@@ -31,7 +33,27 @@ _LIMITS = {
         "so random events matter",
     ),
     "untried_share": (0.1, "the logs leave some action untried near {:.2g} of their states"),
+    "mask_error": (0.1, "the allowed actions do not follow from its features, which miss {:.2g} of the flags"),
+    "error_memory": (
+        0.25,
+        "its errors persist from step to step with a correlation of {:.2g}, "
+        "so the system is partly observed or under-sampled",
+    ),
 }
+# These measure the noise itself, which a planner that averages over it need not fear.
+_NOISE_ITSELF = ("state_error", "reward_error", "ending_error")
+
+
+def action_effect(simulator: Simulator, states: np.ndarray, actions: np.ndarray) -> float:
+    """How far apart the actions' next states are. Where they hardly differ, a hundredth of the states' spread."""
+    by_action = np.stack([simulator.step(states, action)[0] for action in actions])
+    return max(float(np.linalg.norm(np.ptp(by_action, axis=0), axis=1).mean()), 0.01)
+
+
+def usual_size(errors: np.ndarray) -> float:
+    """Their mean length, without the few collisions that would swamp it."""
+    lengths = np.linalg.norm(errors, axis=1)
+    return float(lengths[lengths <= np.quantile(lengths, 0.99)].mean())
 
 
 def diagnose(
@@ -39,9 +61,8 @@ def diagnose(
 ) -> dict[str, float | None]:
     simulator, actions = policy.simulator, policy.plan.actions
     reached, rewards, goes_on = simulator.step(steps.state, steps.action)
-    shuffled = rng.permutation(len(steps.ends))[:_MOST_COMPARED_ROWS]
+    shuffled = rng.permutation(len(steps.ends))[: _MOST_NOISY_ROWS if policy.noise else _MOST_COMPARED_ROWS]
     sample = Steps(*(column[shuffled] for column in steps))
-    bias = _value_bias(policy, sample, (reached[shuffled], rewards[shuffled], goes_on[shuffled]))
     gaps = np.nan_to_num(action_gaps(policy.action_values(sample.state[:_PROBES])))  # 0 if one action was logged
     repeats = policy.irresolution / policy.plan.model_steps
     resolution = max(TOLERANCE * repeats * float(np.abs(rewards).max()), 1e-300)
@@ -49,41 +70,56 @@ def diagnose(
     found: dict[str, float | None] = {
         "endings": endings,
         "ending_error": float((goes_on == steps.ends).sum() / max(endings, 1)),
-        "value_bias": repeats * bias / max(float(gaps.mean()), resolution),
+        "value_bias": repeats * _value_bias(policy, sample) / max(float(gaps.mean()), resolution),
         "untried_share": _untried_share(steps, sample.state[:_PROBES], actions),
         "unresolved_share": float((gaps < resolution).mean()),
     }
     if not held_out.any():
-        return {**dict.fromkeys(_LIMITS), **found}
+        return {**dict.fromkeys(("state_error", "reward_error", "support_distance")), **found}
     states, outcome = steps.state[held_out], steps.outcome[held_out]
-    by_action = np.stack([simulator.step(states, action)[0] for action in actions])
-    # Where actions hardly move the state, errors are judged against a hundredth of its spread.
-    effect = max(float(np.linalg.norm(np.ptp(by_action, axis=0), axis=1).mean()), 0.01)
-    errors = np.linalg.norm(reached[held_out] - states - outcome[:, :-1], axis=1)
-    errors = errors[errors <= np.quantile(errors, 0.99)]  # a few collisions would swamp the mean
+    effect, errors = action_effect(simulator, states, actions), steps.state + steps.outcome[:, :-1] - reached
+    if policy.noise:
+        found["error_memory"] = _error_memory(steps, errors, effect)
     # Two steps on, since the state after one may itself be in the support.
-    probes = simulator.step(by_action[0], actions[-1])[0]
+    probes = simulator.step(simulator.step(states, actions[0])[0], actions[-1])[0]
+    # Noise blurs the values over its own reach, so the support need be no finer than that.
+    reach = max(effect, usual_size(errors[held_out]) * _NOISE_REACH) if policy.noise else effect
     reward_spread = float(steps.outcome[:, -1].std())
     return {
-        "state_error": float(errors.mean() / effect),
+        "state_error": usual_size(errors[held_out]) / effect,
         "reward_error": float(np.abs(rewards[held_out] - outcome[:, -1]).mean() / reward_spread)
         if np.ptp(steps.outcome[:, -1])
         else 0.0,
-        "support_distance": float(policy.tree.query(probes)[0].mean() / effect),
+        "support_distance": float(policy.tree.query(probes)[0].mean() / reach),
         **found,
     }
 
 
-def _value_bias(policy: PlannerPolicy, steps: Steps, predicted: tuple[np.ndarray, np.ndarray, np.ndarray]) -> float:
-    """The worst action's mean error in one step's worth. The model learns median outcomes, which omit rare ones."""
-    discount = float(policy.plan.gamma) ** policy.plan.model_steps
+def omits_random_events(diagnostics: dict[str, float | None]) -> bool:
+    return any((diagnostics[name] or 0) > _LIMITS[name][0] for name in ("value_bias", "ending_error"))
 
-    def worth(reached: np.ndarray, reward: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
-        return reward + discount * goes_on * (interpolation(policy.tree, reached) @ policy.plan.values)
 
-    errors = worth(steps.state + steps.outcome[:, :-1], steps.outcome[:, -1], ~steps.ends)
-    errors -= worth(*predicted)
-    return max(abs(float(errors[steps.action == action].mean())) for action in np.unique(steps.action))
+def _value_bias(policy: PlannerPolicy, steps: Steps) -> float:
+    """The worst action's mean error in one step's worth. A model of median outcomes omits rare ones."""
+    later = interpolation(policy.tree, steps.state + steps.outcome[:, :-1]) @ policy.plan.values
+    logged, worst = steps.outcome[:, -1] + policy.step_discount * ~steps.ends * later, 0.0
+    for action in np.unique(steps.action):
+        reward, moves = policy.one_step(steps.state[steps.action == action], action)
+        errors = logged[steps.action == action] - reward - policy.step_discount * (moves @ policy.plan.values)
+        chance = 3 * errors.std() / len(errors) ** 0.5 if policy.noise else 0
+        worst = max(worst, abs(float(errors.mean())) - chance)
+    return worst
+
+
+def _error_memory(steps: Steps, errors: np.ndarray, effect: float) -> float:
+    """The correlation of each error with the next. True noise has none, and errors far below `effect` do not count."""
+    reached = steps.state[:-1] + steps.outcome[:-1, :-1]
+    follows = np.flatnonzero(np.isclose(reached, steps.state[1:]).all(axis=1) & ~steps.ends[:-1] & ~steps.ends[1:])
+    if not len(follows):
+        return 0.0
+    first, second = errors[follows], errors[follows + 1]
+    variance = np.mean(np.square(first) + np.square(second), axis=0).sum() / 2
+    return float(np.abs(np.mean(first * second, axis=0)).sum() / (variance + (0.1 * effect) ** 2))
 
 
 def _untried_share(steps: Steps, probes: np.ndarray, actions: np.ndarray) -> float:
@@ -97,13 +133,16 @@ def doubts(policy: PlannerPolicy, diagnostics: dict[str, float | None]) -> list[
     reasons = [
         meaning.format(value) + f" (the limit is {limit})"
         for name, (limit, meaning) in _LIMITS.items()
-        if (value := diagnostics[name]) is not None and not value <= limit
+        if (value := diagnostics.get(name)) is not None and not value <= limit
+        if not (policy.noise and name in _NOISE_ITSELF)
     ]
     if diagnostics["state_error"] is None:
         reasons.append("there are too few rows to check its model on")
-    if any((feature.categories or 0) > 2 for feature in policy.spec.features):
+    features = policy.spec.features
+    is_used = np.abs(policy.reduction.kept).max(axis=1) > 0.01 if policy.reduction else np.ones(len(features), bool)
+    if any(used and (feature.categories or 0) > 2 for feature, used in zip(features, is_used, strict=True)):
         reasons.append("it interpolates between categories as if they were amounts, which --algo tabular does not")
-    found = [f"Do not trust this planner's values: {'; '.join(reasons)}. Try --algo fqi or cql."] if reasons else []
+    found = [f"Do not trust this planner's values: {'; '.join(reasons)}. Try --algo auto."] if reasons else []
     if 0 < (diagnostics["endings"] or 0) < _FEW_ENDINGS:
         found.append(f"Only {diagnostics['endings']} rows terminate, so the planner may misplace where episodes end.")
     if (unresolved := diagnostics["unresolved_share"] or 0) > 0.5:

@@ -1,0 +1,102 @@
+"""Fitting a network to noisy targets by penalised likelihood, and keeping the weights that do best on other rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from action_gap.nn.descent import Descent
+from action_gap.nn.optimizing import assign_each
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.loop import CompiledLoop
+from action_gap.offline.configs import TrainingConfig
+from action_gap.offline.interface import Train
+
+# A batch to its errors [B, M], for targets with a spread of about 1, and the rest of its loss in nats [B].
+Misfit = Callable[[Any], tuple[Tensor, Tensor]]
+
+_CHECKS = 8
+_CHECKED_ROWS = 10_000
+_LEAST_VARIANCE = 1e-4
+_VARIANCE_RATE = 0.01
+# A fit has learned noise if its held-out error is this many times its training error, unless both are negligible.
+_OVERFIT_RATIO, _NEGLIGIBLE = 2.0, 0.01
+
+
+class Problem(NamedTuple):
+    """`rows` and `held_out` are tuples of arrays, as `misfit` takes them. There may be no held-out row."""
+
+    name: str
+    network: keras.layers.Layer
+    misfit: Misfit
+    penalty: Callable[[], Tensor]
+    rows: Any
+    held_out: Any
+
+
+def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> list[str]:
+    """Train the problem's network, and return any warning.
+
+    Each error is weighed by its own running variance, so the penalty fades where the targets are not noisy. A batch's
+    own variance would not do: it would discount the very batches that hold a rare event.
+    """
+    weights = problem.network.trainable_variables
+    seen, unseen = _sample(problem.rows), _sample(problem.held_out)
+    width = problem.misfit(_sample(problem.rows, 1))[0].shape[1]
+    variance = keras.Variable(np.ones(width, np.float32), trainable=False, name="error_variance")
+    best = [keras.Variable(ops.convert_to_numpy(weight), trainable=False, name="best_weight") for weight in weights]
+    descent = Descent(problem.network, config.lr, config.steps, 0.99)
+
+    def loss(batch: Any) -> tuple[Tensor, Tensor]:
+        errors, nats = problem.misfit(batch)
+        squares = ops.mean(ops.square(errors), axis=0)
+        return ops.sum(squares / (variance + _LEAST_VARIANCE)) / 2 + ops.mean(nats) + problem.penalty(), squares
+
+    def update(batch: Any) -> Tensor:
+        total, squares = descent.minimize(lambda: loss(batch))
+        variance.assign(variance + _VARIANCE_RATE * (squares - variance))
+        return total + ops.sum(ops.log(variance + _LEAST_VARIANCE) - 1) / 2
+
+    def kept_if_better(least: float) -> float:
+        squares, nats = _measured(problem.misfit, unseen)
+        if (found := float(np.log(squares + _LEAST_VARIANCE).sum() / 2 + nats)) < least:
+            assign_each(best, weights)
+        return min(found, least)
+
+    loop = CompiledLoop(update, problem.rows, config.batch_size, config.seed)
+    if not len(problem.held_out[0]):
+        train(problem.name, loop, config.steps, points=_CHECKS)
+        return []
+    least = float(np.finfo(float).max)
+    for steps in np.diff(np.unique(np.linspace(0, config.steps, _CHECKS + 1).round())):
+        train(problem.name, loop, int(steps), points=1)
+        least = train.remember(lambda: kept_if_better(least))  # noqa: B023 (called at once)
+    assign_each(weights, best)
+    return _overfit_warnings(problem, seen, unseen)
+
+
+def _overfit_warnings(problem: Problem, seen: Any, unseen: Any) -> list[str]:
+    (squares, nats), (held_squares, held_nats) = (_measured(problem.misfit, rows) for rows in (seen, unseen))
+    ratio = float(np.max((held_squares + _NEGLIGIBLE) / (squares + _NEGLIGIBLE), initial=0))
+    if nats > 0:
+        ratio = max(ratio, (held_nats + _NEGLIGIBLE) / (nats + _NEGLIGIBLE))
+    if ratio <= _OVERFIT_RATIO:
+        return []
+    return [
+        f"The model of the {problem.name} errs {ratio:.2g} times as much on held-out rows as on its training rows. It "
+        "has learned noise, or the held-out episodes are unlike the others, so do not trust small gaps."
+    ]
+
+
+def _sample(rows: Any, most: int = _CHECKED_ROWS) -> Any:
+    chosen = np.random.default_rng(0).permutation(len(rows[0]))[:most]
+    return keras.tree.map_structure(
+        lambda column: ops.convert_to_tensor(column[chosen], "int32" if column.dtype.kind == "i" else "float32"), rows
+    )
+
+
+def _measured(misfit: Misfit, rows: Any) -> tuple[np.ndarray, float]:
+    errors, nats = map(ops.convert_to_numpy, misfit(rows))
+    return np.square(errors, dtype=np.float64).mean(axis=0), float(nats.mean())
