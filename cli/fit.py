@@ -102,6 +102,8 @@ def _print_comparison(comparison: Sequence[Mapping[str, Any]], refused: Mapping[
 def _print_outcome(summary: Mapping[str, Any]) -> None:
     if share := summary.get("unsupported_pairs"):
         click.echo(f"Left out {share:.1%} of state-action pairs, which the logs almost never took (see --min-support).")
+    if summary.get("kept_step") not in (None, summary.get("last_step")):
+        click.echo(f"Kept the weights of step {summary['kept_step']:,}, as later ones did worse on held-out episodes.")
     rate = f", {summary['steps']:,} updates at {summary['steps_per_second']:,.0f} a second" if summary["steps"] else ""
     chooser = "" if summary["learner"] == summary["algo"] else f", chosen by {summary['algo']},"
     click.echo(

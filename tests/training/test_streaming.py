@@ -43,7 +43,7 @@ def test_a_streamed_fit_learns_from_every_part(sorted_logs):
 def test_an_action_taken_once_keeps_its_value_and_its_reward_is_within_the_bounds():
     rare = np.arange(20_000) == 12_345
     Memory.from_arrays(np.zeros(20_000), rare.astype(int), 50.0 * rare, terminated=~rare | rare).save("logs.parquet")
-    run = fit("logs.parquet", steps=100, **STREAMED)
+    run = fit("logs.parquet", steps=100, min_support=0, **STREAMED)
     assert np.isfinite(run.policy().q_values([[0]])).all()
     assert not run.summary["warnings"]
 
