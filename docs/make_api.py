@@ -29,7 +29,6 @@ INTERNAL = {
     "Train.__init__",
     "Train.behaviour",
     "Train.remember",
-    "Train.value_offset",
 }
 INTRODUCTION = """\
 # API reference
@@ -52,12 +51,18 @@ def page() -> str:
         module = importlib.import_module("action_gap" + suffix)
         prefix = f"{suffix.split('.')[-1]}." if suffix else ""
         names = sorted(module.__all__, key=str.lower)
-        links = ", ".join(f"[{name}](#{(prefix + name).replace('.', '').lower()})" for name in names)
-        contents.append(f"- `{module.__name__}`: {links}")
+        contents.append(f"- `{module.__name__}`: {', '.join(_links(prefix, names))}")
         sections.append(f"## {module.__name__}")
         for name in names:
             sections += _entries(prefix + name, getattr(module, name))
     return "\n\n".join([INTRODUCTION.strip(), "\n".join(contents), *sections]) + "\n"
+
+
+def _links(prefix: str, names: list[str]) -> Iterator[str]:
+    anchors = [(prefix + name).replace(".", "").lower() for name in names]
+    for index, (name, anchor) in enumerate(zip(names, anchors, strict=True)):
+        repeats = anchors[:index].count(anchor)  # `Train` and `train` differ only in case
+        yield f"[{name}](#{anchor}{f'-{repeats}' if repeats else ''})"
 
 
 def _entries(name: str, thing: Any) -> Iterator[str]:

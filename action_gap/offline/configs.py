@@ -29,7 +29,10 @@ _BATCH = whole(1, 2**20)
 
 @dataclass(frozen=True, kw_only=True)
 class FitConfig(Options):
-    """`fit` replaces a gamma or an irresolution of None with the dataset's before a learner sees it."""
+    """The options that every learner has. A learner's own config is a frozen dataclass derived from this one.
+
+    `fit` replaces a gamma or an irresolution of None with the dataset's before a learner sees it.
+    """
 
     irresolution: Any = option(
         None, COUNT.or_word("auto", "auto"), "Steps to hold each action; pfqi can choose. [default: the dataset's]"

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -96,7 +97,8 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            counts = Counter(re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)
+            assert anchor in [f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)]
 
 
 @pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
