@@ -21,7 +21,7 @@ class StoredOracle:
 
     @classmethod
     def load(cls, folder: Path, spec: Spec, irresolution: int) -> Any:
-        from action_gap.tabular.oracles import OracleProblem  # which imports this module
+        from action_gap.envs.oracles import OracleProblem  # which imports this module
 
         config = json.loads((folder / "config.json").read_bytes())
         if (task := Task.recorded(config["environment"], config.get("env_kwargs", {}))) is None:

@@ -7,6 +7,7 @@ from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
 from action_gap.offline import configs, gap_configs, narrow_configs
 from action_gap.offline.interface import Learner, mask_objection, objection
+from action_gap.offline.trees.config import TreesConfig
 from action_gap.options import Rule
 from action_gap.registry import Registry
 from action_gap.spec import Spec
@@ -32,6 +33,7 @@ _BUILT_IN = {
         "auto:fit", gap_configs.AutoConfig, actions=_EITHER, streams=False, repeats=True, needs_held_out=True
     ),
     "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True, centers=True),
+    "trees": Learner(f"{__name__}.trees.fitting:fit", TreesConfig, durations=True, masks=True, centers=True),
     "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=_EITHER, centers=False),
     "cql": _neural("cql:fit", narrow_configs.CqlConfig),
     "bcq": _neural("bcq:fit", narrow_configs.BcqConfig),

@@ -20,9 +20,10 @@ _SUPPORT, _OFFSET = "support.npz", "value_offset.npy"
 
 _BUILT_IN = {
     "table": "action_gap.tabular.table:TablePolicy",
-    "grid": "action_gap.tabular.grid:GridPolicy",
+    "grid": "action_gap.envs.grid:GridPolicy",
     "converse-oracle": "action_gap.envs.tasks.converse:ConverseOracle",
     "lqr-oracle": "action_gap.envs.tasks.lqr:LqrOracle",
+    "trees": "action_gap.offline.trees.policy:TreesPolicy",
     "network": "action_gap.nn.value_policy:NetworkPolicy",
     "actor": "action_gap.nn.actor_policy:ActorPolicy",
     "actor-critic": "action_gap.offline.critic_policy:CriticPolicy",

@@ -17,6 +17,7 @@ import numpy as np
 from action_gap import __version__
 from action_gap.data.binning import even_levels
 from action_gap.envs.matching import check_fit
+from action_gap.envs.oracles import DEFAULT_GRID, OracleProblem, grid_error, refuse_without_oracle
 from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError
 from action_gap.files import RUN, Output, PathLike
@@ -27,7 +28,6 @@ from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import read_arrays
 from action_gap.runs.writing import claim_folder, write_run
 from action_gap.spec import DiscreteActions, Spec
-from action_gap.tabular.oracles import DEFAULT_GRID, OracleProblem, grid_error, refuse_without_oracle
 
 _GRID = whole(8, 2048)
 _IRRESOLUTION = whole(1, 1000)

@@ -13,8 +13,8 @@ from scipy.linalg import solve_discrete_are
 
 import action_gap
 from action_gap.envs.exact_values import exact_value
+from action_gap.envs.oracles import OracleProblem
 from action_gap.envs.tasks import Task, usual_gamma
-from action_gap.tabular.oracles import OracleProblem
 
 SETTINGS = {
     "converse": {"features": 5, "actions": 4},

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from action_gap import DataError, UsageError, load_policy, measure_returns, oracle
+from action_gap.envs.oracles import OracleProblem
 from action_gap.metrics import action_gaps
-from action_gap.tabular.oracles import OracleProblem
 
 
 def discounted_returns(policy, env, gamma, episodes, steps):

@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 from scipy import sparse
 
+from action_gap.envs.grid import Axis, GridPolicy, GridProblem
 from action_gap.envs.pendulum import Physics
 from action_gap.envs.tasks.known import KnownTask, orthonormal, unbounded
 from action_gap.errors import DivergenceError
 from action_gap.options import FLAG, SEED, real, whole
 from action_gap.spec import Spec
-from action_gap.tabular.grid import Axis, GridPolicy, GridProblem
 
 _TORQUES = (-2.0, 2.0)
 _MAX_SPEED = 8.0

@@ -7,13 +7,13 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.envs.matching import check_fit
+from action_gap.envs.oracles import OracleProblem, grid_error, has_oracle
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError
 from action_gap.evaluation.references.interface import NoTruth
 from action_gap.evaluation.references.policies import PolicyReference, refuse_differences
 from action_gap.evaluation.subject import Subject
 from action_gap.policy import ContinuousValuePolicy
-from action_gap.tabular.oracles import OracleProblem, grid_error, has_oracle
 from action_gap.training.oracle import solved
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from action_gap.envs import pendulum
+from action_gap.envs.grid import Axis, GridPolicy, GridProblem
 from action_gap.envs.tasks import MOUNTAIN_CAR, Task
 from action_gap.envs.tasks.known import NEEDS_DISCOUNT
 from action_gap.errors import DataError
 from action_gap.metrics import compare_gaps
 from action_gap.policy import Policy
 from action_gap.spec import Spec
-from action_gap.tabular.grid import Axis, GridPolicy, GridProblem
 from action_gap.tabular.mdp import MDP
 from action_gap.tabular.solving import solve
 from action_gap.tabular.table import TablePolicy
