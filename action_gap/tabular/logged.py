@@ -31,7 +31,7 @@ class LoggedProblem:
         )
         self.pair_state, self.pair_action = np.divmod(pairs, self.actions)
         if memory.next_allowed is None:
-            masks, mask = np.ones((1, self.actions), bool), 0
+            masks, mask = np.ones((1, self.actions), bool), np.zeros_like(next_state)
         else:
             masks, mask = _distinct_rows(memory.next_allowed[memory.usable])
         arrivals, self.arrival = np.unique(next_state * len(masks) + mask, return_inverse=True)

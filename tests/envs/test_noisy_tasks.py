@@ -8,6 +8,7 @@ from functools import cache
 import gymnasium as gym
 import numpy as np
 import pytest
+from builders import code_blocks
 from gymnasium.utils.env_checker import check_env
 from scipy.linalg import solve_discrete_are
 
@@ -160,6 +161,12 @@ def test_logged_probabilities_are_those_of_the_draws(name):
 def test_an_oracle_says_what_it_cannot_give(name, options, message, tmp_path):
     with pytest.raises(action_gap.ActionGapError, match=message):
         action_gap.oracle(name, out=tmp_path / "run", **options)
+
+
+def test_the_manuals_example_goes_on_from_the_state_that_it_sets():
+    names = {}
+    exec("".join(code_blocks("docs/noisy-tasks.md", "python")), names)
+    assert names["observation"][2:].tolist() == [4, 2]
 
 
 def test_only_the_noisy_tasks_have_a_usual_behaviour():

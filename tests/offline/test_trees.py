@@ -52,6 +52,10 @@ def test_trees_reach_a_long_horizon_with_categories_durations_and_terminations(s
     np.testing.assert_allclose(gaps(policy), np.diff(true)[:, 0], atol=0.05)
 
 
+def test_trees_pass_the_check_of_learners():
+    action_gap.check_learner("trees", **FEW)
+
+
 def test_a_table_of_deterministic_cells_is_exact():
     memory, true = machine(rows=36, slow=4)
     np.testing.assert_allclose(learn(memory, "tabular").q_values(np.arange(-2, 4)), true, rtol=1e-9)

@@ -106,7 +106,7 @@ class Inventory(FiniteTask):
         chances = np.diff(np.append(special.pdtr(demands[:-1], self._demand), 1.0), prepend=0.0)
         rewards = np.full(len(before), -self._shortage_cost * (self._demand - chances @ demands))
         reached = []
-        for demand, chance in zip(demands, chances, strict=True):
+        for demand, chance in zip(demands.tolist(), chances, strict=True):
             after, reward = self._day(before, orders, demand)
             rewards += chance * reward
             reached.append(number[np.ravel_multi_index(tuple(after.T), self._shape)])

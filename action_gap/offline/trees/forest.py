@@ -30,7 +30,7 @@ class Forest:
         for first in range(0, len(features), _PAIRS_AT_ONCE):
             rows = slice(first, first + _PAIRS_AT_ONCE)
             table = inputs(features[rows], self.directions, None if actions is None else actions[rows])
-            reached[:, rows] = self.trees.predict(table, pred_leaf=True, num_threads=1).T
+            reached[:, rows] = np.transpose(self.trees.predict(table, pred_leaf=True, num_threads=1))
         return reached
 
     def total(self, leaves: np.ndarray) -> np.ndarray:

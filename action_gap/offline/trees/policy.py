@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class TreesPolicy(ValuePolicy):
         return np.where(self._taken, np.clip(values, *self._bounds), -np.inf)
 
     def save(self, folder: Path) -> None:
-        arrays = self._reward.arrays("reward") | {"futures": np.array(len(self._futures))}
+        arrays: dict[str, Any] = self._reward.arrays("reward") | {"futures": np.array(len(self._futures))}
         for number, forests in enumerate(self._futures):
             arrays |= forests.arrays(f"future{number}")
         np.savez_compressed(folder / _FILE, bounds=self._bounds, taken=self._taken, **arrays)
