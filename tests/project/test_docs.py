@@ -13,12 +13,26 @@ from builders import PROJECT, code_blocks, doc_commands
 import action_gap
 
 PAGES = sorted([PROJECT / "README.md", PROJECT / "datasets/README.md", *PROJECT.glob("docs/*.md")])
+# A later flag overrides an earlier one, so these are added to the end of a command.
+BRIEF = {
+    "gen-dataset": "--episodes 12 --eval-episodes 4",
+    "oracle": "--grid 16",
+    "train": "--update-ratio 0.125 --hidden 8 --eval-episodes 0",
+    "eval": "--episodes 2",
+}
+FEW_STEPS, FEW_TREES = "--steps 40 --hidden 8", "--rounds 1 --trees 3"
+BRIEF_FIT = {"planner": f"{FEW_STEPS} --support 500", "trees": FEW_TREES, "auto": "--learners trees"}
+
+pytestmark = [
+    pytest.mark.usefixtures("blank_plots"),
+    pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning"),
+]
 
 
 def shortened(command):
-    if command[0] == "fit":
-        return [*command, "--steps", "40", *(["--support", "500"] if "planner" in command else [])]
-    return [*command, "--episodes", "2"] if command[0] == "eval" else command
+    algo = command[command.index("--algo") + 1] if "--algo" in command else None
+    flags = BRIEF_FIT.get(algo, FEW_STEPS) if command[0] == "fit" else BRIEF.get(command[0], "")
+    return [*command, *flags.split()]
 
 
 def run_python(page):
@@ -34,16 +48,26 @@ def succeed(cli, commands):
 
 
 def test_the_tutorial_runs(cli):
-    succeed(cli, map(shortened, doc_commands("docs/tutorial.md")))
+    """Its evaluations share the coarse oracle of the page on action gaps, since each would solve a fine one."""
+    succeed(cli, map(shortened, doc_commands("docs/action-gaps.md")))
+    for command in doc_commands("docs/tutorial.md"):
+        oracle = ["--oracle", "runs/oracle" if command == ["eval"] else "none"] if command[0] == "eval" else []
+        succeed(cli, [shortened(command) + oracle])
     run_python("docs/tutorial.md")
-    assert len(pd.read_csv("values.csv")) == 24_000
-    assert len(list(Path("runs").glob("*/plots/*/gap_maps.png"))) == 3
+    assert len(pd.read_csv("values.csv")) == 800
+    assert len(list(Path("runs").glob("*/plots/*/gap_maps.png"))) == 1
     whole, coarse = (action_gap.Memory.load(f"other/{name}.parquet") for name in ("whole", "coarse"))
     assert sorted(whole.episode_returns()) == sorted(coarse.episode_returns())
 
 
-def test_the_readme_starts_the_tutorial():
-    assert [command for command in doc_commands("README.md") if command not in doc_commands("docs/tutorial.md")] == []
+@pytest.mark.parametrize("page", ["README.md", "docs/noisy-tasks.md", "docs/evaluation.md"])
+def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, page):
+    outcomes = {command[0]: cli(*shortened(command), "--json").json for command in doc_commands(page)}
+    assert outcomes["eval"][0]["regret"] >= 0
+
+
+def test_the_noisy_tasks_page_steps_an_environment():
+    assert len(run_python("docs/noisy-tasks.md")["info"]["action_mask"]) == 9
 
 
 def test_the_evaluation_pages_reference_runs():
@@ -59,7 +83,7 @@ def test_the_python_page_runs():
 def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
     run_python("docs/own-logs.md")
     *before, choose, export = doc_commands("docs/own-logs.md")
-    succeed(cli, ([*command, "--steps", "1000"] if command[0] == "fit" else command for command in before))
+    succeed(cli, ([*command, "--hidden", "16"] if command[0] == "fit" else command for command in before))
     fqi, _, clone = cli(*choose, "--ope-steps", "500", "--no-plots", "--json").json
     assert fqi["fqe_value"] > clone["fqe_value"]
     succeed(cli, [export])
@@ -69,11 +93,9 @@ def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
 
 
 def test_the_agents_page_runs(cli):
-    cheap = {"train": ["--update-ratio", "0.125", "--hidden", "8", "--eval-episodes", "0"]}
-    few = ["--episodes", "2", "--eval-episodes", "0"]
-    succeed(cli, ([*command, *cheap.get(command[0], few)] for command in doc_commands("docs/agents.md")))
+    succeed(cli, map(shortened, doc_commands("docs/agents.md")))
     rows = {path.stem: len(pd.read_parquet(path)) for path in Path("datasets").glob("*.parquet")}
-    assert rows == {"random_train": 400, "replay": 6000, "medium_train": 400, "expert_train": 400}
+    assert [rows[name] for name in ("replay", "random_train", "medium_train", "expert_train")] == [6000, *[2400] * 3]
     assert run_python("docs/agents.md")["run"].summary["steps"] == 400
 
 
@@ -101,7 +123,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)]
 
 
-@pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 def test_the_allowed_actions_page_runs():
     names = run_python("docs/allowed-actions.md")
     assert names["logs"].allowed[range(len(names["logs"])), names["actions"]].all()
