@@ -18,14 +18,22 @@ _EFFECT_PENALTY = 5.0
 
 
 class Regressor(keras.layers.Layer):
-    """Inputs [B, I] to `outputs` numbers: a linear term, plus `products` of two linear terms, plus a SiLU network.
+    """Inputs [B, I] to `outputs` numbers: a linear term, plus `products` of two linear terms, plus a deep network.
 
     With several `actions`, each adds its own effect, which a separate and more strongly penalised network gives. Gaps
     are made of those effects, and in one network they would take up the noise of everything that the actions share.
     """
 
     def __init__(
-        self, inputs: int, outputs: int, hidden: Sequence[int], products: int, actions: int, seed: int, **kwargs: Any
+        self,
+        inputs: int,
+        outputs: int,
+        hidden: Sequence[int],
+        products: int,
+        actions: int,
+        seed: int,
+        kinked: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.inputs, self.outputs, self.actions, self.products = inputs, outputs, actions, products
@@ -39,9 +47,12 @@ class Regressor(keras.layers.Layer):
 
         self.linear = dense("linear", inputs, outputs, 0.01)
         self.hidden = [
-            dense(f"hidden{index + 1}", fan_in, units, 1, "silu")
+            dense(f"hidden{index + 1}", fan_in, units, 1, "relu" if kinked else "silu")
             for index, (fan_in, units) in enumerate(zip([inputs, *hidden], hidden, strict=False))
         ]
+        if kinked:  # the first layer's kinks begin spread over standardised inputs, not all at the origin
+            self.hidden[0].bias.assign(seeds.uniform(-2, 2, hidden[0]))
+            self.hidden[0].kernel.assign(2 * self.hidden[0].kernel)
         self.factors = [dense(f"factor{side}", inputs, products, 0.3) for side in (1, 2) if products]
         self.readout = dense("readout", hidden[-1] + products, outputs, 0.1)
         if actions > 1:

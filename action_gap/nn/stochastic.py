@@ -12,7 +12,7 @@ from action_gap.nn.regressor import Regressor
 from action_gap.nn.runtime import Tensor
 
 _PRODUCTS = 64
-_SMALL = (32,)
+_SMALL, _VALUE_HIDDEN = (32,), (64, 64, 64)
 # As a share of the residuals' overall spread. It bounds a residual after it is divided by its own state's spread.
 _LEAST_NOISE = 0.05
 # A feature with more categories than this is only sampled, since each category costs a pass through the values.
@@ -29,6 +29,17 @@ class Draws(NamedTuple):
     residuals: Any
     uniforms: Any
     weights: Any
+
+
+class _Outcome(NamedTuple):
+    """For each row and action: the real features' `mean` and `noise` [B, A, reals], each categorical feature's
+    `chances` [B, A, count], and the `reward` and `survival` [B, A]."""
+
+    mean: Tensor
+    noise: Tensor
+    chances: list[Tensor]
+    reward: Tensor
+    survival: Tensor
 
 
 @keras.saving.register_keras_serializable("actiongap")
@@ -65,8 +76,9 @@ class StochasticModel(keras.Model):
         self.reward = outcome("reward", 1, hidden, _PRODUCTS)
         self.noise = outcome("noise", reals, _SMALL, 0) if reals else None
         self.survival = outcome("survival", 1, hidden, 0) if can_end else None
-        self.value = Regressor(self.width, 1, hidden, _PRODUCTS, 1, next(seeds), name="value")
-        self.actor = Regressor(self.width, action_inputs or action_count, hidden, 0, 1, next(seeds), name="actor")
+        self.value = self.value_network("value", next(seeds))
+        choices, actor_hidden = (action_inputs, hidden) if action_inputs else (action_count, _SMALL)
+        self.actor = Regressor(self.width, choices, actor_hidden, 0, 1, next(seeds), name="actor")
         # Each is a middle and a spread, which turn a network's standardised outputs into what they stand for.
         self.change_scale = self.add_weight((2, reals), "zeros", trainable=False, name="change_scale")
         self.reward_scale = self.add_weight((2,), "zeros", trainable=False, name="reward_scale")
@@ -77,6 +89,10 @@ class StochasticModel(keras.Model):
         self.state_bounds = self.add_weight((2, reals), "zeros", trainable=False, name="state_bounds")
         self.value_bounds = self.add_weight((2,), "zeros", trainable=False, name="value_bounds")
         self.built = True
+
+    def value_network(self, name: str, seed: int) -> Regressor:
+        """It has kinks, as optimal values do where the best action changes."""
+        return Regressor(self.width, 1, _VALUE_HIDDEN, _PRODUCTS, 1, seed, kinked=True, name=name)
 
     def encoded(self, states: Tensor, actions: Tensor | None = None) -> Tensor:
         """What the networks read: real features, a flag for each category, and any continuous `actions`."""
@@ -96,63 +112,73 @@ class StochasticModel(keras.Model):
         return _LEAST_NOISE + ops.exp(ops.minimum(outputs, 5.0))
 
     def worth(self, network: Regressor, encoded: Tensor) -> Tensor:
-        """State values [B] by the value network or a copy of it."""
-        values = self.value_scale[0] + self.value_scale[1] * network(encoded)[:, 0]
+        """The values [B, ...] of encoded states [B, ..., width], by the value network or a copy of it."""
+        outputs = ops.reshape(network(ops.reshape(encoded, [-1, self.width])), [-1, *encoded.shape[1:-1]])
+        values = self.value_scale[0] + self.value_scale[1] * outputs
         return ops.clip(values, self.value_bounds[0], self.value_bounds[1])
 
     def step(self, states: Tensor, actions: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         """Where each row's action leads [B, D] with that row's one draw, and the chance [B] that it goes on."""
-        inputs = self.encoded(states, actions)
-        motion = self.motion.taken(inputs, actions)[:, None]
-        noise = self.noise.taken(inputs, actions)[:, None] if self.noise else None
-        reals, indices, _ = self._reached(states, motion, noise, draws)
+        outcome = self._outcome(states, actions, lambda network, inputs: network.taken(inputs, actions)[:, None])
+        reals, indices = self._reached(outcome, draws)
         reached = ops.concatenate([reals, *(ops.cast(index, "float32")[..., None] for index in indices)], axis=-1)
-        kept = ops.sigmoid(self.usual_survival + self.survival.taken(inputs, actions)[:, 0]) if self.survival else 1.0
-        return reached[:, 0, 0], kept
+        return reached[:, 0, 0], outcome.survival[:, 0]
 
     def look_ahead(
         self, network: Regressor, states: Tensor, actions: Tensor | None, draws: Draws, *, enumerate_categories: bool
     ) -> Tensor:
         """Reward plus discounted mean value: [B, A] for all discrete actions, or [B, 1] for continuous `actions`."""
-        inputs = self.encoded(states, actions)
-        noise = self.noise.each_action(inputs) if self.noise else None
-        reals, indices, chances = self._reached(states, self.motion.each_action(inputs), noise, draws)
-        flags = [ops.one_hot(index, count) for index, count in zip(indices, self.categories, strict=True)]
-        reached = ops.concatenate([reals, *flags], axis=-1)
-
-        def worth(encoded: Tensor) -> Tensor:
-            return ops.reshape(self.worth(network, ops.reshape(encoded, [-1, self.width])), [-1, *encoded.shape[1:-1]])
-
-        future = ops.sum(worth(reached) * draws.weights, axis=2)
+        outcome = self._outcome(states, actions, Regressor.each_action)
+        reached = self._encoded_reached(outcome, draws)
+        future = ops.sum(self.worth(network, reached) * draws.weights, axis=2)
         if enumerate_categories:
-            future += self._unsampled_worth(worth, reached, chances, draws.weights)
-        reward = self.reward_scale[0] + self.reward_scale[1] * self.reward.each_action(inputs)[..., 0]
-        kept = ops.sigmoid(self.usual_survival + self.survival.each_action(inputs)[..., 0]) if self.survival else 1.0
-        return reward + self.discount * kept * future
+            future += self._unsampled_worth(network, reached, outcome.chances, draws.weights)
+        return outcome.reward + self.discount * outcome.survival * future
+
+    def calm_and_noisy(self, network: Regressor, states: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Two look-aheads [B, A]: to the mean next state, with chances for its flags, and through one draw."""
+        outcome = self._outcome(states, None, Regressor.each_action)
+        mean = ops.concatenate([self._bounded(outcome.mean), *outcome.chances], axis=-1)[:, :, None]
+        future = self.worth(network, ops.concatenate([mean, self._encoded_reached(outcome, draws)], axis=2))
+        values = outcome.reward[..., None] + self.discount * outcome.survival[..., None] * future
+        return values[..., 0], values[..., 1]
 
     @property
     def enumerated(self) -> int:
         """The extra passes through the values that a row costs with `enumerate_categories`."""
         return sum(count for count in self.categories if count <= _MOST_ENUMERATED)
 
-    def _reached(
-        self, states: Tensor, motion: Tensor, noise: Tensor | None, draws: Draws
-    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """Real features [B, A, K, reals], and each categorical one's index [B, A, K] and chances [B, A, count]."""
-        change = self.change_scale[0] + self.change_scale[1] * motion[..., : self.reals]
-        size = ops.zeros_like(change) if noise is None else self.noise_scale[1] * self.noise_size(noise)
-        mean = states[:, None, : self.reals] + change + self.noise_scale[0]
-        reals = mean[:, :, None] + size[:, :, None] * draws.residuals[:, None]
-        chances = [ops.softmax(logits) for logits in self.logits(motion)]
+    def _outcome(self, states: Tensor, actions: Tensor | None, run: Callable[[Regressor, Tensor], Tensor]) -> _Outcome:
+        inputs = self.encoded(states, actions)
+        motion, reward = run(self.motion, inputs), run(self.reward, inputs)[..., 0]
+        change = self.change_scale[0] + self.noise_scale[0] + self.change_scale[1] * motion[..., : self.reals]
+        return _Outcome(
+            states[:, None, : self.reals] + change,
+            self.noise_scale[1] * self.noise_size(run(self.noise, inputs)) if self.noise else change,
+            [ops.softmax(logits) for logits in self.logits(motion)],
+            self.reward_scale[0] + self.reward_scale[1] * reward,
+            ops.sigmoid(self.usual_survival + run(self.survival, inputs)[..., 0])
+            if self.survival
+            else ops.ones_like(reward),
+        )
+
+    def _reached(self, outcome: _Outcome, draws: Draws) -> tuple[Tensor, list[Tensor]]:
+        """Real features [B, A, K, reals], and each categorical one's index [B, A, K]."""
+        reals = outcome.mean[:, :, None] + outcome.noise[:, :, None] * draws.residuals[:, None]
         indices = [
             ops.sum(ops.cast(draws.uniforms[:, None, :, column, None] > below[:, :, None, :-1], "int32"), axis=-1)
-            for column, below in enumerate(ops.cumsum(chance, axis=-1) for chance in chances)
+            for column, below in enumerate(ops.cumsum(chance, axis=-1) for chance in outcome.chances)
         ]
-        return ops.clip(reals, self.state_bounds[0], self.state_bounds[1]), indices, chances
+        return self._bounded(reals), indices
 
-    def _unsampled_worth(
-        self, worth: Callable[[Tensor], Tensor], reached: Tensor, chances: list[Tensor], weights: Tensor
-    ) -> Tensor:
+    def _encoded_reached(self, outcome: _Outcome, draws: Draws) -> Tensor:
+        reals, indices = self._reached(outcome, draws)
+        return ops.concatenate([reals, *map(ops.one_hot, indices, self.categories)], axis=-1)
+
+    def _bounded(self, reals: Tensor) -> Tensor:
+        return ops.clip(reals, self.state_bounds[0], self.state_bounds[1])
+
+    def _unsampled_worth(self, network: Regressor, reached: Tensor, chances: list[Tensor], weights: Tensor) -> Tensor:
         """What the draws miss [B, A] by taking each category more or less often than its chance: a control variate.
 
         Without it, a failure with a chance of 1 in 100 would count as 0 or as 1 in 32.
@@ -162,7 +188,7 @@ class StochasticModel(keras.Model):
         for count, chance in zip(self.categories, chances, strict=True):
             if count <= _MOST_ENUMERATED:
                 flags = np.eye(count, self.width, start, np.float32)
-                by_category = worth(typical * (1 - flags.sum(axis=0)) + flags)
+                by_category = self.worth(network, typical * (1 - flags.sum(axis=0)) + flags)
                 total += ops.sum((chance - shares[..., start : start + count]) * by_category[:, None], axis=-1)
             start += count
         return total

@@ -1,7 +1,9 @@
-"""Policy iteration inside the model: a value network, and an actor that chooses the action which it follows.
+"""Policy iteration inside the model.
 
-A maximum over sampled look-aheads would choose with hindsight, taking the safe action only in the draws that fail. The
-actor chooses before the draw, so the values' targets are unbiased for its policy however few the draws are.
+A maximum over sampled look-aheads would choose with hindsight, taking the safe action only in the draws that fail. So
+each action is chosen before its noise is drawn, and one draw then gives an unbiased target for that policy's value.
+A continuous action is the actor's. A discrete one is the best by a look-ahead with no noise, plus the actor's estimate
+of what noise adds to each action.
 """
 
 from typing import Any
@@ -12,7 +14,6 @@ from keras import ops
 
 from action_gap.nn.descent import Descent, polyak_average
 from action_gap.nn.optimizing import assign_each
-from action_gap.nn.regressor import Regressor
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.runtime.randomness import RandomStream
@@ -21,14 +22,18 @@ from action_gap.nn.value_policy import taken
 from action_gap.offline.configs import TrainingConfig
 from action_gap.offline.interface import Train
 
-_DRAWS = 2
 _POLYAK = 0.05
 _LEVEL_RATE = 0.01
+_RATE_SHARE = 0.4
 _WEIGHT_DECAY = 0.1
+# `steps` serve a horizon this long. A longer one needs more backups, and gets up to this many times the steps.
+_SHORT_HORIZON, _MOST_EXTRA_STEPS = 10, 2.5
 _LONGEST_HORIZON = 1000
-_RANDOM_ACTION_CHANCE = 0.2
 # The actions allowed in an imagined state are unknown, so none is imagined if more states than this forbid any.
 _MOST_RESTRICTED = 0.05
+# On average. Longer episodes drift to states that the system cannot be in.
+_IMAGINED_STEPS = 10
+_ONE_DRAW = np.ones(1, np.float32)
 
 
 def fit_values(
@@ -40,93 +45,81 @@ def fit_values(
     config: TrainingConfig,
     train: Train,
 ) -> None:
-    """From logged `states` [S, D], with the actions `allowed` [S, A] in each, and noise drawn from the `residuals`."""
-    horizon, size = min(1 / max(1 - usual_discount, 1e-12), _LONGEST_HORIZON), max(config.batch_size // _DRAWS, 2)
-    learner, ever_allowed = _ValueLearner(model, horizon, config), allowed.any(axis=0)
-    imagines = usual_discount > 0 and (allowed != ever_allowed).any(axis=1).mean() <= _MOST_RESTRICTED
-    wanderers = _Wanderers(model, np.resize(states, (size // 2, states.shape[1])), ever_allowed, horizon, config.seed)
-    random, weights = RandomStream(config.seed), np.full(_DRAWS, 1 / _DRAWS, np.float32)
+    """From logged `states` [S, D], with the actions `allowed` [S, A] in each, and noise drawn from the `residuals`.
+
+    Half of each batch is imagined episodes that follow the policy. A good policy may dwell where the logs seldom go,
+    and an error there is counted again at every step of the stay.
+    """
+    horizon, size = min(1 / max(1 - usual_discount, 1e-12), _LONGEST_HORIZON), max(config.batch_size, 2)
+    steps = int(config.steps * np.clip((horizon / _SHORT_HORIZON) ** 0.5, 1, _MOST_EXTRA_STEPS))
+    learner, random = _ValueLearner(model, horizon, config.lr * _RATE_SHARE, steps), RandomStream(config.seed)
+    ever_allowed = allowed.any(axis=0)
+    count = size // 2 if (allowed != ever_allowed).any(axis=1).mean() <= _MOST_RESTRICTED else 0
+    imagined = keras.Variable(np.resize(states, (count, states.shape[1])), trainable=False, name="imagined")
 
     def update(batch: Any) -> Tensor:
-        states, allowed, noise = batch
-        # Each row borrows its neighbours' residuals, so that a state meets fresh noise every time.
-        borrowed = ops.stack([ops.roll(noise, shift + 1, axis=0) for shift in range(_DRAWS)], axis=1)
-        if imagines:
-            imagined = wanderers.step(states[: size // 2], noise[-(size // 2) :])
-            states = ops.concatenate([imagined, states[size // 2 :]])
-            allowed = ops.concatenate([np.tile(ever_allowed, (size // 2, 1)), allowed[size // 2 :]])
-        uniforms = random.uniform([size, _DRAWS, len(model.categories)])
-        return learner.update(states, allowed, Draws(borrowed, uniforms, weights))
+        logged, allowed, noise = batch
+        states = ops.concatenate([imagined, logged[count:]])
+        allowed = ops.concatenate([np.tile(ever_allowed, (count, 1)), allowed[count:]])
+        # Each row borrows its neighbour's residual, so that a state meets fresh noise every time.
+        draws = Draws(ops.roll(noise, 1, axis=0)[:, None], random.uniform([size, 1, len(model.categories)]), _ONE_DRAW)
+        loss, surplus, actions = learner.update(states, allowed, draws)
+        # The policy's own states are the ones whose errors add up in its values.
+        learner.raise_level(ops.mean(surplus[: count or size]))
+        if count:
+            reached, survival = model.step(states[:count], actions[:count], Draws(*(part[:count] for part in draws)))
+            goes_on = random.uniform([count]) < survival * min(model.discount, 1 - 1 / _IMAGINED_STEPS)
+            imagined.assign(ops.where(goes_on[:, None], reached, logged[:count]))
+        return loss
 
     noise = residuals[np.arange(len(states)) % len(residuals)]
-    train("values", CompiledLoop(update, (states, allowed, noise), size, config.seed), config.steps)
+    train("values", CompiledLoop(update, (states, allowed, noise), size, config.seed), steps)
 
 
 class _ValueLearner:
-    def __init__(self, model: StochasticModel, horizon: float, config: TrainingConfig) -> None:
-        self.value, self.actor = model.value, model.actor
-        both = keras.layers.Layer(name="value_and_actor")
-        both.parts = [self.value, self.actor]
-        self._descent = Descent(both, config.lr, config.steps, 0.99, _WEIGHT_DECAY)
-        self._model, self._horizon, self._steps = model, horizon, config.steps
-        self._target = Regressor(model.width, 1, model.hidden, self.value.products, 1, 0, name="target")
+    """The network learns how values differ. Their shared level would take hundreds of backups, and is set directly."""
+
+    def __init__(self, model: StochasticModel, horizon: float, rate: float, steps: int) -> None:
+        self._model, self._horizon, self._steps = model, horizon, steps
+        trained = keras.layers.Layer(name="value_and_actor")
+        trained.parts = [model.value, model.actor]
+        self._descent = Descent(trained, rate, steps, 0.99, _WEIGHT_DECAY)
+        self._target = model.value_network("target", 0)
         self._share_left = keras.Variable(1.0, trainable=False, name="share_left")
-        assign_each(self._target.weights, self.value.weights)
+        assign_each(self._target.weights, model.value.weights)
         model.value_scale.assign([0, horizon**0.5])
 
-    def update(self, states: Tensor, allowed: Tensor, draws: Draws) -> Tensor:
-        loss, surplus = self._descent.minimize(lambda: self._losses(states, allowed, draws))
-        polyak_average(self._target, self.value, _POLYAK)
-        # The level that all values share would take hundreds of backups to settle, so it is solved for directly.
+    def update(self, states: Tensor, allowed: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, how far each row's target is above its value, and the actions that were chosen."""
+        outputs = self._descent.minimize(lambda: self._losses(states, allowed, draws))
+        polyak_average(self._target, self._model.value, _POLYAK)
+        return outputs
+
+    def raise_level(self, surplus: Tensor) -> None:
         self._share_left.assign(ops.maximum(self._share_left - 1 / self._steps, 0.02))
         rise = _LEVEL_RATE * self._share_left * self._horizon * surplus
         self._model.value_scale.assign(self._model.value_scale + rise * np.array([1, 0], np.float32))
-        return loss
 
-    def _losses(self, states: Tensor, allowed: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        """The loss, which ignores the values' level, and how far the targets are above the values on average."""
+    def _losses(self, states: Tensor, allowed: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
         model, target = self._model, self._target
         encoded = model.encoded(states)
-        choice = self.actor(encoded)
-        if model.action_inputs:  # only enumerated categories pass a gradient to the action
-            targets = model.look_ahead(target, states, ops.tanh(choice), draws, enumerate_categories=True)[:, 0]
-            saturation = ops.mean(ops.square(ops.relu(ops.abs(choice) - 2)))
-            actor_loss = 1e-3 * saturation - ops.mean(targets)
-        else:
-            values = ops.stop_gradient(model.look_ahead(target, states, None, draws, enumerate_categories=False))
-            targets = taken(values, ops.argmax(ops.where(allowed, choice, -np.inf), axis=1))
-            actor_loss = ops.mean(ops.square(_centred(choice - values, allowed)))
+        choose = self._continuous_choice if model.action_inputs else self._discrete_choice
+        actions, targets, actor_loss = choose(states, model.actor(encoded), allowed, draws)
         targets = ops.stop_gradient(targets)
-        errors = (targets - model.value_scale[0]) / model.value_scale[1] - self.value(encoded)[:, 0]
-        return ops.var(errors) + actor_loss, ops.mean(targets - model.worth(target, encoded))
+        errors = (targets - model.value_scale[0]) / model.value_scale[1] - model.value(encoded)[:, 0]
+        return ops.var(errors) + actor_loss, targets - model.worth(target, encoded), actions
 
+    def _continuous_choice(self, states: Tensor, choice: Tensor, _: Tensor, draws: Draws) -> tuple[Tensor, ...]:
+        actions = ops.tanh(choice)
+        # Only enumerated categories pass a gradient to the action.
+        targets = self._model.look_ahead(self._target, states, actions, draws, enumerate_categories=True)[:, 0]
+        saturation = ops.mean(ops.square(ops.relu(ops.abs(choice) - 2)))
+        return actions, targets, 1e-3 * saturation - ops.mean(targets)
 
-class _Wanderers:
-    """Imagined episodes that mostly follow the actor, and last from two steps to the horizon.
-
-    A good policy may dwell where the logs seldom go. An error there is counted again at every step of the stay, so
-    the values must be fitted there too.
-    """
-
-    def __init__(self, model: StochasticModel, start: np.ndarray, allowed: np.ndarray, horizon: float, seed: int):
-        self._model, self._allowed, self._random = model, allowed, RandomStream(seed + 1)
-        self._states = keras.Variable(start, trainable=False, name="wanderers")
-        self._going_on = 1 - 1 / np.geomspace(2, max(horizon, 2), len(start), dtype=np.float32)
-
-    def step(self, logged: Tensor, residuals: Tensor) -> Tensor:
-        """The next states [B, D]. Those whose episode is over start again from the `logged` ones."""
-        model, random, states, count = self._model, self._random, ops.convert_to_tensor(self._states), logged.shape[0]
-        choice = model.actor(model.encoded(states))
-        is_random, chance = random.uniform([count, 1]) < _RANDOM_ACTION_CHANCE, random.uniform(choice.shape)
-        if model.action_inputs:
-            actions = ops.where(is_random, 2 * chance - 1, ops.tanh(choice))
-        else:
-            actions = ops.argmax(ops.where(self._allowed, ops.where(is_random, chance, choice), -np.inf), axis=1)
-        draws = Draws(residuals[:, None], random.uniform([count, 1, len(model.categories)]), None)
-        reached, survival = model.step(states, actions, draws)
-        goes_on = random.uniform([count]) < survival * self._going_on
-        self._states.assign(reached := ops.where(goes_on[:, None], reached, logged))
-        return reached
+    def _discrete_choice(self, states: Tensor, added: Tensor, allowed: Tensor, draws: Draws) -> tuple[Tensor, ...]:
+        calm, noisy = map(ops.stop_gradient, self._model.calm_and_noisy(self._target, states, draws))
+        actions = ops.argmax(ops.where(allowed, calm + added, -np.inf), axis=1)
+        return actions, taken(noisy, actions), ops.mean(ops.square(_centred(calm + added - noisy, allowed)))
 
 
 def _centred(values: Tensor, allowed: Tensor) -> Tensor:
