@@ -135,7 +135,7 @@ def _types(thing: Any) -> dict[str, str]:
         found, functions = {"return": definition.returns}, [definition]
     for function in functions:
         found |= {node.arg: node.annotation for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    spelt = {name: ast.unparse(annotation).replace("'", "") for name, annotation in found.items() if annotation}
+    spelt = {name: ast.unparse(annotation).strip("'") for name, annotation in found.items() if annotation}
     return {name: text for name, text in spelt.items() if text != "Any"}
 
 

@@ -51,7 +51,7 @@ class Train(Protocol):
 
     @property
     def held_out(self) -> Memory | None:
-        """Episodes that are not among the learner's rows, with the same features, actions and irresolution."""
+        """Episodes that are not among the learner's rows, with the same features, actions and irresolution, or None."""
 
     @property
     def behaviour(self) -> Support:

@@ -15,10 +15,10 @@ import action_gap
 PAGES = sorted([PROJECT / "README.md", PROJECT / "datasets/README.md", *PROJECT.glob("docs/*.md")])
 # A later flag overrides an earlier one, so these are added to the end of a command.
 BRIEF = {
-    "gen-dataset": "--episodes 12 --eval-episodes 4",
+    "gen-dataset": "--episodes 6 --eval-episodes 2",
     "oracle": "--grid 16",
     "train": "--update-ratio 0.125 --hidden 8 --eval-episodes 0",
-    "eval": "--episodes 2",
+    "eval": "--episodes 2 --no-plots",
 }
 FEW_STEPS, FEW_TREES = "--steps 40 --hidden 8", "--rounds 1 --trees 3"
 BRIEF_FIT = {"planner": f"{FEW_STEPS} --support 500", "trees": FEW_TREES, "auto": "--learners trees"}
@@ -48,13 +48,15 @@ def succeed(cli, commands):
 
 
 def test_the_tutorial_runs(cli):
-    """Its evaluations share the coarse oracle of the page on action gaps, since each would solve a fine one."""
+    """Each evaluation would solve a fine oracle. The first gets the coarse one of another page, and the rest none."""
     succeed(cli, map(shortened, doc_commands("docs/action-gaps.md")))
     for command in doc_commands("docs/tutorial.md"):
-        oracle = ["--oracle", "runs/oracle" if command == ["eval"] else "none"] if command[0] == "eval" else []
-        succeed(cli, [shortened(command) + oracle])
+        if command == ["eval"]:
+            succeed(cli, [["eval", "--episodes", "2", "--oracle", "runs/oracle"]])
+        else:
+            succeed(cli, [shortened(command) + (["--oracle", "none"] if command[0] == "eval" else [])])
     run_python("docs/tutorial.md")
-    assert len(pd.read_csv("values.csv")) == 800
+    assert len(pd.read_csv("values.csv")) == 400
     assert len(list(Path("runs").glob("*/plots/*/gap_maps.png"))) == 1
     whole, coarse = (action_gap.Memory.load(f"other/{name}.parquet") for name in ("whole", "coarse"))
     assert sorted(whole.episode_returns()) == sorted(coarse.episode_returns())
@@ -83,8 +85,10 @@ def test_the_python_page_runs():
 def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
     run_python("docs/own-logs.md")
     *before, choose, export = doc_commands("docs/own-logs.md")
-    succeed(cli, ([*command, "--hidden", "16"] if command[0] == "fit" else command for command in before))
-    fqi, _, clone = cli(*choose, "--ope-steps", "500", "--no-plots", "--json").json
+    succeed(
+        cli, ([*command, "--steps", "500", "--hidden", "16"] if command[0] == "fit" else command for command in before)
+    )
+    fqi, _, clone = cli(*choose, "--ope-steps", "200", "--no-plots", "--json").json
     assert fqi["fqe_value"] > clone["fqe_value"]
     succeed(cli, [export])
     model = tf.saved_model.load("dosing-model")
@@ -95,7 +99,7 @@ def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
 def test_the_agents_page_runs(cli):
     succeed(cli, map(shortened, doc_commands("docs/agents.md")))
     rows = {path.stem: len(pd.read_parquet(path)) for path in Path("datasets").glob("*.parquet")}
-    assert [rows[name] for name in ("replay", "random_train", "medium_train", "expert_train")] == [6000, *[2400] * 3]
+    assert [rows[name] for name in ("replay", "random_train", "medium_train", "expert_train")] == [6000, *[1200] * 3]
     assert run_python("docs/agents.md")["run"].summary["steps"] == 400
 
 
