@@ -96,7 +96,7 @@ def _described(name: str, thing: Any) -> Iterator[str]:
         if missing := [p.name for p in parameters if not re.search(rf"^    {p.name}: \S", text, re.MULTILINE)]:
             raise ValueError(f"The docstring of {name} does not explain {', '.join(missing)}.")
         call = name + str(inspect.Signature(parameters)) + (f" -> {types['return']}" if "return" in types else "")
-        yield f"```py\n{textwrap.fill(call, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
+        yield f"```text\n{textwrap.fill(call, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
     if bases := [base for base in getattr(thing, "__bases__", ()) if base.__name__ in ("ActionGapError", "Policy")]:
         yield f"Derived from [{bases[0].__name__}](#{bases[0].__name__.lower()})."
     yield from _prose(text, types)
