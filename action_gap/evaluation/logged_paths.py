@@ -54,7 +54,7 @@ class LoggedPaths:
         """
         states, allowed, stages = self.memory.observations, self.memory.allowed, self.stages(policy)
         if allowed is None:
-            return policy.decide(states[stages == 0])[np.cumsum(stages == 0) - 1]
+            return policy.choose(states[stages == 0])[np.cumsum(stages == 0) - 1]
         actions = np.array(policy.choose(states, allowed))
         for stage in range(1, int(stages.max()) + 1):
             rows = np.flatnonzero(stages == stage)
