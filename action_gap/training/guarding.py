@@ -28,8 +28,12 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool) -> Fitted:
     went_back = kept is not None and kept.step < kept.last
     if watch.has_values and "train" in watch.samples:
         bounds = _allowed_range(watch)
-        if went_back and watch.bootstraps:
+        if kept and went_back and watch.bootstraps:
             _complete_values(watch, *bounds)
+            warnings.append(
+                f"The values' common level is only a guess, since the weights of step {kept.step:,} of {kept.last:,} "
+                "were kept, and it may not have built up by then. To learn what the policy is worth, use eval --ope."
+            )
         warnings += _range_warnings(watch, *bounds, is_neural)
     if kept and went_back and (kept.ratio or 0) > _FAR_ABOVE_L2:
         warnings.append(

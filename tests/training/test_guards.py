@@ -49,6 +49,7 @@ def test_a_fit_that_memorises_noise_goes_back_to_better_weights_even_if_it_was_s
     assert kept_error < 0.7 * last_error
     # The true value is 100, of which those few updates add up under a tenth.
     assert fresh_values(kept).max(axis=1).mean() > 70
+    assert ["level is only a guess" in " ".join(each.record.warnings) for each in (kept, last)] == [True, False]
 
     save = Workspace.save
 
