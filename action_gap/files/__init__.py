@@ -2,7 +2,7 @@
 
 from action_gap.files.kinds import DATASET, FILE, MINARI, REPORT, RUN, SAVED_MODEL
 from action_gap.files.locks import exclusive
-from action_gap.files.output import Output, refuse_overlapping
+from action_gap.files.output import NameClash, Output, refuse_overlapping
 from action_gap.files.paths import PathLike
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "REPORT",
     "RUN",
     "SAVED_MODEL",
+    "NameClash",
     "Output",
     "PathLike",
     "exclusive",

@@ -14,6 +14,10 @@ from action_gap.files.paths import PathLike
 _MOST_NAMED = 3
 
 
+class NameClash(DataError):
+    """The new output needs the name of a file that is not ours. Only a finished draft can show that."""
+
+
 class Output:
     """Make it before long work, as it refuses at once what it can. Then write inside `with output.draft()`.
 
@@ -80,7 +84,7 @@ class Output:
             replacing.flush(draft)
             ours, others = self._replaceable()
             if clashes := [name for name in others if _clashes(draft, self.path, name)]:
-                raise DataError(
+                raise NameClash(
                     f"{self} holds {_some(clashes)}, which actiongap did not write, and the new output needs that "
                     "name. Move it away, or write somewhere else."
                 )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
 from action_gap.errors import DivergenceError
-from action_gap.files import RUN, Output, PathLike
+from action_gap.files import RUN, NameClash, Output, PathLike
 from action_gap.keywords import documenting, given_options
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
@@ -140,7 +140,14 @@ class _Job:
                 fitted = run_learner(self.algo, self.config, self.data, self.monitor)
             except DivergenceError as error:
                 raise DivergenceError(f"{error}{self._keep_last_good()}") from error
-            return self._write(fitted, self.out)
+            try:
+                return self._write(fitted, self.out)
+            except NameClash as error:  # a policy's files are known only now, and the fit may have taken hours
+                run = self._write(fitted, self._beside("new"))
+                raise NameClash(f"{error} The fit is not lost: it is in {run}.") from error
+
+    def _beside(self, suffix: str) -> Output:
+        return Output(sources.shortest(claim_folder(f"{self.out.path.name}-{suffix}", self.out.path.parent)), RUN)
 
     def _keep_last_good(self) -> str:
         """Write the weights from before a divergence beside the run's folder, never over it, and say where."""
@@ -148,8 +155,7 @@ class _Job:
             return ""
         fitted, step = apply_support(good[0], self.data), good[1]
         fitted = replace(fitted, warnings=[f"This fit diverged. These are its last good weights, from step {step:,}."])
-        folder = claim_folder(f"{self.out.path.name}-last-good", self.out.path.parent)
-        run = self._write(fitted, Output(sources.shortest(folder), RUN), finished=False)
+        run = self._write(fitted, self._beside("last-good"), finished=False)
         return f" The last good weights, from step {step:,}, are in {run}."
 
     def _write(self, fitted: Fitted, folder: Output, finished: bool = True) -> Run:

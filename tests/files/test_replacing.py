@@ -13,7 +13,7 @@ import pytest
 from builders import PROJECT, small_logs
 
 import action_gap
-from action_gap import ActionGapWarning, DataError, Memory, Run, UsageError
+from action_gap import ActionGapWarning, DataError, Memory, Run, UsageError, fit, load_policy
 from action_gap.files import MINARI, RUN, SAVED_MODEL, Output, paths
 from action_gap.files.ownership import LIST, other_entries, own_entries
 
@@ -54,6 +54,16 @@ def test_a_name_that_both_need_is_refused(theirs, needed):
     with pytest.raises(DataError, match=f"run holds {theirs[0]}.*did not write"):
         write(needed)
     assert contents("run") == {"a/y": "ours", theirs: "theirs"}
+
+
+def test_a_fit_that_needs_such_a_name_is_saved_beside_the_folder():
+    write("a")
+    put("run", "values.npz")
+    logs = Memory.from_arrays([0, 0], [0, 1], [1.0, 3.0], terminated=[True, True])
+    with pytest.raises(DataError, match="not lost: it is in run-new"):
+        action_gap.fit(logs, algo="tabular", out="run", force=True)
+    assert contents("run") == {"a": "ours", "values.npz": "theirs"}
+    assert action_gap.load_policy("run-new").q_values([0]).tolist() == [[1, 3]]
 
 
 def test_a_file_added_during_the_work_stays():
