@@ -13,7 +13,7 @@ import pytest
 from builders import PROJECT, small_logs
 
 import action_gap
-from action_gap import ActionGapWarning, DataError, Memory, Run, UsageError, fit, load_policy
+from action_gap import ActionGapWarning, DataError, Memory, Run, UsageError
 from action_gap.files import MINARI, RUN, SAVED_MODEL, Output, paths
 from action_gap.files.ownership import LIST, other_entries, own_entries
 
