@@ -59,3 +59,24 @@ def small_logs():
         truncated=np.ones(8, bool),
         spec=table_spec(4, 2),
     )
+
+
+def risky_walk(rows=6000, offset=0.0):
+    """x' = x / 2 plus noise of spread 0.3 (action 0) or 0.8 (action 1), at a cost of x**2 a step."""
+    rng = np.random.default_rng(0)
+    position, action = rng.normal(size=rows), rng.integers(2, size=rows)
+    reached = position / 2 + np.where(action, 0.8, 0.3) * rng.normal(size=rows)
+    return Memory.from_arrays(
+        position[:, None],
+        action,
+        offset - position**2,
+        next_observations=reached[:, None],
+        truncated=np.ones(rows, bool),
+    )
+
+
+def risky_walk_values(position, gamma, hold=1):
+    """Q [B, 2] of `risky_walk`. Each step's noise adds its variance to every later cost, shrinking by a quarter."""
+    weight, variances = 1 / (1 - gamma / 4), np.array([0.3, 0.8]) ** 2
+    noise = variances * (1 - gamma**hold) + variances[0] * gamma**hold
+    return -weight * (position[:, None] ** 2 + gamma * noise / (1 - gamma))

@@ -8,17 +8,20 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, DivergenceError, UsageError
+from action_gap.offline import LEARNERS
 from action_gap.offline.gap_configs import AutoConfig
-from action_gap.offline.gap_scores import Residuals, explained, lead, residuals
+from action_gap.offline.gap_scores import Residuals, lead, residuals, score
 from action_gap.offline.interface import Fitted, Train
 
-# In the order of preference, for when the held-out rows cannot tell two apart: the more a learner assumes and then
-# checks, the more precise it is where it accepts the data.
+# Where the held-out rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here: the
+# more a learner assumes and then checks, the more precise it is where it accepts the data.
 _DISCRETE = ("tabular", "planner", "model", "trees", "fqi")
 _CONTINUOUS = ("model", "td3bc", "iql")
 _MOST_SCORED_ROWS = 20_000
-# A table needs each state to come up this often on average, and the model is slow and blunt past this many categories.
-_VISITS_FOR_A_TABLE, _MOST_MODELLED_CATEGORIES = 10, 256
+# A table needs this many rows for each pair of a state and an action, on average.
+_VISITS_FOR_A_TABLE = 2
+# Past this many categories, the model is slow and blunt.
+_MOST_MODELLED_CATEGORIES = 256
 
 
 class _Candidate(NamedTuple):
@@ -28,16 +31,18 @@ class _Candidate(NamedTuple):
 
 
 def fit(config: AutoConfig, memory: Memory, train: Train) -> Fitted:
+    # A misspelt name is refused now, and not after the others have been fitted.
+    names = {name: LEARNERS[name] for name in config.learners or _suited(memory)}
     rows, refused = _scored_rows(config, train), {}
     candidates: dict[str, _Candidate] = {}
-    for name in config.learners or _suited(memory):
+    for name in names:
         started = time.perf_counter()
         try:
             fitted = train.fit(name, memory)
+            found = residuals(fitted, rows, config.gamma, lambda *given: train.behaviour.probabilities(*given))
         except (DataError, DivergenceError, UsageError) as error:
             refused[name] = str(error)
             continue
-        found = residuals(fitted.policy, rows, config.gamma, lambda *given: train.behaviour.probabilities(*given))
         candidates[name] = _Candidate(fitted, found, time.perf_counter() - started)
     if not candidates:
         raise DataError("No learner could be fitted. " + " ".join(f"{name}: {why}" for name, why in refused.items()))
@@ -52,8 +57,9 @@ def _suited(memory: Memory) -> list[str]:
         return list(_CONTINUOUS)
     categories = [feature.categories or 0 for feature in memory.spec.features]
     is_whole = bool((memory.observations == memory.observations.round()).all())
+    cells = len(np.unique(memory.observations, axis=0)) * len(np.unique(memory.actions)) if is_whole else np.inf
     unsuited = {
-        "tabular": not is_whole or len(np.unique(memory.observations, axis=0)) * _VISITS_FOR_A_TABLE > len(memory),
+        "tabular": cells * _VISITS_FOR_A_TABLE > len(memory),
         "planner": all(categories),
         "model": sum(categories) > _MOST_MODELLED_CATEGORIES,
     }
@@ -74,7 +80,7 @@ def _scored_rows(config: AutoConfig, train: Train) -> Memory:
 
 def _winner(candidates: dict[str, _Candidate], episodes: np.ndarray) -> str:
     """Each meets the best so far. A vote among all would let blurred policies, which agree, outvote a sharp one."""
-    best, *others = candidates
+    best, *others = sorted(candidates, key=lambda name: len(candidates[name].fitted.warnings))
     for name in others:
         ahead, error = lead(candidates[name].residuals, candidates[best].residuals, episodes)
         if ahead > error:
@@ -84,12 +90,11 @@ def _winner(candidates: dict[str, _Candidate], episodes: np.ndarray) -> str:
 
 def _row(name: str, candidates: dict[str, _Candidate], best: str, episodes: np.ndarray) -> dict[str, Any]:
     own, kept = candidates[name], candidates[best]
-    known = np.isfinite(own.residuals.outcome)
     behind, error = lead(kept.residuals, own.residuals, episodes)
     return {
         "learner": name,
         "kept": name == best,
-        "score": float(explained(*(part[known] for part in own.residuals)).mean()) if known.any() else None,
+        "score": score(own.residuals),
         "behind": None if name == best else behind,
         "error": None if name == best or not np.isfinite(error) else error,
         "seconds": own.seconds,

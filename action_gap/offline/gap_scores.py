@@ -11,66 +11,81 @@ from typing import NamedTuple
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy
+from action_gap.errors import DataError
+from action_gap.metrics.gaps import unwidened
+from action_gap.offline.interface import Fitted
+from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 
 _OTHER_ACTIONS = 8
 
 
 class Residuals(NamedTuple):
-    """For each row [N], and NaN where the policy has no value for it.
+    """For each row [N], less the mean value in its state of what the behaviour does there.
 
-    `advantage` is the logged action's value less the behaviour's mean value in that state. `outcome` is the reward
-    plus the policy's own discounted value of the next state, less that same mean.
+    `advantage` is the logged action's value, or 0 where the policy has none. `outcome` is the reward plus the policy's
+    own discounted value of the next state, or NaN where that is unknown.
     """
 
     advantage: np.ndarray
     outcome: np.ndarray
 
 
-def residuals(policy: Policy, rows: Memory, gamma: float, chances: Callable[..., np.ndarray]) -> Residuals:
+def residuals(fitted: Fitted, rows: Memory, gamma: float, chances: Callable[..., np.ndarray]) -> Residuals:
     """`chances(features, allowed)` gives the behaviour's chances [B, A]. It is not called for continuous actions."""
+    policy, objective = fitted.policy, fitted.objective
     goes_on, later = rows.usable & ~rows.terminated, np.where(rows.terminated, 0.0, np.nan)
     reached = rows.next_observations[goes_on]
     if isinstance(policy, ContinuousValuePolicy):
         taken = policy.action_values(rows.observations, rows.actions)
         usual = np.mean([policy.action_values(rows.observations, other) for other in _other_actions(rows)], axis=0)
         later[goes_on] = policy.action_values(reached, policy.decide(reached))
-    else:
-        assert isinstance(policy, ValuePolicy)
-        values = policy.q_values(rows.observations, rows.allowed)
+    elif isinstance(policy, ValuePolicy) and objective and objective.horizon is None and not objective.caveat:
+        values = unwidened(policy.q_values(rows.observations, rows.allowed), objective.alpha, objective.clip)
         weights = (chances(rows.observations, rows.allowed) + 1e-12) * np.isfinite(values)
         with np.errstate(invalid="ignore"):
             usual = np.sum(weights * np.nan_to_num(values, neginf=0), axis=1) / weights.sum(axis=1)
         taken = values[np.arange(len(rows)), rows.actions]
         allowed = None if rows.next_allowed is None else rows.next_allowed[goes_on]
         later[goes_on] = policy.q_values(reached, allowed).max(axis=1)
+    else:
+        raise DataError("It does not estimate the optimal values, so its gaps cannot be scored.")
     with np.errstate(invalid="ignore"):
-        parts = np.stack([taken, rows.rewards + gamma**rows.durations * later]) - usual
-    return Residuals(*np.where(np.isfinite(parts).all(axis=0), parts, np.nan))
+        advantage, outcome = np.stack([taken, rows.rewards + gamma**rows.durations * later]) - usual
+    return Residuals(np.where(np.isfinite(advantage), advantage, 0), np.where(np.isfinite(outcome), outcome, np.nan))
 
 
-def explained(advantage: np.ndarray, outcome: np.ndarray) -> np.ndarray:
-    """Each row's part [N] in the score, which is their mean: 1 at best, and 0 for saying that no action matters."""
-    outcome = outcome - outcome.mean()
-    return (np.square(outcome) - np.square(outcome - advantage)) / max(float(outcome.var()), 1e-300)
+def score(found: Residuals) -> float:
+    """On the policy's own outcomes. It is 0 for saying that no action matters, and 1 only where there is no noise."""
+    outcome = _centred(found.outcome)
+    return float(_explained(found.advantage, outcome).mean() / _variance(outcome))
 
 
 def lead(first: Residuals, second: Residuals, episodes: np.ndarray) -> tuple[float, float]:
     """By how much the first policy's score beats the second's, and its standard error, clustered by `episodes` [N].
 
-    An outcome favours the policy whose values made it, so both are scored on both policies' outcomes.
+    An outcome favours the policy whose values made it, so both are scored on both policies' outcomes, in the same
+    units. The true values then beat any others whose gaps one exact backup would improve.
     """
-    known = np.isfinite(first.outcome) & np.isfinite(second.outcome)
-    if known.sum() < 2:
-        return 0.0, np.inf
-    outcomes = first.outcome[known], second.outcome[known]
-    ours, theirs = (
-        sum(explained(each.advantage[known], outcome) for outcome in outcomes) / 2 for each in (first, second)
-    )
-    differences, groups = np.asarray(ours - theirs), np.unique(episodes[known], return_inverse=True)[1]
-    totals = np.bincount(groups, differences - differences.mean())
+    outcomes = np.stack([_centred(first.outcome), _centred(second.outcome)])
+    differences = (_explained(first.advantage, outcomes) - _explained(second.advantage, outcomes)).mean(axis=0)
+    differences /= _variance(outcomes)
+    # The variance that divides them is itself estimated, from the same rows.
+    shares = np.square(np.nan_to_num(outcomes)).mean(axis=0) / _variance(outcomes)
+    totals = np.bincount(np.unique(episodes, return_inverse=True)[1], differences - shares * differences.mean())
     variance = np.square(totals).sum() * len(totals) / (len(totals) - 1) if len(totals) > 1 else np.inf
     return float(differences.mean()), float(np.sqrt(variance) / len(differences))
+
+
+def _centred(outcome: np.ndarray) -> np.ndarray:
+    return outcome - np.nansum(outcome) / max(np.isfinite(outcome).sum(), 1)
+
+
+def _explained(advantage: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.square(outcome) - np.square(outcome - advantage))
+
+
+def _variance(outcome: np.ndarray) -> float:
+    return float(np.square(np.nan_to_num(outcome)).mean()) or 1.0
 
 
 def _other_actions(rows: Memory) -> list[np.ndarray]:

@@ -60,8 +60,7 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
         return total + ops.sum(ops.log(variance + _LEAST_VARIANCE) - 1) / 2
 
     def kept_if_better(least: float) -> float:
-        squares, nats = _measured(problem.misfit, unseen)
-        if (found := float(np.log(squares + _LEAST_VARIANCE).sum() / 2 + nats)) < least:
+        if (found := _loss(*_measured(problem.misfit, unseen))) < least:
             assign_each(best, weights)
         return min(found, least)
 
@@ -73,12 +72,27 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
     for steps in np.diff(np.unique(np.linspace(0, config.steps, _CHECKS + 1).round())):
         train(problem.name, loop, int(steps), points=1)
         least = train.remember(lambda: kept_if_better(least))  # noqa: B023 (called at once)
-    assign_each(weights, best)
+    _go_back_if_overfit(problem, best, seen, unseen)
     return _overfit_warnings(problem, seen, unseen)
 
 
+def _go_back_if_overfit(problem: Problem, best: list[Any], seen: Any, unseen: Any) -> None:
+    """Only beyond chance. Held-out rows that happen to lack a rare event would favour weights that deny it."""
+    weights, (squares, nats) = problem.network.trainable_variables, _measured(problem.misfit, unseen)
+    if _loss(squares, nats) <= _loss(*_measured(problem.misfit, seen)):
+        return
+    last = [ops.convert_to_numpy(weight) for weight in weights]
+    assign_each(weights, best)
+    best_squares, best_nats = _measured(problem.misfit, unseen)
+    gains = ((squares - best_squares) / (squares.mean(axis=0) + _LEAST_VARIANCE)).sum(axis=1) / 2 + nats - best_nats
+    if gains.mean() <= 2 * gains.std() / len(gains) ** 0.5:
+        assign_each(weights, last)
+
+
 def _overfit_warnings(problem: Problem, seen: Any, unseen: Any) -> list[str]:
-    (squares, nats), (held_squares, held_nats) = (_measured(problem.misfit, rows) for rows in (seen, unseen))
+    squares, nats, held_squares, held_nats = (
+        part.mean(axis=0) for rows in (seen, unseen) for part in _measured(problem.misfit, rows)
+    )
     ratio = float(np.max((held_squares + _NEGLIGIBLE) / (squares + _NEGLIGIBLE), initial=0))
     if nats > 0:
         ratio = max(ratio, (held_nats + _NEGLIGIBLE) / (nats + _NEGLIGIBLE))
@@ -97,6 +111,12 @@ def _sample(rows: Any, most: int = _CHECKED_ROWS) -> Any:
     )
 
 
-def _measured(misfit: Misfit, rows: Any) -> tuple[np.ndarray, float]:
-    errors, nats = map(ops.convert_to_numpy, misfit(rows))
-    return np.square(errors, dtype=np.float64).mean(axis=0), float(nats.mean())
+def _measured(misfit: Misfit, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Squared errors [B, M] and nats [B]."""
+    errors, nats = (ops.convert_to_numpy(part).astype(np.float64) for part in misfit(rows))
+    return np.square(errors), nats
+
+
+def _loss(squares: np.ndarray, nats: np.ndarray) -> float:
+    """In nats a row, with each error's variance at its best value."""
+    return float(np.log(squares.mean(axis=0) + _LEAST_VARIANCE).sum() / 2 + nats.mean())

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from builders import risky_walk, risky_walk_values
 from scipy.spatial import KDTree
 
-from action_gap import ActionGapWarning, DataError, Memory, fit, generate, load_policy
+from action_gap import ActionGapWarning, DataError, Memory, fit, generate, learn, load_policy
 from action_gap.metrics import compare_gaps
 from action_gap.offline.planner.support import interpolation, thin
 
@@ -12,11 +13,11 @@ GAMMA, STRIDE = 0.9, 0.1
 QUICK = {"algo": "planner", "gamma": GAMMA, "steps": 4000, "hidden": (32, 32), "support": 4000, "holdout": 0}
 
 
-def corridor(noise=0.0):
+def corridor():
     """A walk on [0, 1] with a wall at 0, which ends at 1 and costs 1 a step. Its features are in awkward units."""
     rng = np.random.default_rng(0)
     position, action = rng.random(3000), rng.integers(2, size=3000)
-    reached = np.maximum(position + STRIDE * (2 * action - 1) + noise * rng.normal(size=3000), 0)
+    reached = np.maximum(position + STRIDE * (2 * action - 1), 0)
     return Memory.from_arrays(
         observe(position),
         action,
@@ -57,9 +58,45 @@ def test_the_distilled_network_keeps_the_gap():
     assert found["gap_error"] < 0.1
 
 
-def test_noisy_dynamics_earn_a_warning_that_stays_with_the_run(cli):
-    with pytest.warns(ActionGapWarning, match="Do not trust.*noisy"):
-        run = fit(corridor(noise=0.1), **QUICK | {"steps": 300})
+@pytest.mark.parametrize("hold", [1, 3])
+def test_a_gap_that_comes_only_from_an_actions_noise(hold):
+    run, position = fit(risky_walk(), irresolution=hold, **QUICK | {"support": 1000}), np.linspace(-1, 1, 9)
+    values, exact = load_policy(run).q_values(position[:, None]), risky_walk_values(position, GAMMA, hold)
+    assert np.mean(np.diff(values) / np.diff(exact)) == pytest.approx(1, abs=0.1)
+    np.testing.assert_allclose(values, exact, rtol=0.15)
+    assert run.summary["noisy"]
+    assert not run.summary["warnings"]
+
+
+def test_an_action_that_is_forbidden_later_is_not_counted_on():
+    position, action = np.tile([0.0, 0, 1, 1], 200), np.tile([0, 1, 0, 0], 200)
+    reached = np.maximum(position, action)  # action 1 pays once, and leads to where it is forbidden
+    logs = Memory.from_arrays(
+        position[:, None],
+        action,
+        action * 1.0,
+        next_observations=reached[:, None],
+        truncated=position >= 0,
+        allowed=np.column_stack([position >= 0, position == 0]),
+        next_allowed=np.column_stack([reached >= 0, reached == 0]),
+    )
+    values = learn(logs, **QUICK | {"steps": 1000, "support": 10}).q_values([[0.0]])
+    np.testing.assert_allclose(values, [[GAMMA, 1]], atol=0.03)
+
+
+def test_a_hidden_push_earns_a_warning_that_stays_with_the_run(cli):
+    rng = np.random.default_rng(0)
+    action, push = rng.integers(2, size=(100, 30)), 0.3 * rng.normal(size=(100, 1))
+    path = np.cumsum(np.column_stack([20 * rng.random(100), action - 0.5 + push]), axis=1)
+    logs = Memory.from_arrays(
+        path[:, :-1].reshape(-1, 1),
+        action.ravel(),
+        path[:, :-1].ravel(),
+        next_observations=path[:, 1:].reshape(-1, 1),
+        episode=np.arange(3000) // 30,
+    )
+    with pytest.warns(ActionGapWarning, match="Do not trust.*errors persist"):
+        run = fit(logs, **QUICK | {"steps": 300, "support": 500})
     assert "Do not trust" in cli("eval", run).err
 
 
@@ -69,20 +106,19 @@ def still(position, action, reward):
     return Memory.from_arrays(states, action, reward, next_observations=states, truncated=np.ones(len(states), bool))
 
 
-def test_a_rare_loss_that_the_median_omits_earns_a_warning():
+def test_a_rare_loss_that_a_median_would_omit_is_counted():
     rng = np.random.default_rng(0)
     action = rng.integers(2, size=8000)
     reward = np.where(action == 0, -100.0 * (rng.random(8000) < 0.005), -0.1)
-    with pytest.warns(ActionGapWarning, match="Do not trust.*random events matter"):
-        run = fit(still(rng.random(8000), action, reward), **QUICK | {"steps": 1500})
-    # Action 0 is modelled as free, which makes the gap 0.1.
-    assert run.summary["diagnostics"]["value_bias"] == pytest.approx(-reward[action == 0].mean() / 0.1, rel=0.3)
+    policy = learn(still(rng.random(8000), action, reward), **QUICK | {"steps": 1500, "support": 500})
+    gaps = np.diff(policy.q_values(np.linspace(0, 1, 50)[:, None]))
+    assert gaps.mean() == pytest.approx(-0.1 - reward[action == 0].mean(), rel=0.3)
 
 
 def test_logs_of_a_deterministic_controller_earn_a_warning():
     position = np.random.default_rng(0).random(4000)
     with pytest.warns(ActionGapWarning, match="Do not trust.*untried near 0.9"):
-        fit(still(position, (position > 0.5).astype(int), position), **QUICK | {"steps": 10})
+        learn(still(position, (position > 0.5).astype(int), position), min_support=0, **QUICK | {"steps": 10})
 
 
 def test_categories_and_gaps_too_small_to_resolve_earn_warnings():
@@ -104,7 +140,7 @@ def test_decisions_of_unequal_length_are_refused():
 
 def test_too_many_features_are_refused():
     wide = Memory.from_arrays(np.eye(7), np.arange(7) % 2, np.zeros(7), truncated=np.arange(7) == 6)
-    with pytest.raises(DataError, match="at most 6 features"):
+    with pytest.raises(DataError, match=r"at most 6 features.*needs 1,000 rows.*--algo model"):
         fit(wide, algo="planner")
 
 

@@ -62,7 +62,7 @@ def test_the_tutorial_runs(cli):
     assert sorted(whole.episode_returns()) == sorted(coarse.episode_returns())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/noisy-tasks.md", "docs/evaluation.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/noisy-logs.md", "docs/noisy-tasks.md", "docs/evaluation.md"])
 def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, page):
     outcomes = {command[0]: cli(*shortened(command), "--json").json for command in doc_commands(page)}
     assert outcomes["eval"][0]["regret"] >= 0

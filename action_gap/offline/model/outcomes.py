@@ -56,16 +56,18 @@ class OutcomeFitter:
                 nats += ops.sparse_categorical_crossentropy(wanted[:, column], logits, from_logits=True)
             return outputs[:, :reals] - wanted[:, :reals], nats
 
-        self._fit("next state", model.motion, misfit, targets, rows, held_out)
+        self._fit("next state", model.motion, misfit, targets, rows, held_out, by_discount=True)
 
     def fit_noise(self) -> np.ndarray:
         """How the residuals' size depends on state and action. Returns them [M, reals], each over its own size."""
         model, rows = self.model, _going_on(self.rows)
         if model.noise is None or not len(rows.state):
             return np.zeros((1, model.reals), np.float32)
-        rows = rows.where(np.random.default_rng(self.config.seed).permutation(len(rows.state))[:_MOST_RESIDUALS])
-        middle, spread = scale = _scale(residuals(model, rows))
-        model.noise_scale.assign(scale)
+        rng = np.random.default_rng(self.config.seed)
+        rows = rows.where(rng.permutation(len(rows.state))[:_MOST_RESIDUALS])
+        errors = residuals(model, rows)
+        middle, spread = np.average(errors, axis=0, weights=rows.discount), _scale(errors)[1]
+        model.noise_scale.assign(np.stack([middle, spread]))
 
         def targets(rows: Rows) -> np.ndarray:
             return (residuals(model, rows) - middle) / safe_spread(spread)
@@ -77,10 +79,13 @@ class OutcomeFitter:
         steps = max(int(_NOISE_STEPS_SHARE * self.config.steps), 1)
         # An error in the mean is larger off the training rows, and that is no fault of the noise's model.
         brief = replace(self, config=replace(self.config, steps=steps), warnings=[])
-        brief._fit("noise", model.noise, misfit, targets, rows, _going_on(self.held_out))
+        brief._fit("noise", model.noise, misfit, targets, rows, _going_on(self.held_out), by_discount=True)
         sizes = model.noise_size(predictor(model, model.noise)(rows.state, rows.action))
         scaled = targets(rows) / ops.convert_to_numpy(sizes)
-        return (scaled - scaled.mean(axis=0)).astype(np.float32)
+        if np.ptp(rows.discount):
+            scaled = rng.choice(scaled, len(scaled), p=rows.discount / rows.discount.sum())
+        # Rows with no noise at all would otherwise dilute it for the rest.
+        return ((scaled - scaled.mean(axis=0)) / safe_spread(scaled.std(axis=0))).astype(np.float32)
 
     def fit_reward(self) -> None:
         middle, spread = scale = _scale(self.rows.reward)
@@ -122,12 +127,19 @@ class OutcomeFitter:
         misfit: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
         targets: Callable[[Rows], np.ndarray],
         *parts: Rows,
+        by_discount: bool = False,
     ) -> None:
-        def batch_misfit(batch: Any) -> tuple[Tensor, Tensor]:
-            states, actions, wanted = batch
-            return misfit(network.taken(self.model.encoded(states, actions), actions), wanted)
+        """A next state counts in a value by its row's discount, so it is weighed `by_discount` where durations vary."""
 
-        rows, held_out = ((part.state, part.action, targets(part)) for part in parts)
+        def batch_misfit(batch: Any) -> tuple[Tensor, Tensor]:
+            states, actions, wanted, weights = batch
+            errors, nats = misfit(network.taken(self.model.encoded(states, actions), actions), wanted)
+            return errors * ops.sqrt(weights)[:, None], nats * weights
+
+        def weights(rows: Rows) -> np.ndarray:
+            return rows.discount / parts[0].discount.mean() if by_discount else np.ones(len(rows.state))
+
+        rows, held_out = ((part.state, part.action, targets(part), weights(part)) for part in parts)
         problem = Problem(
             self.prefix + name, network, batch_misfit, lambda: _PENALTY * network.penalty(len(rows[0])), rows, held_out
         )

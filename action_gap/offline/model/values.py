@@ -29,8 +29,6 @@ _WEIGHT_DECAY = 0.1
 # `steps` serve a horizon this long. A longer one needs more backups, and gets up to this many times the steps.
 _SHORT_HORIZON, _MOST_EXTRA_STEPS = 10, 2.5
 _LONGEST_HORIZON = 1000
-# The actions allowed in an imagined state are unknown, so none is imagined if more states than this forbid any.
-_MOST_RESTRICTED = 0.05
 # On average. Longer episodes drift to states that the system cannot be in.
 _IMAGINED_STEPS = 10
 _ONE_DRAW = np.ones(1, np.float32)
@@ -53,14 +51,13 @@ def fit_values(
     horizon, size = min(1 / max(1 - usual_discount, 1e-12), _LONGEST_HORIZON), max(config.batch_size, 2)
     steps = int(config.steps * np.clip((horizon / _SHORT_HORIZON) ** 0.5, 1, _MOST_EXTRA_STEPS))
     learner, random = _ValueLearner(model, horizon, config.lr * _RATE_SHARE, steps), RandomStream(config.seed)
-    ever_allowed = allowed.any(axis=0)
-    count = size // 2 if (allowed != ever_allowed).any(axis=1).mean() <= _MOST_RESTRICTED else 0
+    # What an imagined state allows is unknown, and a policy would seek out just the states where that is guessed wrong.
+    count = size // 2 if (allowed == allowed[0]).all() else 0
     imagined = keras.Variable(np.resize(states, (count, states.shape[1])), trainable=False, name="imagined")
 
     def update(batch: Any) -> Tensor:
         logged, allowed, noise = batch
         states = ops.concatenate([imagined, logged[count:]])
-        allowed = ops.concatenate([np.tile(ever_allowed, (count, 1)), allowed[count:]])
         # Each row borrows its neighbour's residual, so that a state meets fresh noise every time.
         draws = Draws(ops.roll(noise, 1, axis=0)[:, None], random.uniform([size, 1, len(model.categories)]), _ONE_DRAW)
         loss, surplus, actions = learner.update(states, allowed, draws)

@@ -27,7 +27,7 @@ MAX_PAIRS = 20_000_000
 # So few features are planned in as they are.
 _NEVER_REDUCED = 3
 _FEWEST_SCREENED_ROWS = 1000
-_MOST_MASKS = 200_000
+_MOST_MASKS, _MASK_PROBES = 200_000, 10_000
 
 
 def fit(config: PlannerConfig, memory: Memory, train: Train) -> Fitted:
@@ -67,13 +67,14 @@ class _Job:
         self.mean = memory.observations.mean(axis=0, dtype=np.float64)
         self.spread = safe_spread(memory.observations.std(axis=0, dtype=np.float64))
         # A window cut short by a time limit is not one step of the model.
-        self.rows = rows = memory.usable & ((memory.durations == memory.irresolution) | memory.terminated)
+        rows = memory.usable & ((memory.durations == memory.irresolution) | memory.terminated)
         if not rows.any():
             raise DataError("No row has a next observation or terminates, so there is nothing to model.")
         states, reached = (
             (part[rows] - self.mean) / self.spread for part in (memory.observations, memory.next_observations)
         )
         actions, rewards, ends = memory.actions[rows], memory.rewards[rows], memory.terminated[rows]
+        self.allowed = None if memory.allowed is None else memory.allowed[rows]
         discounts = np.where(ends, 0, config.gamma**memory.irresolution)
         self.reduction = self._reduce(Rows(states, actions, rewards, discounts, reached), train)
         if self.reduction:
@@ -103,7 +104,7 @@ class _Job:
         planner = PlannerPolicy(self.memory.spec, config.irresolution, simulator.model, plan, noise, self.reduction)
         allowed, mask_error = self._allowed_at(states, actions)
         planner.solve(allowed)
-        return planner, trust.diagnose(planner, steps, held_out, self.rng) | mask_error
+        return planner, trust.diagnose(planner, steps, held_out, self.allowed, self.rng) | mask_error
 
     def _reduce(self, rows: Rows, train: Train) -> Reduction | None:
         varying, reduction = int((np.ptp(self.memory.observations, axis=0) > 0).sum()), None
@@ -123,11 +124,13 @@ class _Job:
         return reduction
 
     def _allowed_at(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray | None, dict[str, float]]:
-        """The mask [A, S] of each state's nearest logged row, and how often that guess is wrong for a logged row."""
-        if self.memory.allowed is None:
+        """The mask [A, S] of each state's nearest logged row, and how often that guess errs, next to a blind one."""
+        if self.allowed is None:
             return None, {}
         chosen = self.rng.permutation(len(self.steps.state))[:_MOST_MASKS]
-        logged, masks = self.steps.state[chosen], self.memory.allowed[self.rows][chosen][:, actions]
+        logged, masks = self.steps.state[chosen], self.allowed[chosen][:, actions]
         tree = KDTree(logged)
-        neighbours = tree.query(logged[:1000], [min(2, len(logged))])[1][:, 0]
-        return masks[tree.query(states)[1]].T, {"mask_error": float(np.mean(masks[:1000] != masks[neighbours]))}
+        neighbours = tree.query(logged[:_MASK_PROBES], [min(2, len(logged))])[1][:, 0]
+        by_chance = np.mean(masks != np.roll(masks, 1, axis=0))
+        error = float(np.mean(masks[:_MASK_PROBES] != masks[neighbours]) / max(by_chance, 1e-3))
+        return masks[tree.query(states)[1]].T, {"mask_error": error}

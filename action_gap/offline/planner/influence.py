@@ -44,8 +44,11 @@ class Influence:
         self._reward_error = float(np.mean(np.square(rows.reward - self._usual.reward)))
         self._usual_losses = self._losses(self._usual)
 
-    def features_that_matter(self, most: int) -> tuple[np.ndarray, bool]:
-        """The features that the gaps depend on, and whether any reward lies outside them. It stops past `most`."""
+    def features_that_matter(self, room: int, most: int) -> tuple[np.ndarray, bool]:
+        """The features that the gaps depend on, and whether any reward lies outside them.
+
+        Up to `room` features cost nothing to keep, and the search stops past `most`.
+        """
         count, single = self._count, np.eye(self._count, dtype=bool)
         harm = np.stack([self._harm(feature) for feature in single])
         drives = harm > _WEAKEST_LINK
@@ -57,6 +60,11 @@ class Influence:
         kept = ending | rewarding & (reached | can_forfeit)
         for feature in np.flatnonzero((harm[:, count] > 0) & ~kept):
             kept[feature] = self._interacts(single[feature], kept & reached)
+        if not (kept & reached).any() and not moved[count:].any():  # too few rows to show how control pays, if it does
+            return np.ones(count, bool), False
+        # A rare reward can hide among the controlled features, so all of them stay if there is room.
+        if _closure(kept | reached, drives[:, :count].T).sum() <= room:
+            kept |= reached
         kept[np.argmax(harm[:, count])] |= not kept.any()  # a planner needs a dimension
         while True:
             kept = _closure(kept, drives[:, :count].T)

@@ -75,7 +75,7 @@ def _screen(
     fitter.fit_reward()
     fitter.fit_survival()
     influence = Influence(_predictions(model), rows.where(np.arange(tested)), np.random.default_rng(config.seed))
-    return _Finding(basis, *influence.features_that_matter(most), model)
+    return _Finding(basis, *influence.features_that_matter(_FEW_ENOUGH, most), model)
 
 
 def _independent_parts(model: StochasticModel, rows: Rows) -> np.ndarray:

@@ -33,7 +33,7 @@ _LIMITS = {
         "so random events matter",
     ),
     "untried_share": (0.1, "the logs leave some action untried near {:.2g} of their states"),
-    "mask_error": (0.1, "the allowed actions do not follow from its features, which miss {:.2g} of the flags"),
+    "mask_error": (0.5, "its features tell which actions are allowed with {:.2g} of a blind guess's errors"),
     "error_memory": (
         0.25,
         "its errors persist from step to step with a correlation of {:.2g}, "
@@ -57,7 +57,7 @@ def usual_size(errors: np.ndarray) -> float:
 
 
 def diagnose(
-    policy: PlannerPolicy, steps: Steps, held_out: np.ndarray, rng: np.random.Generator
+    policy: PlannerPolicy, steps: Steps, held_out: np.ndarray, allowed: np.ndarray | None, rng: np.random.Generator
 ) -> dict[str, float | None]:
     simulator, actions = policy.simulator, policy.plan.actions
     reached, rewards, goes_on = simulator.step(steps.state, steps.action)
@@ -66,12 +66,12 @@ def diagnose(
     gaps = np.nan_to_num(action_gaps(policy.action_values(sample.state[:_PROBES])))  # 0 if one action was logged
     repeats = policy.irresolution / policy.plan.model_steps
     resolution = max(TOLERANCE * repeats * float(np.abs(rewards).max()), 1e-300)
-    endings = int(steps.ends.sum())
+    endings, offered = int(steps.ends.sum()), np.True_ if allowed is None else allowed[shuffled[:_PROBES]][:, actions]
     found: dict[str, float | None] = {
         "endings": endings,
         "ending_error": float((goes_on == steps.ends).sum() / max(endings, 1)),
         "value_bias": repeats * _value_bias(policy, sample) / max(float(gaps.mean()), resolution),
-        "untried_share": _untried_share(steps, sample.state[:_PROBES], actions),
+        "untried_share": _untried_share(steps, sample.state[:_PROBES], actions, offered),
         "unresolved_share": float((gaps < resolution).mean()),
     }
     if not held_out.any():
@@ -122,11 +122,11 @@ def _error_memory(steps: Steps, errors: np.ndarray, effect: float) -> float:
     return float(np.abs(np.mean(first * second, axis=0)).sum() / (variance + (0.1 * effect) ** 2))
 
 
-def _untried_share(steps: Steps, probes: np.ndarray, actions: np.ndarray) -> float:
-    """Of probes whose nearest rows all lack some action. The model's errors cannot be measured there."""
+def _untried_share(steps: Steps, probes: np.ndarray, actions: np.ndarray, allowed: np.ndarray | np.bool_) -> float:
+    """Of probes whose nearest rows all lack some `allowed` [P, A] action. The model cannot be checked there."""
     nearby = KDTree(steps.state).query(probes, [_NEARBY_ROWS_PER_ACTION * len(actions)])[0][:, 0]
     nearest = [KDTree(steps.state[steps.action == action]).query(probes)[0] for action in actions]
-    return float((np.max(nearest, axis=0) > nearby).mean())
+    return float((np.max(np.transpose(nearest) * allowed, axis=1) > nearby).mean())
 
 
 def doubts(policy: PlannerPolicy, diagnostics: dict[str, float | None]) -> list[str]:
