@@ -27,6 +27,8 @@ _FEWEST_GROUPS = 20
 _MOST_CELLS = 100_000_000
 # Of the actions' typical spread: how much a last backup may still move values unevenly.
 _SETTLED = 0.02
+# Of the same: how far the trees may be from what repeated visits show.
+_BLURRED = 0.25
 
 
 def fit(config: TreesConfig, memory: Memory, train: Train) -> Fitted:
@@ -54,7 +56,9 @@ def fit(config: TreesConfig, memory: Memory, train: Train) -> Fitted:
             advance(1)
     policy = TreesPolicy(memory.spec, memory.irresolution, reward, list(futures), np.array(problem.value_range), taken)
     objective = Objective(operator="bellman", gamma=config.gamma)
-    return Fitted(policy, objective, warnings=_settling_warnings(policy, problem, allowed, change))
+    spread = _spread(policy, problem, allowed)
+    warnings = _settling_warnings(spread, change) + _blurring_warnings(spread, problem, states, reward, future, values)
+    return Fitted(policy, objective, warnings=warnings)
 
 
 def _folds(memory: Memory, seed: int) -> np.ndarray:
@@ -70,15 +74,46 @@ def _folds(memory: Memory, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(groups[-1] + 1)[groups] % _FOLDS
 
 
-def _settling_warnings(
-    policy: TreesPolicy, problem: LoggedProblem, allowed: np.ndarray, change: np.ndarray
-) -> list[str]:
-    some = slice(None, None, max(len(change) // 2000, 1))
+def _spread(policy: TreesPolicy, problem: LoggedProblem, allowed: np.ndarray) -> float:
+    """How far a state's best and worst actions usually are apart."""
+    some = slice(None, None, max(len(allowed) // 2000, 1))
     values = np.ma.masked_invalid(policy.q_values(problem.states[problem.arrival_state[some]], allowed[some]))
-    spread, moved = float(values.ptp(axis=1).mean()), float(change.std())
+    return float(values.ptp(axis=1).mean())
+
+
+def _settling_warnings(spread: float, change: np.ndarray) -> list[str]:
+    moved = float(change.std())
     if not 0 < _SETTLED * spread < moved:
         return []
     return [
         f"The trees have not settled: a last backup still moved values by {moved:.2g}, where actions differ by about "
         f"{spread:.2g}, so the gaps are rough. Raise --rounds, or try --algo auto."
+    ]
+
+
+def _blurring_warnings(
+    spread: float,
+    problem: LoggedProblem,
+    states: np.ndarray,
+    reward: ActionForests,
+    future: ActionForests,
+    values: np.ndarray,
+) -> list[str]:
+    """Where pairs repeat, their visits tell noise from lack of fit. Held-out rows cannot, as both raise their error."""
+    repeated = np.flatnonzero(problem.visits > 1)
+    if 2 * (visits := problem.visits[repeated]).sum() < len(problem.pair):
+        return []
+    outcomes = problem.centred_reward + problem.discount * values[problem.arrival]
+    means = problem.pair_means(outcomes)
+    variances = problem.pair_means(np.square(outcomes - means[problem.pair]))[repeated] / (visits - 1)
+    visited, place = np.unique(problem.pair_state[repeated], return_inverse=True)
+    fitted = sum(part.values(states[visited], problem.actions) for part in (reward, future))
+    errors = means[repeated] + problem.level - np.asarray(fitted)[place, problem.pair_action[repeated]]
+    noise = np.average(variances, weights=visits)
+    misfit = np.average(np.square(errors), weights=visits) - noise
+    if not spread or misfit <= max(noise, (_BLURRED * spread) ** 2):
+        return []
+    return [
+        f"The trees blur states that the logs tell apart: they miss the mean outcomes of repeated visits by about "
+        f"{misfit**0.5:.2g}, where actions differ by about {spread:.2g}. Use --algo tabular, or try --algo auto."
     ]
