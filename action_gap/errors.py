@@ -23,6 +23,10 @@ class DeviceError(ActionGapError):
     """The requested device is absent or would not start."""
 
 
+class MissingLibraryError(ActionGapError):
+    """A system library that pip cannot install is absent."""
+
+
 class DivergenceError(ActionGapError):
     """Training produced a loss or a weight that is not finite."""
 

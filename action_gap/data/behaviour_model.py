@@ -101,7 +101,7 @@ class BehaviourModel:
 
     @classmethod
     def from_arrays(cls, spec: Spec, arrays: Mapping[str, np.ndarray]) -> Self:
-        import lightgbm
+        from action_gap.data.boosting import lightgbm
 
         halves = [lightgbm.Booster(model_str=text.decode()) for text in arrays["trees"]]
         return cls(spec, arrays["classes"], arrays["within"], halves)
@@ -114,7 +114,7 @@ def _groups(memory: Memory) -> np.ndarray:
 
 
 def _boosted(spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray) -> Any:
-    import lightgbm  # slow to import, and small data does without it
+    from action_gap.data.boosting import lightgbm  # slow to import, and small data does without it
 
     settings = {**_SETTINGS, "num_class": width}
     categorical = [index for index, feature in enumerate(spec.features) if feature.categories]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from action_gap.data.support import Support
-from action_gap.errors import DataError, UnregisteredClassError, UsageError, brief
+from action_gap.errors import DataError, MissingLibraryError, UnregisteredClassError, UsageError, brief
 from action_gap.policy import Policy
 from action_gap.registry import Registry
 from action_gap.spec import Spec
@@ -88,7 +88,7 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
             if (folder / _OFFSET).exists():
                 object.__setattr__(policy, "_offset", float(np.load(folder / _OFFSET, allow_pickle=False)))
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
-        except UnregisteredClassError:
+        except (UnregisteredClassError, MissingLibraryError):
             raise
         except Exception as error:  # Keras, h5py and zipfile each have their own
             raise DataError(

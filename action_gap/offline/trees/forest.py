@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import lightgbm
 import numpy as np
 
+from action_gap.data.boosting import lightgbm
 from action_gap.spec import Spec
 
 _PAIRS_AT_ONCE = 50_000

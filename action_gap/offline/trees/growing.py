@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import lightgbm
 import numpy as np
 
+from action_gap.data.boosting import lightgbm
 from action_gap.offline.trees.config import TreesConfig
 from action_gap.offline.trees.forest import ActionForests, Forest, inputs
 from action_gap.spec import Spec
