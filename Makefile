@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/actiongap demo --force
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

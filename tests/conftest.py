@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import scipy.linalg  # noqa: F401  (threadpool_limits reaches only the libraries that are loaded)
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import action_gap
 import action_gap.nn  # its settings must precede any test's own import of TensorFlow
@@ -13,8 +15,14 @@ from action_gap.cli.main import run
 
 # The tests' networks are tiny, and pytest-xdist already fills the cores.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-# They run so briefly that optimising their machine code costs more than it saves.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# They run so briefly that good machine code costs more than it saves. XLA_FLAGS="" compiles as for a user.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
+)
+# Idle threads of NumPy's linear algebra spin, on the core of another worker.
+threadpool_limits(1)
 
 gc.set_threshold(100_000)  # as the command line does
 

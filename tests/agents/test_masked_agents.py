@@ -31,7 +31,7 @@ gym.register("Locked-v0", Locked)
 QUICK = {"gamma": 0.5, "hidden": (16,), "eval_episodes": 1, "eval_every": 10_000}
 
 
-def test_dqn_takes_its_maximum_over_the_allowed_actions(tmp_path):
+def test_dqn_takes_its_maximum_over_the_allowed_actions(tmp_path, blank_plots):
     options = {"steps": 1000, "warmup": 200, "lr": 0.02, "polyak": 0.1, "batch_size": 32, "value_scale": 1.0}
     run = action_gap.train(
         "dqn", "Locked-v0", out=tmp_path / "run", record=tmp_path / "log.parquet", **QUICK, **options

@@ -72,7 +72,7 @@ def test_a_run_is_recorded_evaluated_and_rolled_out(cli):
     np.testing.assert_allclose(rolled.actions, action_gap.load_policy(checkpoint).act(rolled.observations), atol=1e-5)
 
 
-def test_evaluation_leaves_training_unchanged():
+def test_evaluation_leaves_training_unchanged(blank_plots):
     quiet, watched = (
         train("dqn", "Blackjack-v1", **BRIEF | options).policy()
         for options in ({"eval_every": 1000}, {"eval_episodes": 3})
@@ -80,7 +80,7 @@ def test_evaluation_leaves_training_unchanged():
     np.testing.assert_array_equal(quiet.q_values([(14, 5, 0)]), watched.q_values([(14, 5, 0)]))
 
 
-def test_the_users_own_networks_and_optimizers_are_trained_and_saved():
+def test_the_users_own_networks_and_optimizers_are_trained_and_saved(blank_plots):
     def network(inputs, outputs):
         layers = [keras.layers.Dense(5), keras.layers.LayerNormalization(name="mine"), keras.layers.Dense(outputs)]
         return keras.Sequential([keras.Input((inputs,)), *layers])
@@ -93,7 +93,7 @@ def test_the_users_own_networks_and_optimizers_are_trained_and_saved():
         train("td3", "pendulum", critic_network=network(4, 1), **BRIEF)
 
 
-def test_svg_takes_a_given_reward_and_needs_no_value():
+def test_svg_takes_a_given_reward_and_needs_no_value(blank_plots):
     def reward(states, actions, reached):
         return -((actions[:, 0] - 0.5) ** 2)
 
@@ -106,7 +106,7 @@ def test_svg_takes_a_given_reward_and_needs_no_value():
 @pytest.mark.parametrize(
     ("fault", "message"), [("raises", "the motor stalled"), ("nan", "not finite"), ("interrupts", "Interrupted")]
 )
-def test_a_failing_environment_leaves_the_last_good_checkpoint(cli, fault, message):
+def test_a_failing_environment_leaves_the_last_good_checkpoint(cli, blank_plots, fault, message):
     flags = ["--env-kwargs", f'{{"fault": "{fault}"}}', "--eval-every", 100, "--eval-episodes", 0, "--warmup", 16]
     outcome = cli("train", "dqn", "Counter-v0", *flags, "--hidden", 4, "--out", "run", "--record", "lived.parquet")
     assert outcome.status == 1
@@ -116,7 +116,7 @@ def test_a_failing_environment_leaves_the_last_good_checkpoint(cli, fault, messa
     assert len(Memory.load("run/recorded.parquet")) == 150
 
 
-def test_divergence_stops_training_and_spares_an_older_run():
+def test_divergence_stops_training_and_spares_an_older_run(blank_plots):
     action_gap.oracle("FrozenLake-v1", out="run")
     with pytest.raises(DivergenceError, match="last good checkpoint"):
         train("dqn", "Counter-v0", lr=1e30, out="run", force=True, **BRIEF)

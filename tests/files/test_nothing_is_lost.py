@@ -6,6 +6,7 @@ import stat
 import sys
 import tempfile
 from contextlib import chdir
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -64,6 +65,12 @@ def entries(root):
             if not stat.S_ISDIR(mode):
                 found[path] = mode, path.read_bytes() if stat.S_ISREG(mode) else path.is_symlink() and path.readlink()
     return found
+
+
+@cache
+def places_in(root):
+    places = {place for path in entries(root) for place in (path, *path.parents) if root in place.parents}
+    return sorted(str(place.relative_to(root)) for place in places)
 
 
 @pytest.fixture(scope="module")
@@ -137,8 +144,7 @@ def cases(draw, command, everywhere):
 def test_only_the_named_output_changes_and_only_what_is_ours_in_it(cli, crowd, monkeypatch, command, data):
     template, own = crowd
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **_: Path(path).touch())
-    places = {place for path in entries(template) for place in (path, *path.parents) if template in place.parents}
-    everywhere = [*sorted(str(place.relative_to(template)) for place in places), "pipe.csv", "twin.parquet", "empty"]
+    everywhere = [*places_in(template), "pipe.csv", "twin.parquet", "empty"]
     inputs, spelt, out, force = data.draw(cases(command, [*everywhere, "new.parquet", "shards.parquet/new.parquet"]))
 
     # Three levels down, so that no spelling can lead out of the temporary folder.

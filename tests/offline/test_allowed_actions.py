@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,8 @@ from action_gap import Memory
 from action_gap.data.support import Support, default_least_chance
 from action_gap.policy import Policy
 from action_gap.spec import DiscreteActions, Feature, Spec
+
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 GAMMA = 0.5
 QUICK = {"gamma": GAMMA, "steps": 600, "hidden": (16,), "lr": 0.02, "batch_size": 64, "holdout": 0}
@@ -154,6 +158,17 @@ def test_a_users_learner_sees_the_support_and_its_stored_policy_keeps_to_it(eage
         run.policy()
     run = action_gap.fit(memory, algo="eager", holdout=0, min_support=0, out=tmp_path / "off")
     assert run.policy().act(states).tolist() == [2, 2] and eager[1].allowed is None
+
+
+def test_a_machine_without_openmp_is_told_what_to_install_and_not_that_its_run_is_damaged(eager, tmp_path, monkeypatch):
+    run = action_gap.fit(logs(last_only_on_the_left), algo="eager", holdout=0)
+    (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("lightgbm", "action_gap.data.boosting"):
+        monkeypatch.delitem(sys.modules, name)
+    for call in (run.policy, lambda: action_gap.learn(logs(last_only_on_the_left), algo="eager")):
+        with pytest.raises(action_gap.ActionGapError, match=r"^LightGBM would not load.*apt-get install libgomp1"):
+            call()
 
 
 def test_a_learner_that_ignores_masks_is_refused(eager, tmp_path):

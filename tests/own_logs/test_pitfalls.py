@@ -13,6 +13,8 @@ from gymnasium import spaces
 import action_gap
 from action_gap import DataError, Memory, check_dataset, fit, import_dataset
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 QUICK = {"steps": 400, "hidden": (16,), "holdout": 0}
 
 

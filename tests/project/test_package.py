@@ -4,7 +4,7 @@ import sys
 import tomllib
 
 import numpy as np
-from builders import PROJECT
+from builders import PROJECT, small_logs, small_mdp
 
 import action_gap
 
@@ -38,8 +38,12 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
 
 
-def test_a_fit_prints_its_json_and_nothing_else(pendulum_files):
-    arguments = ["fit", pendulum_files[0], "--steps", "2", "--hidden", "4", "--irresolution", "10", "--json"]
+def test_a_fit_compiled_as_for_a_user_is_exact_and_prints_its_json_and_nothing_else(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+    small_logs().save("logs.parquet")
+    line = "fit logs.parquet --gamma 0.7 --hidden 32 --steps 3000 --trace-every 3000 --batch-size 32 --polyak 0.1"
+    arguments = [*line.split(), "--eval-dataset", "logs.parquet", "--json"]
     done = subprocess.run([sys.executable, "-m", "action_gap.cli", *arguments], capture_output=True, text=True)
     assert done.stderr == ""
-    assert json.loads(done.stdout)["steps"] == 2
+    values = action_gap.load_policy(json.loads(done.stdout)["run"]).q_values(range(4))
+    np.testing.assert_allclose(values, action_gap.tabular.solve(small_mdp(0.7)), atol=0.01)
