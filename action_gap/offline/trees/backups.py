@@ -34,8 +34,8 @@ def back_up(
 
     def change_of(values: np.ndarray) -> np.ndarray:
         fitter.fit(problem.moves @ values)
-        best = (rival_rewards + future.own.total(own_leaves).reshape(rivals.shape)).max(axis=0)
-        return np.clip(future.base + future.shared.total(shared_leaves) + best, low, high) - values
+        best = (rival_rewards + future.base[rivals] + future.own.total(own_leaves).reshape(rivals.shape)).max(axis=0)
+        return np.clip(future.shared.total(shared_leaves) + best, low, high) - values
 
     work, tolerance = fitter.work + shared_leaves.size + own_leaves.size, _TOLERANCE * _size(problem.centred_reward)
     most = int(np.clip(_ROUND_WORK / work, _FEWEST_BACKUPS, _MOST_BACKUPS))

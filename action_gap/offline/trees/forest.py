@@ -51,12 +51,12 @@ class Forest:
 
 @dataclass
 class ActionForests:
-    """A function of a state and an action: a `base`, plus `shared` trees of the state, plus trees of both.
+    """A function of a state and an action: a `base` [A] for the action, `shared` trees of the state, and trees of both.
 
     The last are fitted only to what the shared trees leave, so the variation between states does not blur the gaps.
     """
 
-    base: float
+    base: np.ndarray
     shared: Forest
     own: Forest
 
@@ -66,22 +66,18 @@ class ActionForests:
         size = max(_PAIRS_AT_ONCE // actions, 1)
         for first in range(0, len(features), size):
             some = features[first : first + size]
-            shared = self.base + self.shared.total(self.shared.leaves(some))
+            shared = self.shared.total(self.shared.leaves(some))
             own = self.own.total(self.own.leaves(some.repeat(actions, axis=0), np.tile(np.arange(actions), len(some))))
-            values[first : first + size] = shared[:, None] + own.reshape(-1, actions)
+            values[first : first + size] = self.base + shared[:, None] + own.reshape(-1, actions)
         return values
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        return (
-            {f"{name}_base": np.array(self.base)}
-            | self.shared.arrays(f"{name}_shared")
-            | self.own.arrays(f"{name}_own")
-        )
+        return {f"{name}_base": self.base} | self.shared.arrays(f"{name}_shared") | self.own.arrays(f"{name}_own")
 
     @classmethod
     def from_arrays(cls, name: str, arrays: Mapping[str, np.ndarray]) -> Self:
         shared, own = (Forest.from_arrays(f"{name}_{part}", arrays) for part in ("shared", "own"))
-        return cls(float(arrays[f"{name}_base"]), shared, own)
+        return cls(arrays[f"{name}_base"], shared, own)
 
 
 def coded(spec: Spec, features: np.ndarray) -> np.ndarray:

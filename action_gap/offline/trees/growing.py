@@ -22,21 +22,21 @@ class Grower:
     """Grows trees on most rows, and stops adding them when the error on the others stops falling."""
 
     def __init__(self, config: TreesConfig, spec: Spec, problem: LoggedProblem, states: np.ndarray) -> None:
-        self._config = config
+        self._config, self._action_count = config, problem.actions
         self._features, self._actions = states[problem.pair_state[problem.pair]], problem.pair_action[problem.pair]
         self._categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
         # An infinite spread keeps categories and constants out of the linear fits.
         self._spread = self._features.std(axis=0, dtype=np.float64)
         self._spread[self._categorical] = np.inf
         self._spread[self._spread == 0] = np.inf
-        self._leaf_rows = config.leaf_rows or max(int(len(self._actions) ** 0.5 / 2), 1)
+        self._leaf_rows = config.leaf_rows or _usual_leaf_rows(problem)
 
     def grow(self, targets: np.ndarray, checked: np.ndarray) -> ActionForests:
         """Splits for the rows' `targets` [N], stopped by the `checked` rows [N]. A `LeafFitter` sets the leaves."""
         direction = self._slopes(np.flatnonzero(~checked), targets)[:, None]
         shared, left = self._boost(targets, checked, direction, None, _SHARED_RATE)
         own, _ = self._boost(left, checked, self._own_directions(left, checked), self._actions, _OWN_RATE)
-        return ActionForests(0.0, shared, own)
+        return ActionForests(np.zeros(self._action_count), shared, own)
 
     def _own_directions(self, left: np.ndarray, checked: np.ndarray) -> np.ndarray:
         """The directions [D, K] along which linear fits for each action differ most."""
@@ -77,6 +77,10 @@ class Grower:
         return forest, labels - trees.predict(table, num_threads=1)
 
 
+def _usual_leaf_rows(problem: LoggedProblem) -> int:
+    return max(int(len(problem.pair) ** 0.5 / 2), 1)
+
+
 def _error_variance(predictions: np.ndarray, rows: lightgbm.Dataset) -> tuple[str, float, bool]:
     """Not the mean square, to which checked episodes that were luckier on the whole would look like a misfit."""
     return "variance", float(np.var(predictions - rows.get_label())), False
@@ -101,13 +105,19 @@ class LeafFitter:
             )
             for values, reached in zip(forest.values, np.ascontiguousarray(leaves), strict=True)
         ]
+        # An action with fewer rows than a leaf usually has is only partly trusted.
+        action_rows = np.bincount(problem.pair_action, problem.visits, problem.actions)
+        self._actions, self._action_step = problem.pair_action, 1 / (action_rows + _usual_leaf_rows(problem))
         self.work = 2 * len(self._trees) * len(self._visits)
 
     def fit(self, targets: np.ndarray) -> None:
         """Set the model's leaves for the pairs' mean `targets` [P]."""
-        self.model.base = float(np.average(targets, weights=self._visits))
-        left = (targets - self.model.base) * self._visits
+        mean = np.average(targets, weights=self._visits)
+        left = (targets - mean) * self._visits
         for values, reached, step in self._trees:
             reached = reached.astype(np.intp)
             values[:] = step * np.bincount(reached, left, len(values))
             left -= values.take(reached) * self._visits
+        # Under noise, boosting stops before it has fitted all of a rare action's mean effect, such as its fixed cost.
+        effects = self._action_step * np.bincount(self._actions, left, len(self._action_step))
+        self.model.base = mean + effects - np.average(effects[self._actions], weights=self._visits)
