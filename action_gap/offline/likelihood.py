@@ -1,6 +1,7 @@
 """Fitting a network to noisy targets by penalised likelihood, and keeping the weights that do best on other rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -69,9 +70,11 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
         train(problem.name, loop, config.steps, points=_CHECKS)
         return []
     least = float(np.finfo(float).max)
-    for steps in np.diff(np.unique(np.linspace(0, config.steps, _CHECKS + 1).round())):
-        train(problem.name, loop, int(steps), points=1)
-        least = train.remember(lambda: kept_if_better(least))  # noqa: B023 (called at once)
+    with train.progress(f"Fitting {problem.name}", config.steps) as advance:
+        for steps in np.diff(np.unique(np.linspace(0, config.steps, _CHECKS + 1).astype(int))).tolist():
+            train(problem.name, loop, steps, points=1)
+            least = train.remember(partial(kept_if_better, least))
+            advance(steps)
     _go_back_if_overfit(problem, best, seen, unseen)
     return _overfit_warnings(problem, seen, unseen)
 

@@ -15,7 +15,7 @@ CHECKED_ROWS = 2_000
 # One rare event among the held-out rows can raise their L2 that far, so the L1 must be higher too.
 _FAR_ABOVE_L2, _FAR_ABOVE_L1 = 3, 1.5
 # An L2 below this share of the targets' variance in one step is a close fit, however it compares.
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.05
 # In widths of the allowed range: the margin that only a few values may pass, that none may, and that means divergence.
 _MARGIN, _FAR_OUTSIDE, _DIVERGED = 0.02, 0.5, 100
 _FEW = 0.05

@@ -63,6 +63,7 @@ class _Job:
 
     def __init__(self, config: PlannerConfig, memory: Memory, train: Train) -> None:
         self.config, self.memory, self.rng = config, memory, np.random.default_rng(config.seed)
+        self.train = train
         self.action_count = memory.spec.discrete_actions("The planner").count
         self.mean = memory.observations.mean(axis=0, dtype=np.float64)
         self.spread = safe_spread(memory.observations.std(axis=0, dtype=np.float64))
@@ -76,7 +77,7 @@ class _Job:
         actions, rewards, ends = memory.actions[rows], memory.rewards[rows], memory.terminated[rows]
         self.allowed = None if memory.allowed is None else memory.allowed[rows]
         discounts = np.where(ends, 0, config.gamma**memory.irresolution)
-        self.reduction = self._reduce(Rows(states, actions, rewards, discounts, reached), train)
+        self.reduction = self._reduce(Rows(states, actions, rewards, discounts, reached))
         if self.reduction:
             rewards = rewards - self.reduction.other_rewards(states)
             states, reached = states @ self.reduction.kept, reached @ self.reduction.kept
@@ -103,10 +104,11 @@ class _Job:
         )
         planner = PlannerPolicy(self.memory.spec, config.irresolution, simulator.model, plan, noise, self.reduction)
         allowed, mask_error = self._allowed_at(states, actions)
-        planner.solve(allowed)
-        return planner, trust.diagnose(planner, steps, held_out, self.allowed, self.rng) | mask_error
+        with self.train.progress("Solving", None):
+            planner.solve(allowed)
+            return planner, trust.diagnose(planner, steps, held_out, self.allowed, self.rng) | mask_error
 
-    def _reduce(self, rows: Rows, train: Train) -> Reduction | None:
+    def _reduce(self, rows: Rows) -> Reduction | None:
         varying, reduction = int((np.ptp(self.memory.observations, axis=0) > 0).sum()), None
         why = ""
         if len(rows.state) < _FEWEST_SCREENED_ROWS:
@@ -114,7 +116,7 @@ class _Job:
         elif varying > MAX_SCREENED_FEATURES:
             why = f"It seeks those that matter among at most {MAX_SCREENED_FEATURES}. "
         elif self.config.reduce and varying > _NEVER_REDUCED:
-            reduction = screening.reduce(rows, MAX_FEATURES, self.action_count, self.config, train)
+            reduction = screening.reduce(rows, MAX_FEATURES, self.action_count, self.config, self.train)
             why = f"More than {MAX_FEATURES} of them bear on the gaps. "
         if reduction is None and varying > MAX_FEATURES:
             raise DataError(
