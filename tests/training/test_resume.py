@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from builders import small_logs
+from builders import risky_walk, small_logs
 
 from action_gap import ActionGapWarning, DataError, DivergenceError, Learner, Memory, Run, fit, train
 from action_gap.offline import LEARNERS
@@ -58,6 +58,14 @@ def test_a_fit(stopped, pendulum_files, options, saves):
     assert resumed.metrics.equals(whole.metrics)
     assert resumed.summary["steps"] == whole.summary["steps"]
     assert list(Path("runs").iterdir()) == [resumed.path]
+
+
+def test_a_fit_that_decides_between_its_phases(stopped):
+    options = {**FIT, "algo": "planner", "support": 50, "gamma": 0.8}
+    whole = fit(risky_walk(400), **options, out="whole")
+    stopped(8, fit, risky_walk(400), **options, out="run")
+    assert_same_weights(fit(risky_walk(400), **options, out="run", resume=True), whole)
+    assert whole.summary["noisy"]
 
 
 @pytest.mark.parametrize(
