@@ -163,6 +163,10 @@ def test_only_the_named_output_changes_and_only_what_is_ours_in_it(cli, crowd, m
         after = entries(root.parent)
 
     assert "Unexpected" not in outcome.err
+    if "The fit is not lost" in outcome.err:  # a refusal that comes after the work saves it in a new folder
+        saved = target.with_name(f"{target.name}-new")
+        assert saved / "values.npz" in after and not any(path.is_relative_to(saved) for path in before)
+        after = {path: entry for path, entry in after.items() if not path.is_relative_to(saved)}
     if outcome.status != 0:
         assert after == before, outcome.err
     replaceable = {root / path for folder, paths in own.items() if root / folder == target for path in paths}
