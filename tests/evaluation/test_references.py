@@ -91,6 +91,27 @@ def test_columns_follow_the_datasets_actions_however_the_policy_numbers_them():
     assert scores(policy, "q_*", dataset)[0] == BY_HAND
 
 
+@pytest.mark.parametrize(
+    ("labels", "truth"),
+    [
+        (("buy", "hold", "sell"), "q_sell,q_buy,q_hold"),
+        ((-2, 0, 2), "q_*"),
+        ((-12, -11, -10), "q_*"),
+        ((0.25, 0.5, 1.0), "q_*"),
+        ((0, 1, 2), "q_2,q_0,q_1"),
+    ],
+)
+def test_columns_named_after_the_actions_may_come_in_any_order(labels, truth):
+    spec = replace(table_spec(4, 3), actions=DiscreteActions(labels))
+    dataset = logs(names=[f"q_{label}" for label in labels], spec=spec)
+    assert scores(Table(LEARNED, spec), truth, dataset)[0] == BY_HAND
+
+
+def test_columns_named_otherwise_are_taken_in_order_with_a_warning():
+    with pytest.warns(ActionGapWarning, match="low, mid, high are not named after the actions"):
+        assert scores(Table(LEARNED), "low,mid,high", logs(names=["low", "mid", "high"]))[0] == BY_HAND
+
+
 @pytest.mark.parametrize("marker", [np.nan, -np.inf, "mask"])
 def test_a_forbidden_action_is_neither_chosen_nor_a_runner_up(marker):
     allowed = np.array([[1, 1, 0], [1, 1, 0], [0, 1, 0], [1, 1, 1]], bool)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from action_gap.data.formats.tables.mask_columns import named_actions
 from action_gap.data.formats.tables.source import natural_order
 from action_gap.data.memory import Memory
 from action_gap.envs.counterfactual import column_name
@@ -22,6 +23,8 @@ class ColumnReference(Reference):
     def __init__(self, patterns: Sequence[str], memory: Memory, irresolution: int) -> None:
         self._patterns = patterns
         self._names = list(dict.fromkeys(name for pattern in patterns for name in _matches(pattern, memory)))
+        if isinstance(memory.spec.actions, DiscreteActions):
+            self._names = _in_order_of(memory.spec.actions, self._names)
         if irresolution != 1:
             warn(
                 f"The policy holds each action for {irresolution} steps. The scores are right only if the columns "
@@ -70,7 +73,6 @@ class CounterfactualReference(Reference):
 
 
 def _matches(pattern: str, memory: Memory) -> list[str]:
-    """A glob's columns go by the actions' labels if each ends in one, and otherwise in natural order."""
     extras = list(memory._columns.extras)
     found = [pattern] if pattern in extras else [name for name in extras if fnmatch.fnmatchcase(name, pattern)]
     if not found:
@@ -78,12 +80,26 @@ def _matches(pattern: str, memory: Memory) -> list[str]:
             f"--truth {pattern!r} names no run folder, no registered reference and no column of the dataset, whose "
             f"extra columns are: {listing(extras, 20) or 'none'}."
         )
-    actions = memory.spec.actions
-    if isinstance(actions, DiscreteActions) and all(isinstance(label, str) for label in actions.values):
-        labelled = [pattern.replace("*", label) for label in actions.values]
-        if sorted(labelled) == sorted(found):
-            return labelled
     return sorted(found, key=natural_order)
+
+
+def _in_order_of(actions: DiscreteActions, names: list[str]) -> list[str]:
+    """A column for each action: by name where the names are the actions' indices or labels, and else as they come."""
+    if len(names) != actions.count:
+        raise DataError(
+            f"--truth needs a column for each of {actions.count} actions ({listing(actions.values, 24)}), and names "
+            f"{len(names)}: {listing(names, 24)}."
+        )
+    indices = DiscreteActions(tuple(range(actions.count)))
+    for space in [indices] if set(actions.values) == set(indices.values) else [actions, indices]:
+        if named := named_actions(names, space):
+            columns = dict(zip(named.values, names, strict=True))
+            return [columns[action] for action in space.values]
+    warn(
+        f"The columns {listing(names, 24)} are not named after the actions, so they are taken to be for "
+        f"{listing(actions.values, 24)}, in that order. If they are not, list them in that order."
+    )
+    return names
 
 
 def _numbers(rows: Memory, names: list[str]) -> np.ndarray:

@@ -62,7 +62,7 @@ def matched(
             "--allowed is for discrete actions, and these are continuous. If they are not, pass --discrete."
         )
     count = columns.allowed.shape[1]
-    flagged = _named_actions(names, logged) if len(names) == count else None
+    flagged = named_actions(names, logged) if len(names) == count else None
     if flagged is None:
         flagged = masks.actions_in_order(logged, count)
     elif logged.count < count and set(logged.values) <= set(range(count)):
@@ -90,7 +90,7 @@ def _contradicts(columns: Columns, logged: DiscreteActions, flagged: DiscreteAct
     return bool(forbidden_rows(replace(columns, action=masks.renumbered(columns.action, logged, flagged))).any())
 
 
-def _named_actions(names: Sequence[str], logged: DiscreteActions) -> DiscreteActions | None:
+def named_actions(names: Sequence[str], logged: DiscreteActions) -> DiscreteActions | None:
     """The action that each column is named after, if every logged action has such a column."""
     example = logged.values[0]
     by_key = {match_key(value): value for value in logged.values} if isinstance(example, str) else {}
