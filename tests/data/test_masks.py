@@ -42,6 +42,12 @@ def test_flags_are_read_as_people_write_them_and_an_untaken_action_keeps_its_pla
     assert memory.usable.tolist() == [True, True, False, False]
 
 
+def test_flags_that_were_taken_in_the_wrong_order_are_refused_with_the_way_out(tmp_path):
+    frame = table(actions=("wait", "sell", "wait", "buy"), names=("m_idle", "m_buy", "m_sell"))
+    with pytest.raises(DataError, match=r"buy, sell, wait, in that order.*name each flag's column after its action"):
+        imported(frame, tmp_path)
+
+
 def test_a_column_of_lists_holds_flags(tmp_path):
     np.testing.assert_array_equal(imported(table().assign(ok=MASK.tolist()), tmp_path, "ok").allowed, MASK)
 

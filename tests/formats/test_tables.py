@@ -88,6 +88,7 @@ def test_a_variant_gives_the_clean_dataset(variant):
         (CLEAN, {"written_as": "cp1252"}, "--encoding cp1252"),
         (with_visits("03/01/2024", "02/02/2024", "01/03/2024"), {}, "either way round"),
         (CLEAN.replace("118.25", "118 mmHg"), {}, r"bp has '118 mmHg' at row 1 \(line 3\)"),
+        (CLEAN, {"obs": "bp,ward"}, "ward has 'north' at row 0.*--categorical"),
         (CLEAN.replace("true", "maybe"), {}, "cured has 'maybe'"),
         (CLEAN.replace("ann,2,118.25,", "ann,2,"), {}, "Line 3"),
         (CLEAN + "Total,,,,,2,,\n", {}, "totals"),
@@ -122,6 +123,13 @@ def test_without_a_mapping_the_suggested_command_works_and_its_decisions_are_sto
     assert memory.fingerprint() == imported(CLEAN).fingerprint()
     assert len(memory.metadata.notes) > 3
     assert all(note in outcome.out for note in memory.metadata.notes)
+
+
+def test_the_suggestion_keeps_flags_chances_and_true_values_out_of_the_observations():
+    with pytest.raises(ActionGapError) as refusal:
+        import_dataset(FRAME.drop(columns="cured").assign(chance=0.5, can_20=1, can_30=1, true_q_20=0.5))
+    guess = refusal.value.suggestion
+    assert (guess["obs"], guess["allowed"], guess["action_prob"]) == ("bp,hr", "can_20,can_30", "chance")
 
 
 def test_no_transition_crosses_missing_rows():

@@ -32,9 +32,9 @@ _LIKELY_NAMES = {
     "terminated": ("terminateds?|terminals?|terminations?|is_terminal|game_over",),
     "truncated": ("truncateds?|truncations?|time_?outs?",),
     "done": ("dones?|is_done|is_last",),
-    "action_prob": ("action_prob|propensity", "(all_)?action_probabilit(y|ies)", "prob|probability"),
-    "allowed": (r"(allowed|action_mask|legal_actions?)([_.].+|\d*)",),
-    "next_allowed": (r"next_(allowed|action_mask|legal_actions?)([_.].+|\d*)",),
+    "action_prob": ("action_prob|propensity", "(all_)?action_probabilit(y|ies)", "prob|probability|chance"),
+    "allowed": (r"(allowed|action_mask|legal_actions?)([_.].+|\d*)", "can_.+"),
+    "next_allowed": (r"next_(allowed|action_mask|legal_actions?)([_.].+|\d*)", "next_can_.+"),
     "action": ("actions?|act|a", r"(actions?|act|a)[_.]?\d+", "actions?[_.].+", "dose|treatment|decision|choice|arm"),
 }
 _LIKELY_OBSERVATION = re.compile(r"(obs|observations?|states?)([_.].*|\d*)|s_?\d+")
@@ -145,7 +145,8 @@ def _note_overlooked(names: Sequence[str], roles: Roles, notes: Notes) -> None:
 
 
 def _suggestion(source: TableSource) -> dict[str, str]:
-    spare, found = list(source.columns), {}
+    # True values are for judging a policy, which must not see them.
+    spare, found = [name for name in source.columns if not match_key(name).startswith("true_q")], {}
     for role in ROLES[:-1]:
         found[role] = _likely(role, spare)
         spare = [name for name in spare if name not in found[role]]

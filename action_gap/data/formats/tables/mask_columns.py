@@ -63,6 +63,7 @@ def matched(
         )
     count = columns.allowed.shape[1]
     flagged = named_actions(names, logged) if len(names) == count else None
+    advice = "" if flagged else " If they are not, name each flag's column after its action."
     if flagged is None:
         flagged = masks.actions_in_order(logged, count)
     elif logged.count < count and set(logged.values) <= set(range(count)):
@@ -81,7 +82,7 @@ def matched(
     try:
         refuse_bad_masks(columns, where)
     except DataError as error:
-        raise DataError(f"{error} {reading}") from None
+        raise DataError(f"{error} {reading}{advice}") from None
     notes.append(reading)
     return columns, space
 

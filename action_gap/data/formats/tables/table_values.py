@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -26,10 +26,24 @@ def too_large(values: np.ndarray) -> np.ndarray:
     return np.abs(values) > _LARGEST
 
 
-def read_numbers(columns: Sequence[Cells]) -> list[np.ndarray]:
+def read_numbers(columns: Sequence[Cells], read: Callable[[Cells], np.ndarray] = Cells.numbers) -> list[np.ndarray]:
     """Arrow converts text without the interpreter's lock, so columns go side by side."""
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(Cells.numbers, columns))
+        return list(pool.map(read, columns))
+
+
+def _amounts(cells: Cells) -> np.ndarray:
+    """An observation's numbers. A column with no number at all more likely holds categories than misspelt amounts."""
+    try:
+        return cells.numbers()
+    except DataError:
+        if is_text(cells.column) and (is_word := ~cells.looks_numeric()).any() and (is_word | cells.missing()).all():
+            cells.refuse(
+                int(is_word.argmax()),
+                "That is not a number. If the column holds categories, name it in --categorical. If it holds "
+                "amounts, write them without units or words.",
+            )
+        raise
 
 
 def read_observations(
@@ -47,7 +61,7 @@ def read_observations(
     worded = {c.name for c in columns if c.name in categorical and is_text(c.column) and not c.looks_numeric().all()}
     worded |= {partners[name].name for name in worded if name in partners}
     numeric = [cells for cells in (*columns, *following) if cells.name not in worded]
-    values = dict(zip((cells.name for cells in numeric), read_numbers(numeric), strict=True))
+    values = dict(zip((cells.name for cells in numeric), read_numbers(numeric, _amounts), strict=True))
     features: list[Feature] = []
     for cells, stem in zip(columns, _stems(list(names.values()), _OBSERVATION_PREFIX), strict=True):
         pair = [cells, partners[cells.name]] if cells.name in partners else [cells]
