@@ -1,5 +1,6 @@
 """How a fit went: its loss curves, and its predictions against their targets."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,32 +9,50 @@ from matplotlib.figure import Figure
 
 from action_gap.plots.canvas import new_figure, scatter
 
+_ERRORS = {"l1": "L1 (reward units)", "l2": "L2 (reward units squared)"}
+_PANELS_IN_A_ROW = 3
+_MOST_PANELS = 24
+
 
 def loss_curves(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
-    """From the rows of metrics.csv: L1 and L2 where they were traced, and else each phase's training loss."""
-    panels = {
-        "L1 (reward units)": ("train_l1", "held_out_l1"),
-        "L2 (reward units squared)": ("train_l2", "held_out_l2"),
-    }
-    if not any("train_l1" in row for row in rows):
-        panels = {"training loss": ("loss", "")}
-    phases = list(dict.fromkeys(row["phase"] for row in rows))
-    figure, axes = new_figure(title, len(panels))
-    for panel, (label, columns) in zip(axes, panels.items(), strict=True):
-        lowest = np.inf
-        for index, phase in enumerate(phases):
-            for side, column in enumerate(columns):
-                points = [(row["step"], row[column]) for row in rows if row["phase"] == phase and row.get(column)]
-                if points:
-                    name = column.rpartition("_")[0].replace("_", " ")
-                    name = f"{phase} {name}" if len(phases) > 1 or not name else name
-                    colour = f"C{index if len(phases) > 1 else side}"
-                    panel.plot(*zip(*points, strict=True), "--" if side else "-", color=colour, label=name)
-                    lowest = min(lowest, *(value for _, value in points))
-        panel.set(xlabel="updates", ylabel=label, yscale="log" if 0 < lowest < np.inf else "linear")
+    """From the rows of metrics.csv. The phases whose L1 and L2 were traced share two panels.
+
+    Each other phase's training loss is in units of its own, so it has a panel of its own.
+    """
+    phases: dict[str, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        phases.setdefault(row["phase"], []).append(row)
+    traced = [phase for phase, own in phases.items() if any("train_l1" in row for row in own)]
+    others = [phase for phase in phases if phase not in traced][-_MOST_PANELS:]
+    errors = _ERRORS if traced else {}
+    count = len(errors) + len(others)
+    figure, axes = new_figure(title, min(count, _PANELS_IN_A_ROW), math.ceil(count / _PANELS_IN_A_ROW))
+    for panel, (error, label) in zip(axes, errors.items(), strict=False):
+        for index, phase in enumerate(traced):
+            for side, part in enumerate(("train", "held out")):
+                name = f"{phase} {part}" if len(phases) > 1 else part
+                style = f"C{(index if len(traced) > 1 else side) % 10}{'--' if side else '-'}"
+                _curve(panel, phases[phase], f"{part}_{error}".replace(" ", "_"), style, name)
+        _label(panel, label)
         if panel.lines:
             panel.legend(frameon=False, fontsize="small")
+    for panel, phase in zip(axes[len(errors) :], others, strict=False):
+        _curve(panel, phases[phase], "loss", "C0-", phase)
+        _label(panel, "training loss")
+        panel.set_title(phase, fontsize="medium", parse_math=False)
+    for panel in axes[count:]:
+        panel.remove()
     return figure
+
+
+def _curve(panel: Any, rows: Sequence[Mapping[str, Any]], column: str, style: str, name: str) -> None:
+    if points := [(row["step"], row[column]) for row in rows if row.get(column)]:
+        panel.plot(*zip(*points, strict=True), style, label=name)
+
+
+def _label(panel: Any, label: str) -> None:
+    is_positive = panel.lines and all(min(line.get_ydata()) > 0 for line in panel.lines)
+    panel.set(xlabel="updates", ylabel=label, yscale="log" if is_positive else "linear")
 
 
 def predicted_against_target(predictions: np.ndarray, targets: np.ndarray, target: str, title: str) -> Figure:

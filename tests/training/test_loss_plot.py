@@ -1,0 +1,20 @@
+from action_gap.plots.losses import loss_curves
+
+
+def test_every_phase_is_drawn_and_losses_in_different_units_share_no_panel():
+    errors = {"train_l1": 1, "held_out_l1": 2, "train_l2": 3, "held_out_l2": 4}
+    rows = [
+        {"phase": "model: noise", "step": 5, "loss": -7},
+        {"phase": "model: values", "step": 5, "loss": 0.01},
+        {"phase": "fqi: values", "step": 5, "loss": 9, **errors},
+    ]
+    drawn = [
+        (panel.get_title(), panel.get_yscale(), [line.get_ydata()[0] for line in panel.lines])
+        for panel in loss_curves(rows, "auto").axes
+    ]
+    assert drawn == [
+        ("", "log", [1, 2]),
+        ("", "log", [3, 4]),
+        ("model: noise", "linear", [-7]),
+        ("model: values", "log", [0.01]),
+    ]
