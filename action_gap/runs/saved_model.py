@@ -29,8 +29,12 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
     opened = Run(run)
     record = record_of(opened)
     if opened.config["kind"] not in ("network", "actor", "actor-critic"):
-        way_out = "Fit it with --distill" if record.algo == "planner" else "Fit a neural learner, such as --algo fqi"
-        raise DataError(f"The policy of {run} is not a network, so it cannot be a SavedModel. {way_out}.")
+        learner = record.learner or record.algo
+        refit = "planner --distill" if learner == "planner" else "fqi" if opened.spec.discrete else "iql"
+        raise DataError(
+            f"The {learner} policy of {run} is not a network alone, so it cannot be a SavedModel. Serve it from Python "
+            f"with action_gap.load_policy, or fit one that is, such as --algo {refit}."
+        )
     repeat_warnings(opened)
     with on_device("/CPU:0"), output.draft() as folder:
         from action_gap.nn.runtime.export import write_saved_model

@@ -97,5 +97,5 @@ def test_a_saved_model_acts_as_the_run_does(cli, algo, actions):
 
 
 def test_a_table_is_no_saved_model():
-    with pytest.raises(DataError, match="not a network"):
+    with pytest.raises(DataError, match=r"tabular policy .* not a network.*load_policy"):
         action_gap.export_policy(fit(RARELY_BEST, algo="tabular", holdout=0), "model")
