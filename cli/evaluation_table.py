@@ -35,7 +35,9 @@ def _operator(result: Result) -> Any:
 
 _ROWS: dict[str, str | Callable[[Result], Any]] = {
     "run": "run",
-    "learner": "algo",
+    "learner": lambda result: (
+        result["algo"] + ("" if result["learner"] == result["algo"] else f": {result['learner']}")
+    ),
     "irresolution": "irresolution",
     "gamma": lambda result: f"{result['gamma']:g}",
     "dataset": lambda result: result["dataset"] and Path(result["dataset"]).name,
@@ -79,7 +81,10 @@ def print_evaluations(results: list[Result]) -> None:
         label: [result[cell] if isinstance(cell, str) else cell(result) for result in results]
         for label, cell in _ROWS.items()
     }
-    print_table([label, *cells] for label, cells in rows.items() if any(cell is not None for cell in cells))
+    rows = {label: cells for label, cells in rows.items() if any(cell is not None for cell in cells)}
+    # With no return above it, the indented row would seem to belong to the errors.
+    renamed = {} if "return, 95% interval" in rows else {"  logged behaviour": "logged behaviour's return"}
+    print_table([renamed.get(label, label), *cells] for label, cells in rows.items())
     notes: dict[str, list[str]] = {}
     for result in results:
         for note in result["notes"]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from action_gap.data.notes import counted
+
 
 def print_json(document: Any) -> None:
     click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
@@ -29,7 +31,7 @@ def print_written(datasets: Mapping[Any, Any], as_json: bool) -> None:
         return
     for summary in summaries:
         click.echo(
-            f"Wrote {summary['path']}: {summary['rows']:,} rows, {summary['episodes']:,} episodes, "
+            f"Wrote {summary['path']}: {counted(summary['rows'], 'row')}, {counted(summary['episodes'], 'episode')}, "
             f"mean return {readable(summary['mean_return'])}."
         )
 

@@ -5,6 +5,7 @@ import click
 import action_gap
 from action_gap.cli.flags import device_flag, force_flag, json_flag, tolerance_flag
 from action_gap.cli.output import print_json, readable
+from action_gap.spec import listing
 
 
 @click.command("predict")
@@ -31,3 +32,5 @@ def command(as_json: bool, **options: Any) -> None:
         )
     else:
         click.echo(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps by {written['operator']}.")
+        if (actions := written["actions"]) != list(range(len(actions))):
+            click.echo(f"The q_ columns and best_action number these actions from 0: {listing(actions, 24)}.")

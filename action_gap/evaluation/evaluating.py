@@ -37,7 +37,7 @@ DEFAULT_EPISODES = 200
 _OWN_EPISODES = 20
 # Every result has all of these. What cannot be computed stays None.
 KEYS = (
-    *("run", "algo", "irresolution", "gamma", "device", "dataset", "environment"),
+    *("run", "algo", "learner", "irresolution", "gamma", "device", "dataset", "environment"),
     *("target", "rows", "l1", "l2", "scale", "l1_scaled", "l2_scaled"),
     *("episodes", "return_mean", "return_interval", "behaviour_return", "behaviour_interval", "optimal_return"),
     *("operator", "gap_factor", "gap_states", "gap_median", "gap_quantiles", "kappa"),
@@ -240,6 +240,7 @@ class _Evaluation:
         self.result |= {
             "run": self.subject.run and str(self.subject.run),
             "algo": record.algo,
+            "learner": record.learner or record.algo,
             "irresolution": self.subject.irresolution,
             "gamma": record.gamma,
             "device": getattr(self.policy, "device", "/CPU:0"),

@@ -66,10 +66,11 @@ def test_the_null_test_finds_no_gap_where_there_is_none():
     assert any("--irresolution 10 --gamma 1 and --horizon 1 or 5 or 10" in note for note in result["notes"])
 
 
-def test_without_an_environment_the_return_is_left_out():
+def test_without_an_environment_the_return_is_left_out(cli, blank_plots):
     run = fit(small_logs(), algo="tabular", eval_dataset=small_logs().select(range(6)))
     (result,) = evaluate(run, plots=False)
     assert (result["return_mean"], result["agreement"], result["rows"]) == (None, None, 6)
+    assert "\nlogged behaviour's return " in cli("eval", run).out
     with pytest.raises(DataError, match="CartPole-v1 gives"):
         evaluate(run, env="cartpole")
 
@@ -125,6 +126,14 @@ def test_predict_writes_every_value_for_every_row(cli, quick_run, pendulum_files
     np.testing.assert_array_equal(table.gap, np.abs(values[:, 1] - values[:, 0]))
     assert cli("predict", quick_run, pendulum_files[0], "values.parquet").status == 1
     assert cli("predict", quick_run, pendulum_files[0], "values.txt").status == 2
+
+
+def test_predict_says_which_action_each_column_is_for(cli):
+    logs = Memory.from_arrays([0, 0], ["wait", "fix"], [0, 1], terminated=[True, True])
+    logs.save("logs.parquet")
+    printed = cli("predict", fit(logs, algo="tabular", holdout=0), "logs.parquet", "values.csv").out
+    assert "from 0: fix, wait." in printed
+    assert pd.read_csv("values.csv").best_action.tolist() == [0, 0]
 
 
 def test_predict_leaves_null_what_the_logs_never_showed():

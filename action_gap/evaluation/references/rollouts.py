@@ -87,9 +87,11 @@ class Rollouts(Reference):
         # Pooled, since where rewards are rare a state's few rollouts often agree by luck, and show no spread.
         error, gap = float(np.sqrt(np.mean(errors**2))), float(np.median(gaps))
         if error > _ROUGH * gap:
+            # Noise widens the measured gaps, so this many is the least that could do.
+            enough = f" to {math.ceil(count * (error / (_ROUGH * gap)) ** 2):,} or more" if gap else ""
             notes.append(
                 f"The rollouts' own error in a gap is {error:.3g}, beside a median gap of {gap:.3g}. That lowers "
-                "agreement and raises regret and gap error. Raise --rollouts."
+                f"agreement and raises regret and gap error. Raise --rollouts{enough}."
             )
         figures = {
             "rollouts": count,
