@@ -6,7 +6,7 @@ from common import PUBLIC_DATA, peer_python, report, run_parts, run_peer
 from peers.playing import mean_return
 
 import action_gap
-from action_gap.offline.narrow_configs import ActorCriticConfig
+from action_gap.offline.configs import ActorCriticConfig
 
 PENDULUM = PUBLIC_DATA / "d3rlpy_v1" / "pendulum_v1.1.0.h5"
 CARTPOLE = PUBLIC_DATA / "d3rlpy_v1" / "cartpole_random_v1.1.0.h5"

@@ -17,7 +17,7 @@ from common import command, peer_python, report, run_parts, run_peer
 import action_gap
 from action_gap.envs.exact_values import exact_value
 from action_gap.metrics import compare_gaps
-from action_gap.offline import auto
+from action_gap.offline.auto import fitting
 
 SEEDS = [int(seed) for seed in os.environ.get("ACTIONGAP_SEEDS", "0,1,2").split(",")]
 FOLDER = os.environ.get("ACTIONGAP_NOISY_LOGS")
@@ -53,7 +53,7 @@ def fresh_states(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def with_candidates(memory: action_gap.Memory, **options: object) -> dict[str, action_gap.Policy]:
     """What `auto` returns, and the policies that it chose among."""
-    with mock.patch.object(auto, "_winner", wraps=auto._winner) as choosing:
+    with mock.patch.object(fitting, "_winner", wraps=fitting._winner) as choosing:
         chosen = action_gap.learn(memory, algo="auto", **options)
     print(f"  auto kept {chosen.record.learner}, and warned: {chosen.record.warnings}", flush=True)
     return {"auto": chosen} | {name: each.fitted.policy for name, each in choosing.call_args.args[0].items()}

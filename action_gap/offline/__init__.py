@@ -5,8 +5,11 @@ from typing import Any
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
-from action_gap.offline import configs, gap_configs, narrow_configs
+from action_gap.offline import configs
+from action_gap.offline.auto.config import AutoConfig
 from action_gap.offline.interface import Learner, mask_objection, objection
+from action_gap.offline.model.config import ModelConfig
+from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.trees.config import TreesConfig
 from action_gap.options import Rule
 from action_gap.registry import Registry
@@ -27,18 +30,16 @@ _BUILT_IN = {
     "munchausen": _neural("operators:fit_munchausen", configs.MunchausenConfig),
     "dau": _neural("operators:fit_dau", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
-    "planner": _neural("planner:fit", configs.PlannerConfig, repeats=True, streams=False, durations=False),
-    "model": _neural("model.fitting:fit", gap_configs.ModelConfig, actions=_EITHER, streams=False),
-    "auto": _neural(
-        "auto:fit", gap_configs.AutoConfig, actions=_EITHER, streams=False, repeats=True, needs_held_out=True
-    ),
+    "planner": _neural("planner.fitting:fit", PlannerConfig, repeats=True, streams=False, durations=False),
+    "model": _neural("model.fitting:fit", ModelConfig, actions=_EITHER, streams=False),
+    "auto": _neural("auto.fitting:fit", AutoConfig, actions=_EITHER, streams=False, repeats=True, needs_held_out=True),
     "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True, centers=True),
     "trees": Learner(f"{__name__}.trees.fitting:fit", TreesConfig, durations=True, masks=True, centers=True),
-    "bc": _neural("bc:fit", narrow_configs.BcConfig, actions=_EITHER, centers=False),
-    "cql": _neural("cql:fit", narrow_configs.CqlConfig),
-    "bcq": _neural("bcq:fit", narrow_configs.BcqConfig),
-    "td3bc": _neural("td3bc:fit", narrow_configs.Td3BcConfig, actions=("continuous",)),
-    "iql": _neural("iql:fit", narrow_configs.IqlConfig, actions=("continuous",)),
+    "bc": _neural("bc:fit", configs.BcConfig, actions=_EITHER, centers=False),
+    "cql": _neural("cql:fit", configs.CqlConfig),
+    "bcq": _neural("bcq:fit", configs.BcqConfig),
+    "td3bc": _neural("td3bc:fit", configs.Td3BcConfig, actions=("continuous",)),
+    "iql": _neural("iql:fit", configs.IqlConfig, actions=("continuous",)),
 }
 # Arguments of `fit`, flags of its command and keys of a study's grid, which no learner's option may hide.
 _RESERVED = {

@@ -12,13 +12,13 @@ from action_gap.nn.value_policy import NetworkPolicy, taken
 from action_gap.offline.actors import build_actor
 from action_gap.offline.bc import cloning_loop
 from action_gap.offline.bootstrap import BootstrapLearner, next_value_bounds, run_updates, value_scale
+from action_gap.offline.configs import BcConfig, BcqConfig
 from action_gap.offline.constraint import ConstrainedValues
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.learner import build_model
 from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows
-from action_gap.offline.narrow_configs import BcConfig, BcqConfig
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
+from action_gap.offline.value_networks import build_model
 
 # Longer cloning memorises which action each row took, and then rules out all the others.
 _CLONING_SHARE, _MOST_CLONING_EPOCHS, _FEWEST_CLONING_STEPS = 4, 30, 300

@@ -20,9 +20,9 @@ from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline.configs import BootstrapConfig, FitConfig
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.learner import ValueLearner, build_model, scale_for
 from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows, unpacked
 from action_gap.offline.objective import Objective
+from action_gap.offline.value_networks import ValueLearner, build_model, scale_for
 
 Operator = Callable[[Tensor, Tensor, Transitions], Tensor]
 

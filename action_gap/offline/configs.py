@@ -1,4 +1,7 @@
-"""Every learner's options. They stand apart from the learners so that `--help` need not load TensorFlow."""
+"""Learners' options. They stand apart from the learners so that `--help` need not load TensorFlow.
+
+A learner that has a folder keeps its own options in the `config.py` there.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,8 +26,7 @@ from action_gap.options import (
     whole,
 )
 
-_HIDDEN = several(whole(1, 16_384), 32)
-_BATCH = whole(1, 2**20)
+_NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,9 +62,9 @@ class FitConfig(Options):
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig(FitConfig):
     steps: int = option(20_000, COUNT, "Gradient updates.")
-    batch_size: int = option(256, _BATCH, "Rows per update, drawn with replacement.")
+    batch_size: int = option(256, whole(1, 2**20), "Rows per update, drawn with replacement.")
     lr: float = option(5e-3, POSITIVE, "Adam's learning rate at the start.")
-    hidden: tuple[int, ...] = option((64, 64, 64), _HIDDEN, "Units in each hidden layer.")
+    hidden: tuple[int, ...] = option((64, 64, 64), several(whole(1, 16_384), 32), "Units in each hidden layer.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,15 +129,53 @@ class PfqiConfig(BootstrapConfig):
     )
 
 
+def with_default(name: str, default: Any) -> Any:
+    """One of the options above, with its rule and help and another default."""
+    metadata = BootstrapConfig.__dataclass_fields__[name].metadata
+    return option(default, metadata["rule"], metadata["help"])
+
+
 @dataclass(frozen=True, kw_only=True)
-class PlannerConfig(TrainingConfig):
-    steps: int = option(60_000, COUNT, "Gradient updates.")
-    batch_size: int = option(128, _BATCH, "Rows per update, drawn with replacement.")
-    hidden: tuple[int, ...] = option((48, 48, 48, 48), _HIDDEN, "Units in each hidden layer.")
-    support: int = option(150_000, whole(10, 5_000_000), "Most states to run value iteration on.")
-    distill: bool = option(False, FLAG, "Keep a categorical value policy fitted to the planner's values instead.")
-    noise: bool = option(True, FLAG, "Average over the system's noise, if it has any.")
-    reduce: bool = option(True, FLAG, "Plan in only the features that bear on the gaps.")
+class BcConfig(TrainingConfig):
+    steps: int = with_default("steps", 5_000)
+    lr: float = with_default("lr", 3e-3)
+    hidden: tuple[int, ...] = with_default("hidden", (64, 64))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CqlConfig(BootstrapConfig):
+    loss: str = option("l2", one_of("l2"), "Only l2, which the penalty is weighed against.")
+    alpha: float | None = option(
+        None, _NOT_NEGATIVE, "Weight of the penalty, in reward units. [default: a tenth of a typical reward]"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BcqConfig(BootstrapConfig):
+    double: bool = with_default("double", True)
+    threshold: float = option(0.3, FRACTION, "Allow actions at least this likely, relative to the likeliest.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(BcConfig):
+    steps: int = with_default("steps", 10_000)
+    polyak: float = with_default("polyak", 0.05)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Td3BcConfig(ActorCriticConfig):
+    alpha: float = option(2.5, _NOT_NEGATIVE, "Weight of the critic against cloning; 0 is cloning alone.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class IqlConfig(ActorCriticConfig):
+    expectile: float = option(
+        0.7,
+        real(lambda value: 0 < value < 1, "between 0 and 1"),
+        "0.5 values the behaviour, and near 1 its best actions.",
+    )
+    beta: float = option(3.0, _NOT_NEGATIVE, "Inverse temperature, per typical advantage; 0 is cloning alone.")
+    max_weight: float = option(100.0, POSITIVE, "The most that one row counts in the actor's loss.")
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -8,12 +8,12 @@ from action_gap.data.transitions import Transitions
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
 from action_gap.offline.bootstrap import BootstrapLearner, next_value_bounds, run_updates, value_scale
+from action_gap.offline.configs import CqlConfig
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.learner import build_model
 from action_gap.offline.masking import Masks, among
-from action_gap.offline.narrow_configs import CqlConfig
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
+from action_gap.offline.value_networks import build_model
 
 # A penalty larger than the gaps copies the behaviour, and gaps are rarely as large as a reward.
 _ALPHA_PER_REWARD = 0.1

@@ -25,7 +25,7 @@ from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.runtime.randomness import RandomStream
 from action_gap.offline.actors import decaying_adam, logged_range
-from action_gap.offline.learner import scale_for
+from action_gap.offline.value_networks import scale_for
 from action_gap.policy import Policy
 
 _HIDDEN, _BATCH, _RATE, _POLYAK = (48, 48), 128, 5e-3, 0.2

@@ -14,9 +14,9 @@ from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, build_critic, decaying_adam
 from action_gap.offline.bc import cloning_losses
 from action_gap.offline.bootstrap import next_value_bounds, value_scale
+from action_gap.offline.configs import IqlConfig
 from action_gap.offline.critic_policy import CriticPolicy
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.narrow_configs import IqlConfig
 
 
 def expectile_loss(errors: Tensor, expectile: float) -> Tensor:

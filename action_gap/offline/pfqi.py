@@ -23,10 +23,10 @@ from action_gap.offline.bootstrap import (
 )
 from action_gap.offline.configs import PfqiConfig
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.learner import build_model
 from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
+from action_gap.offline.value_networks import build_model
 from action_gap.spec import refuse_above
 
 MAX_STAGES = 256

@@ -7,8 +7,8 @@ from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import NetworkPolicy
 from action_gap.offline.configs import RegressionConfig
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.learner import ValueLearner, build_model, scale_for
 from action_gap.offline.objective import Objective
+from action_gap.offline.value_networks import ValueLearner, build_model, scale_for
 
 
 def fit(config: RegressionConfig, memory: Memory, train: Train) -> Fitted:

@@ -5,9 +5,9 @@ from action_gap.nn.deterministic import DeterministicActorCritic
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, build_critic, decaying_adam
 from action_gap.offline.bootstrap import value_scale
+from action_gap.offline.configs import Td3BcConfig
 from action_gap.offline.critic_policy import CriticPolicy
 from action_gap.offline.interface import Fitted, Train
-from action_gap.offline.narrow_configs import Td3BcConfig
 
 _DELAY, _TARGET_NOISE = 2, 0.2
 

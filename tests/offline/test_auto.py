@@ -9,7 +9,7 @@ from builders import table_spec
 import action_gap
 from action_gap import DataError, Fitted, Learner, Memory, Objective, ValuePolicy, learn
 from action_gap.offline import LEARNERS
-from action_gap.offline.gap_scores import Residuals, lead, residuals, score
+from action_gap.offline.auto.scores import Residuals, lead, residuals, score
 
 GAMMA = 0.8
 

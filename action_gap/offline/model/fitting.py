@@ -7,8 +7,8 @@ from action_gap.data.value_range import value_range
 from action_gap.errors import DataError, UsageError
 from action_gap.nn.stochastic import Draws, StochasticModel
 from action_gap.offline.configs import TrainingConfig
-from action_gap.offline.gap_configs import ModelConfig
 from action_gap.offline.interface import Fitted, Train
+from action_gap.offline.model.config import ModelConfig
 from action_gap.offline.model.outcomes import OutcomeFitter
 from action_gap.offline.model.policy import ContinuousModelPolicy, ModelPolicy
 from action_gap.offline.model.units import Rows, Units, modelled

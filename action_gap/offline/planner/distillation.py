@@ -9,10 +9,10 @@ from action_gap.nn.layers import fit_embedding
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy
-from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Train
-from action_gap.offline.learner import scale_for
+from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.planner.policy import PlannerPolicy
+from action_gap.offline.value_networks import scale_for
 
 _HIDDEN = (64, 64, 64)
 _BATCH = 256

@@ -9,11 +9,11 @@ from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
 from action_gap.nn.dynamics import Steps
 from action_gap.nn.layers import safe_spread
-from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.model.units import Rows
 from action_gap.offline.objective import Objective
 from action_gap.offline.planner import screening, support, trust
+from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.planner.distillation import distill
 from action_gap.offline.planner.modelling import Modelled, fit_deterministic, fit_noisy
 from action_gap.offline.planner.noise import OUTCOMES

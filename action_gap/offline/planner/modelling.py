@@ -8,9 +8,9 @@ from keras import ops
 from action_gap.nn.descent import Descent
 from action_gap.nn.dynamics import DynamicsModel, Steps
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Train
 from action_gap.offline.likelihood import Problem, fit_likelihood
+from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.planner.noise import Noise, unshared_error
 from action_gap.offline.planner.simulator import Simulator
 from action_gap.offline.planner.trust import action_effect, usual_size

@@ -10,10 +10,10 @@ from scipy.linalg import eigh
 from scipy.special import expit
 
 from action_gap.nn.stochastic import StochasticModel
-from action_gap.offline.configs import PlannerConfig
 from action_gap.offline.interface import Train
 from action_gap.offline.model.outcomes import OutcomeFitter, predictor, residuals
 from action_gap.offline.model.units import Rows
+from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.planner.influence import Influence, Prediction
 from action_gap.offline.planner.reduction import Reduction
 

@@ -1,4 +1,4 @@
-"""The `auto` learner: fit the learners that suit the data, and keep the one whose gaps score best on held-out rows."""
+"""Fitting the learners that suit the data, and keeping the one whose gaps score best on held-out rows."""
 
 import time
 from dataclasses import replace
@@ -9,8 +9,8 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, DivergenceError, UsageError
 from action_gap.offline import LEARNERS
-from action_gap.offline.gap_configs import AutoConfig
-from action_gap.offline.gap_scores import Residuals, lead, residuals, score
+from action_gap.offline.auto.config import AutoConfig
+from action_gap.offline.auto.scores import Residuals, lead, residuals, score
 from action_gap.offline.interface import Fitted, Train
 
 # Where the held-out rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here: the

@@ -1,0 +1,1 @@
+"""The `auto` learner: a choice among the others, made from the logs alone."""
