@@ -52,11 +52,15 @@ def _series(done: "pd.DataFrame", settings: list[str]) -> "pd.Series":
     """The label, and each setting that differs among its cells, so that only seeds are ever pooled.
 
     A label of the user's own may join settings that differ only between irresolutions, but never environments.
+    Where learners met different datasets, each names its own, or the figures would seem to compare them.
     """
     names = done.label.astype(object)
+    unlabelled = done[done.label == done.learner]
     for label, cells in done.groupby("label"):
         levels = cells.groupby("irresolution" if (cells.label != cells.learner).all() else "label")
         varying = [key for key in settings if (levels[key].nunique(dropna=False) > 1).any()]
+        if "dataset" not in varying and label in unlabelled.label.array and unlabelled.dataset.nunique() > 1:
+            varying.append("dataset")
         varying += ["env"] * (cells.env.nunique(dropna=False) > 1)
         if "chooses_irresolution" in cells and "chooses_irresolution" not in varying:
             varying.append("chooses_irresolution")

@@ -96,3 +96,13 @@ def test_no_seed_counts_twice_and_no_curve_joins_two_environments():
         [2, 3, 3],
         [4, 1, -9],
     ]
+
+
+@pytest.mark.parametrize(
+    ("datasets", "series"), [("aa", ["fqi", "trees"]), ("ab", ["fqi, dataset a", "trees, dataset b"])]
+)
+def test_learners_that_met_different_datasets_say_so(datasets, series):
+    results = pd.DataFrame({"label": ["fqi", "trees"], "learner": ["fqi", "trees"], "dataset": list(datasets)})
+    results = results.assign(status="done", env=None, irresolution=1, seed=0, optimal_return=None, true_gap_median=None)
+    results.attrs["study"] = {"options": []}
+    assert summarise(results).series.tolist() == series
