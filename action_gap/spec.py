@@ -209,7 +209,10 @@ class Spec:
 
     def _batch_features(self, observations: Any) -> np.ndarray:
         if hasattr(observations, "columns"):
-            return observations[[f"obs_{name}" for name in self.feature_names]].to_numpy()
+            columns = [f"obs_{name}" for name in self.feature_names]
+            if lacking := [name for name in columns if name not in observations.columns]:
+                raise ValueError(f"the table lacks the columns {listing(lacking)}")
+            return observations[columns].to_numpy()
         if self.parts[0].path and isinstance(observations, Mapping | tuple):
             arrays = [np.asarray(part.pick(observations)) for part in self.parts]
             sizes = [math.prod(part.shape) for part in self.parts]
@@ -217,6 +220,9 @@ class Spec:
         if self.parts[0].path and len(observations) and isinstance(observations[0], Mapping | tuple):
             return np.stack([self.flatten(observation) for observation in observations])
         array = np.asarray(observations)
+        if array.ndim and array.size != len(array) * len(self.features):
+            advice = ", so put one observation in a list" if array.size == len(self.features) else ""
+            raise ValueError(f"the shape is {array.shape}{advice}")
         return array.reshape(len(array), len(self.features))
 
     def to_json(self) -> dict[str, Any]:

@@ -147,3 +147,11 @@ def test_limits_on_features_and_actions():
         Memory.from_arrays(np.zeros((1, 4097)), [0], [0], terminated=[1])
     with pytest.raises(DataError, match="5,000 discrete actions"):
         episode(np.zeros(5000), np.arange(5000))
+
+
+def test_observations_that_are_no_batch_are_refused_with_the_way_out():
+    spec = Memory.from_arrays([[0.5, 1]], [0], [0], terminated=[True]).spec
+    with pytest.raises(DataError, match=r"shape is \(2,\), so put one observation in a list"):
+        spec.flatten_batch([0.5, 1])
+    with pytest.raises(DataError, match=r"lacks the columns obs_1\.$"):
+        spec.flatten_batch(pd.DataFrame({"obs_0": [0.5], "1": [1]}))
