@@ -61,6 +61,20 @@ def test_another_backend_is_named_as_the_cause(monkeypatch):
         runtime._choose_backend()
 
 
+def test_no_kind_of_policy_loads_keras_before_our_settings():
+    """With another backend named, the settings raise at once. So Keras is imported only by a kind that skips them."""
+    program = """
+import contextlib, sys
+from action_gap import UsageError
+from action_gap.runs.storage import POLICY_KINDS
+for kind in POLICY_KINDS.built_in:
+    with contextlib.suppress(UsageError):
+        POLICY_KINDS[kind]
+    assert "keras" not in sys.modules, kind
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
+
+
 @pytest.fixture
 def keras_settings():
     def choose(floatx, policy):

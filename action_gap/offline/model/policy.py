@@ -4,6 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+import action_gap.nn  # noqa: F401  (its settings must come before Keras loads)
+
+# isort: split
 import numpy as np
 from keras import ops
 
