@@ -20,7 +20,6 @@ _ROUNDS, _PATIENCE = 50, 3
 _SETTINGS = {
     "objective": "multiclass", "learning_rate": 0.25, "num_leaves": 15, "min_data_in_leaf": 40, "lambda_l2": 1.0,
     "min_gain_to_split": 6.0, "max_delta_step": 3.0, "max_bin": 127, "min_data_per_group": 40, "max_cat_threshold": 128,
-    "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1,
 }  # fmt: skip
 
 
@@ -114,18 +113,11 @@ def _groups(memory: Memory) -> np.ndarray:
 
 
 def _boosted(spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray) -> Any:
-    from action_gap.data.boosting import lightgbm  # slow to import, and small data does without it
+    from action_gap.data.boosting import boost  # slow to import, and small data does without it
 
     settings = {**_SETTINGS, "num_class": width}
     categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
-    rows = lightgbm.Dataset(features[learned], labels[learned], categorical_feature=categorical, params=settings)
-    return lightgbm.train(
-        settings,
-        rows,
-        _ROUNDS,
-        valid_sets=[rows.create_valid(features[~learned], labels[~learned])],
-        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
-    )
+    return boost(settings, features, labels, ~learned, categorical, rounds=_ROUNDS, patience=_PATIENCE)
 
 
 def _flattened(dumped: Mapping[str, Any]) -> FlatTrees:

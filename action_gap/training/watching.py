@@ -9,6 +9,7 @@ from action_gap.data.memory import Memory
 from action_gap.metrics import l1_l2
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
+from action_gap.offline.objective import bellman_targets
 from action_gap.policy import ContinuousValuePolicy
 from action_gap.runs.alignment import held_windows
 
@@ -89,17 +90,10 @@ class Watch:
         return [each for each in held if hasattr(each, "get_weights")]
 
     def _continuous_outcomes(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A critic's target goes on with the policy's own action."""
         predictions = self.policy.action_values(memory.observations[rows], memory.actions[rows])
         if (objective := self.fitted.objective) and objective.horizon is not None:
             return predictions, memory.returns(self.gamma, objective.horizon)[rows]
-        next_values = np.where(memory.terminated[rows], 0.0, np.nan)
-        if (goes_on := (memory.usable & ~memory.terminated)[rows]).any():
-            reached = memory.next_observations[rows[goes_on]]
-            actions = np.asarray(self.policy.decide(reached), np.float32)
-            if np.isfinite(actions).all():
-                next_values[goes_on] = self.policy.action_values(reached, actions)
-        return predictions, memory.rewards[rows] + self.gamma ** memory.durations[rows] * next_values
+        return predictions, bellman_targets(self.policy, memory, self.gamma, rows)
 
 
 class BestWeights:
@@ -152,9 +146,8 @@ def _imitations(policy: Any, memory: Memory, rows: np.ndarray) -> tuple[np.ndarr
     chosen = policy.choose(memory.observations[rows], None if memory.allowed is None else memory.allowed[rows])
     if memory.spec.discrete:
         actions = np.arange(memory.spec.discrete_actions("Imitation").count)
-        return (chosen[:, None] == actions).astype(np.float32), (memory.actions[rows, None] == actions).astype(
-            np.float32
-        )
+        own, logged = ((indices[:, None] == actions).astype(np.float32) for indices in (chosen, memory.actions[rows]))
+        return own, logged
     spread = memory.actions.std(axis=0, dtype=np.float64)
     unit = np.where(spread > 0, spread, np.inf)
     return chosen / unit, memory.actions[rows] / unit

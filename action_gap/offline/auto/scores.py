@@ -14,6 +14,7 @@ from action_gap.data.memory import Memory
 from action_gap.errors import DataError
 from action_gap.metrics.gaps import unwidened
 from action_gap.offline.interface import Fitted
+from action_gap.offline.objective import bellman_targets
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 
 _OTHER_ACTIONS = 8
@@ -33,24 +34,19 @@ class Residuals(NamedTuple):
 def residuals(fitted: Fitted, rows: Memory, gamma: float, chances: Callable[..., np.ndarray]) -> Residuals:
     """`chances(features, allowed)` gives the behaviour's chances [B, A]. It is not called for continuous actions."""
     policy, objective = fitted.policy, fitted.objective
-    goes_on, later = rows.usable & ~rows.terminated, np.where(rows.terminated, 0.0, np.nan)
-    reached = rows.next_observations[goes_on]
     if isinstance(policy, ContinuousValuePolicy):
         taken = policy.action_values(rows.observations, rows.actions)
         usual = np.mean([policy.action_values(rows.observations, other) for other in _other_actions(rows)], axis=0)
-        later[goes_on] = policy.action_values(reached, policy.decide(reached))
     elif isinstance(policy, ValuePolicy) and objective and objective.horizon is None and not objective.caveat:
         values = unwidened(policy.q_values(rows.observations, rows.allowed), objective.alpha, objective.clip)
         weights = (chances(rows.observations, rows.allowed) + 1e-12) * np.isfinite(values)
         with np.errstate(invalid="ignore"):
             usual = np.sum(weights * np.nan_to_num(values, neginf=0), axis=1) / weights.sum(axis=1)
         taken = values[np.arange(len(rows)), rows.actions]
-        allowed = None if rows.next_allowed is None else rows.next_allowed[goes_on]
-        later[goes_on] = policy.q_values(reached, allowed).max(axis=1)
     else:
         raise DataError("It does not estimate the optimal values, so its gaps cannot be scored.")
     with np.errstate(invalid="ignore"):
-        advantage, outcome = np.stack([taken, rows.rewards + gamma**rows.durations * later]) - usual
+        advantage, outcome = np.stack([taken, bellman_targets(policy, rows, gamma)]) - usual
     return Residuals(np.where(np.isfinite(advantage), advantage, 0), np.where(np.isfinite(outcome), outcome, np.nan))
 
 

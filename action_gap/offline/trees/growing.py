@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.data.boosting import lightgbm
+from action_gap.data.boosting import boost, lightgbm
 from action_gap.offline.trees.config import TreesConfig
 from action_gap.offline.trees.forest import ActionForests, Forest, inputs
 from action_gap.spec import Spec
@@ -60,18 +60,12 @@ class Grower:
         categorical = self._categorical + ([] if actions is None else [table.shape[1] - 1])
         settings: dict[str, Any] = {
             "objective": "l2", "metric": "None", "learning_rate": rate, "num_leaves": self._config.leaves,
-            "min_data_in_leaf": self._leaf_rows, "min_data_in_bin": 1, "num_threads": 1,
+            "min_data_in_leaf": self._leaf_rows, "min_data_in_bin": 1, "seed": self._config.seed % 2**31,
             "min_data_per_group": self._leaf_rows, "max_cat_threshold": 256, "cat_l2": 0, "cat_smooth": 10,
-            "seed": self._config.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1,
         }  # fmt: skip
-        rows = lightgbm.Dataset(table[~checked], labels[~checked], categorical_feature=categorical, params=settings)
-        trees = lightgbm.train(
-            settings,
-            rows,
-            self._config.trees,
-            valid_sets=[rows.create_valid(table[checked], labels[checked])],
-            feval=_error_variance,
-            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+        rounds = self._config.trees
+        trees = boost(
+            settings, table, labels, checked, categorical, rounds=rounds, patience=_PATIENCE, error=_error_variance
         )
         forest = Forest(trees, directions, np.zeros((trees.num_trees(), self._config.leaves)))
         return forest, labels - trees.predict(table, num_threads=1)
