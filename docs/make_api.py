@@ -14,17 +14,26 @@ from action_gap.keywords import option_fields, option_help
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces", ".options")
-# Members that only the package itself calls. Those without a docstring are left out too.
+# Members and keyword-only fields that only the package itself uses. Members without a docstring are left out too.
 INTERNAL = {
     "CategoricalValuePolicy.output_count",
     "CategoricalValuePolicy.stage_values",
     "DpgLearner.targets",
     "Episodes.cleaned",
+    "Fitted.imitates",
+    "Fitted.learner",
+    "Learner.chooses_irresolution",
+    "Learner.streams",
     "MDP.expected",
     "Memory.__init__",
     "Metadata.bootstrap_gamma",
     "Metadata.common",
+    "Objective.clip",
     "Objective.predictions_and_targets",
+    "Objective.scale",
+    "Objective.slack",
+    "Run.newest",
+    "SoftHot.from_data",
     "Train.__call__",
     "Train.__init__",
     "Train.behaviour",
@@ -90,6 +99,8 @@ def _is_public(owner: type, name: str) -> bool:
 
 def _described(name: str, thing: Any) -> Iterator[str]:
     types, text = _types(thing), inspect.cleandoc(thing.__doc__)
+    for internal in _internal_names(thing):
+        text = re.sub(rf"\n    {internal}: .*(\n {{8}}.*)*", "", text)
     if dataclasses.is_dataclass(thing) and (options := option_fields({name: thing})):
         text += "\n\nAttributes:" + "".join(f"\n    {key}: {option_help(field, 1)}" for key, field in options.items())
     if (parameters := _parameters(thing)) is not None:
@@ -111,8 +122,12 @@ def _parameters(thing: Any) -> list[inspect.Parameter] | None:
     return [
         parameter.replace(annotation=parameter.empty, default=_shown_default(parameter.default))
         for name, parameter in inspect.signature(thing).parameters.items()
-        if name not in ("self", "cls", "unknown")  # the last only catches misspelt options
+        if name not in ("self", "cls", "unknown", *_internal_names(thing))  # `unknown` only catches misspelt options
     ]
+
+
+def _internal_names(thing: Any) -> list[str]:
+    return [name.partition(".")[2] for name in INTERNAL if name.startswith(f"{thing.__name__}.")]
 
 
 class _Name(str):

@@ -42,8 +42,8 @@ class Fitted:
     objective: Objective | None = None
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    learner: str | None = None
-    imitates: bool = False
+    learner: str | None = field(default=None, kw_only=True)
+    imitates: bool = field(default=False, kw_only=True)
 
 
 class Train(Protocol):

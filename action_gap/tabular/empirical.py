@@ -26,10 +26,6 @@ def max_q_iteration(memory: Memory, gamma: float = 0.99) -> TablePolicy:
     Args:
         memory: The logs, with discrete actions.
         gamma: The discount for each environment step.
-
-    Args:
-        memory: The logged episodes.
-        gamma: The discount per environment step.
     """
     table = _Table(memory, gamma, "0")
     rewards, moves = table.problem.pair_means(table.problem.reward), table.problem.moves
