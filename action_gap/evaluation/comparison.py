@@ -52,7 +52,7 @@ def compare(subject: Subject, reference: Reference, rows: Memory) -> Comparison:
     return found
 
 
-def places(subject: Subject, offered: tuple[Any, ...], reference: Reference) -> np.ndarray:
+def action_columns(subject: Subject, offered: tuple[Any, ...], reference: Reference) -> np.ndarray:
     """The column [A] that each of the subject's actions has among those that a reference values."""
     own, columns = subject.spec.discrete_actions("A comparison of gaps"), _meanings(offered)
     if lacking := [value for value in _meanings(own.values) if value not in columns]:
@@ -60,7 +60,7 @@ def places(subject: Subject, offered: tuple[Any, ...], reference: Reference) -> 
     return np.array([columns.index(value) for value in _meanings(own.values)])
 
 
-def spread(values: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
+def in_columns(values: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
     """The subject's values [B, A] under a reference's `width` actions: -inf for those that the subject lacks."""
     wide = np.full((len(values), width), -np.inf)
     wide[:, columns] = values
@@ -69,7 +69,7 @@ def spread(values: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
 
 def _discrete(subject: Subject, reference: Reference, rows: Memory) -> Comparison:
     true = answer_of(reference, reference.values, rows)
-    columns = places(subject, _actions_valued(subject, reference, rows, true.shape), reference)
+    columns = action_columns(subject, _actions_valued(subject, reference, rows, true.shape), reference)
     if np.isposinf(true).any():
         raise DataError(f"The reference {reference} holds +inf. A forbidden action is null or -inf.")
     true, seen = np.where(np.isnan(true), -np.inf, true), subject.reads(rows)
@@ -95,7 +95,7 @@ def _discrete(subject: Subject, reference: Reference, rows: Memory) -> Compariso
         )
 
     values, objective = subject.plain_values(features, allowed), subject.objective
-    learned = spread(np.zeros(offered.shape) if values is None else values, columns, true.shape[1])
+    learned = in_columns(np.zeros(offered.shape) if values is None else values, columns, true.shape[1])
     found.figures = compare_gaps(learned, true, columns[choices])
     if values is not None and objective and not objective.caveat and objective.horizon == reference._horizon:
         found.values = np.where(np.isfinite(true), learned, -np.inf), true

@@ -9,7 +9,7 @@ import numpy as np
 from action_gap.envs import pendulum
 from action_gap.envs.matching import check_fit
 from action_gap.envs.tasks import MOUNTAIN_CAR, Task
-from action_gap.evaluation.comparison import places, spread
+from action_gap.evaluation.comparison import action_columns, in_columns
 from action_gap.evaluation.gap_report import GapReport
 from action_gap.evaluation.references.oracles import Oracle
 from action_gap.evaluation.subject import Subject
@@ -84,6 +84,7 @@ def _of_plane(subject: Subject, title: str, task: Task | None, oracle: Oracle | 
     yield "phase_plane", phase_plane.value_and_action(plane, best, subject.policy.act(states).ravel(), levels, title)
     if oracle and values is not None and objective and objective.horizon is None and not objective.caveat:
         true = oracle.values_at(states)
-        learned = spread(values, places(subject, oracle.judge.spec.discrete_actions("").values, oracle), true.shape[1])
+        columns = action_columns(subject, oracle.judge.spec.discrete_actions("").values, oracle)
+        learned = in_columns(values, columns, true.shape[1])
         maps = action_gaps(true), action_gaps(learned), greedy_regret(learned, true)
         yield "gap_maps", phase_plane.gap_maps(plane, *maps, title)

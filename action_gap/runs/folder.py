@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from action_gap.documents import typed
-from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
 from action_gap.options import COUNT, FRACTION
@@ -123,10 +122,6 @@ class Run:
 
 def record_of(run: Run) -> Record:
     return run._record
-
-
-def task_of(run: Run) -> Task | None:
-    return Task.recorded(run._record.environment, run._record.env_kwargs)
 
 
 def load_policy(run: PathLike, device: str = "auto") -> Any:

@@ -28,6 +28,11 @@ class Record:
     warnings: list[str] = field(default_factory=list)
     finished: bool = True
 
+    @property
+    def is_oracle(self) -> bool:
+        """Whether `oracle` solved it. A user's learner may have that name too, but is fitted to a dataset."""
+        return self.algo == "oracle" and self.dataset is None
+
 
 @dataclass(frozen=True)
 class _DatasetReference:

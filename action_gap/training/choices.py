@@ -31,7 +31,7 @@ def learner_config(algo: str, options: dict[str, Any]) -> FitConfig:
     return config
 
 
-def chosen(data: Memory | Dataset, algo: str | None, options: dict[str, Any]) -> tuple[str, FitConfig]:
+def learner_and_config(data: Memory | Dataset, algo: str | None, options: dict[str, Any]) -> tuple[str, FitConfig]:
     """Whatever was left open of the learner, gamma and the irresolution is taken from the data."""
     algo = learner_rule().check("--algo", algo or default_learner(data.spec.discrete or "bins" in options))
     config, metadata = learner_config(algo, options), data.metadata

@@ -20,7 +20,7 @@ from action_gap.runs.folder import Run
 from action_gap.runs.storage import on_device
 from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_early, workspace
 from action_gap.runs.writing import claim_folder, write_run
-from action_gap.training.choices import chosen, with_preset
+from action_gap.training.choices import learner_and_config, with_preset
 from action_gap.training.learning import CONFIGS, record_of_fit, run_learner
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
@@ -112,7 +112,7 @@ def fit(
     refuse_early(out, resume, force, checkpoint_seconds, options, [*sources.with_sibling(dataset), eval_dataset])
     algo, with_recipe = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)
-    algo, config = chosen(data, algo, with_recipe)
+    algo, config = learner_and_config(data, algo, with_recipe)
     prepared = prepare(data, algo, config, eval_dataset, holdout, POSITIVE.check("--max-memory", max_memory))
     hashes = {"dataset": prepared.source.hash, "held-out set": prepared.held_out and prepared.held_out.hash}
     identity = {"algo": algo, **config.to_json(), **hashes, "streaming": prepared.feed is not None}

@@ -13,7 +13,7 @@ from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
 from action_gap.runs.record import Record
 from action_gap.runs.storage import on_device
-from action_gap.training.choices import chosen, with_preset
+from action_gap.training.choices import learner_and_config, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
@@ -95,7 +95,7 @@ def learn(
     options = given_options(locals(), CONFIGS) | own_options
     if not isinstance(memory, Memory) or not isinstance(eval_dataset, Memory | None):
         raise UsageError("learn takes a Memory, as it touches no file. Use Memory.load(path), or fit.")
-    algo, config = chosen(memory, *with_preset(algo, preset, options))
+    algo, config = learner_and_config(memory, *with_preset(algo, preset, options))
     data = with_support(prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES), config)
     with on_device(device, LEARNERS[algo].neural):
         fitted = run_learner(algo, config, data, Monitor(data, None))

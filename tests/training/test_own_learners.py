@@ -202,6 +202,13 @@ def test_unsuitable_data_is_refused_with_the_learners_that_suit_it(pendulum):
         assert algo not in str(refusal.value).split("Use")[1]
 
 
+def test_a_learner_that_is_named_oracle_is_not_taken_for_one():
+    action_gap.register_learner("oracle", LEARNERS["tabular"])
+    run = action_gap.fit(action_gap.generate("FrozenLake-v1", 10), algo="oracle", min_support=0, out="run")
+    with pytest.raises(DataError, match="is not an oracle"):
+        action_gap.evaluate(run, oracle=run, episodes=1)
+
+
 def test_held_out_episodes_come_in_the_terms_of_the_training_rows(pendulum):
     seen = []
 

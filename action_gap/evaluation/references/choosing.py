@@ -99,7 +99,7 @@ class Choice:
         if wanted is None or isinstance(wanted, Reference):
             return wanted
         if isinstance(wanted, Subject):
-            if self.must_be_oracle or wanted.record.algo == "oracle":
+            if self.must_be_oracle or wanted.record.is_oracle:
                 return find_oracle(subject, task, wanted)
             return another_policy(wanted, subject, task)
         if wanted == "oracle":

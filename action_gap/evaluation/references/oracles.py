@@ -14,6 +14,7 @@ from action_gap.evaluation.references.interface import NoTruth
 from action_gap.evaluation.references.policies import PolicyReference, refuse_differences
 from action_gap.evaluation.subject import Subject
 from action_gap.policy import ContinuousValuePolicy
+from action_gap.spec import ContinuousActions, DiscreteActions
 from action_gap.training.oracle import solved
 
 
@@ -58,7 +59,7 @@ def find_oracle(subject: Subject, task: Task | None, named: Subject | None = Non
         raise NoTruth(reason)
     if named:
         _refuse_mismatch(named, subject, problem)
-    elif record.algo == "oracle":
+    elif record.is_oracle:
         problem = replace(problem, grid=record.options["grid"])
     if not named and (reason := problem.too_large()):
         raise NoTruth(f"{reason} Solve a coarser one with `actiongap oracle --grid`, and pass it as --oracle.")
@@ -67,7 +68,7 @@ def find_oracle(subject: Subject, task: Task | None, named: Subject | None = Non
 
 def _refuse_mismatch(named: Subject, subject: Subject, wanted: OracleProblem) -> None:
     record = named.record
-    if record.algo != "oracle":
+    if not record.is_oracle:
         raise DataError(f"{named} is not an oracle. Make one with `actiongap oracle`, or pass this run as --truth.")
     pairs = {
         "environment": ((record.environment, record.env_kwargs), (wanted.task.id, wanted.task.kwargs)),
@@ -78,5 +79,7 @@ def _refuse_mismatch(named: Subject, subject: Subject, wanted: OracleProblem) ->
     refuse_differences(named, subject, pairs)
 
 
-def _levels(actions: Any) -> list[float] | str:
-    return sorted(np.ravel(actions.values).astype(np.float32).tolist()) if hasattr(actions, "values") else "continuous"
+def _levels(actions: DiscreteActions | ContinuousActions) -> list[float] | str:
+    if isinstance(actions, ContinuousActions):
+        return "continuous"
+    return sorted(np.ravel(actions.values).astype(np.float32).tolist())

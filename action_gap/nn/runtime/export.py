@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.export_support import supported
+from action_gap.policy import ValuePolicy
 from action_gap.spec import DiscreteActions
 
 # In the network's own units. Past it, float32 would round gaps away, so values are served as float64.
@@ -56,7 +57,7 @@ def _outputs(policy: Any, observations: Tensor, allowed: Tensor | None = None) -
     if policy._support is not None:
         narrowed = _scores(policy, observations, supported(policy._support, observations, allowed))
         scores = tf.where(tf.reduce_any(narrowed > -np.inf, axis=1, keepdims=True), narrowed, scores)
-    values = {"q_values": _with_offset(scores, policy)} if hasattr(policy, "q_values") else {}
+    values = {"q_values": _with_offset(scores, policy)} if isinstance(policy, ValuePolicy) else {}
     # An allowed action with no value still comes before a forbidden one.
     index = tf.argmax(
         scores if allowed is None else tf.where(allowed, tf.maximum(scores, scores.dtype.min), -np.inf), 1
@@ -74,7 +75,7 @@ def _scores(policy: Any, observations: Tensor, mask: Tensor | None) -> Tensor:
     model = policy.model
     if mask is not None and hasattr(model, "values_among"):
         scores = model.values_among(observations, mask)
-    elif hasattr(policy, "q_values"):
+    elif isinstance(policy, ValuePolicy):
         scores = model.stage_values(observations)[:, -1] / model.scale
     else:
         scores = model.outputs_at(observations)
