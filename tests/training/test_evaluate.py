@@ -128,6 +128,11 @@ def test_predict_writes_every_value_for_every_row(cli, quick_run, pendulum_files
     assert cli("predict", quick_run, pendulum_files[0], "values.txt").status == 2
 
 
+def test_eval_names_the_learner_that_auto_kept(cli, blank_plots):
+    run = fit(small_logs(), algo="auto", learners=["tabular"], gamma=0.9, eval_dataset=small_logs().select(range(6)))
+    assert "auto: tabular" in cli("eval", run).out
+
+
 def test_predict_says_which_action_each_column_is_for(cli):
     logs = Memory.from_arrays([0, 0], ["wait", "fix"], [0, 1], terminated=[True, True])
     logs.save("logs.parquet")
