@@ -125,3 +125,11 @@ def test_an_unknown_learner_too_few_episodes_and_no_willing_learner_are_errors()
         learn(walk(episodes=1), algo="auto")
     with pytest.raises(DataError, match=r"No learner could be fitted\. picky: It wants"):
         learn(walk(episodes=20), algo="auto", learners=["picky"])
+
+
+def test_a_table_that_lacks_most_held_out_rows_loses_a_tie():
+    logs = action_gap.generate("inventory", 20)
+    details = learn(logs, algo="auto", learners=["tabular", "trees"], holdout=0.2).record.details
+    table, trees = details["comparison"]
+    assert "no value for" in table["warnings"][0]
+    assert trees["kept"]

@@ -6,6 +6,7 @@ from action_gap import DataError, DiscreteActions, Feature, Memory, Spec, UsageE
 from action_gap.envs.oracles import OracleProblem
 from action_gap.envs.tasks import Task
 from action_gap.offline.model.fitting import representative_draws
+from action_gap.offline.model.units import category_counts
 from action_gap.training.oracle import solved
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -86,3 +87,9 @@ def test_endless_undiscounted_logs_and_too_many_categories_are_refused():
     wide = Memory.from_arrays(state, state % 2, state, next_observations=state, truncated=state >= 0, spec=spec)
     with pytest.raises(DataError, match=r"has 60,000\. Use --algo trees"):
         learn(wide, algo="model")
+
+
+def test_a_flag_that_switches_counts_as_a_category_and_one_that_stays_does_not():
+    now, then = np.array([[0, 1, 0], [1, 0, 1]]), np.array([[1, 1, 0.5], [1, 0, 1]])
+    logs = Memory.from_arrays(now * 1.0, [0, 1], [0, 0], next_observations=then, truncated=[True, True])
+    assert category_counts(logs).tolist() == [2, 0, 0]

@@ -13,10 +13,12 @@ from action_gap.offline.auto.config import AutoConfig
 from action_gap.offline.auto.scores import Residuals, lead, residuals, score
 from action_gap.offline.interface import Fitted, Train
 
-# Where the held-out rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here: the
-# more a learner assumes and then checks, the more precise it is where it accepts the data.
-_DISCRETE = ("tabular", "planner", "model", "trees", "fqi")
-_CONTINUOUS = ("model", "td3bc", "iql")
+# Where the held-out rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here. The
+# planner gains by a fine mesh between real states, and a table loses nothing where states have no order to exploit.
+_FOR_REALS = ("planner", "model", "trees", "fqi")
+_FOR_COUNTS = ("model", "trees", "planner", "tabular", "fqi")
+_FOR_CATEGORIES = ("tabular", "model", "trees", "fqi")
+_FOR_CONTINUOUS_ACTIONS = ("model", "td3bc", "iql")
 _MOST_SCORED_ROWS = 20_000
 # A table needs this many rows for each pair of a state and an action, on average.
 _VISITS_FOR_A_TABLE = 2
@@ -54,16 +56,16 @@ def fit(config: AutoConfig, memory: Memory, train: Train) -> Fitted:
 
 def _suited(memory: Memory) -> list[str]:
     if not memory.spec.discrete:
-        return list(_CONTINUOUS)
+        return list(_FOR_CONTINUOUS_ACTIONS)
     categories = [feature.categories or 0 for feature in memory.spec.features]
     is_whole = bool((memory.observations == memory.observations.round()).all())
     cells = len(np.unique(memory.observations, axis=0)) * len(np.unique(memory.actions)) if is_whole else np.inf
     unsuited = {
         "tabular": cells * _VISITS_FOR_A_TABLE > len(memory),
-        "planner": all(categories),
         "model": sum(categories) > _MOST_MODELLED_CATEGORIES,
     }
-    return [name for name in _DISCRETE if not unsuited.get(name)]
+    names = _FOR_CATEGORIES if all(categories) else _FOR_COUNTS if is_whole else _FOR_REALS
+    return [name for name in names if not unsuited.get(name)]
 
 
 def _scored_rows(config: AutoConfig, train: Train) -> Memory:

@@ -11,7 +11,7 @@ from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.model.config import ModelConfig
 from action_gap.offline.model.outcomes import OutcomeFitter
 from action_gap.offline.model.policy import ContinuousModelPolicy, ModelPolicy
-from action_gap.offline.model.units import Rows, Units, modelled
+from action_gap.offline.model.units import Rows, Units, category_counts, modelled
 from action_gap.offline.model.values import fit_values
 from action_gap.offline.objective import Objective
 
@@ -27,7 +27,7 @@ def fit(config: ModelConfig, memory: Memory, train: Train) -> Fitted:
     rng, units = np.random.default_rng(config.seed), Units.of(memory, config.gamma)
     rows = units.rows(memory, config.gamma)
     held_out = rows.where(np.arange(0)) if train.held_out is None else units.rows(train.held_out, config.gamma)
-    categories = [feature.categories for feature in memory.spec.features if feature.categories]
+    categories = [count for count in category_counts(memory).tolist() if count]
     count = memory.spec.discrete_actions("").count if memory.spec.discrete else 1
     model = model_for(rows, categories, count, config)
 

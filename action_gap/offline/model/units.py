@@ -41,8 +41,8 @@ class Units(NamedTuple):
         features, chosen = memory.spec.features, modelled(memory)
         if not chosen.any():
             raise DataError("No row has a next observation or terminates, so there is nothing to model.")
-        is_category = np.array([bool(feature.categories) for feature in features])
-        starts = [feature.start for feature in features]
+        is_category = category_counts(memory) > 0
+        starts = [feature.start if feature.categories else 0 for feature in features]
         mean = np.where(is_category, starts, memory.observations.mean(axis=0, dtype=np.float64))
         spread = np.where(is_category, 1, safe_spread(memory.observations.std(axis=0, dtype=np.float64)))
         order, rewards = np.argsort(is_category, kind="stable"), memory.rewards[chosen]
@@ -75,6 +75,16 @@ class Units(NamedTuple):
             _discounts(memory, gamma)[chosen],
             np.nan_to_num(self.states(memory.next_observations[chosen])),
         )
+
+
+def category_counts(memory: Memory) -> np.ndarray:
+    """For each feature [D], or 0 if it is real. A flag that switches between 0 and 1 has two, declared or not."""
+    now, then = memory.observations, np.where(np.isnan(memory.next_observations), 0, memory.next_observations)
+    switches = np.isin(now, (0, 1)).all(axis=0) & np.isin(then, (0, 1)).all(axis=0)
+    switches &= (np.abs(memory.next_observations - now) == 1).any(axis=0)
+    return np.array(
+        [feature.categories or 2 * flag for feature, flag in zip(memory.spec.features, switches, strict=True)]
+    )
 
 
 def modelled(memory: Memory) -> np.ndarray:
