@@ -51,7 +51,10 @@ def fit(config: AutoConfig, memory: Memory, train: Train) -> Fitted:
     best = _winner(candidates, rows.episode_ids)
     table = [_row(name, candidates, best, rows.episode_ids) for name in candidates]
     winner = candidates[best].fitted
-    return replace(winner, details={**winner.details, "comparison": table, "refused": refused})
+    details, warnings = {**winner.details, "comparison": table, "refused": refused}, list(winner.warnings)
+    if warnings:  # they may advise trying auto
+        warnings.append(f"auto kept {best} despite that, as no other learner did clearly better on held-out episodes.")
+    return replace(winner, details=details, warnings=warnings)
 
 
 def _suited(memory: Memory) -> list[str]:

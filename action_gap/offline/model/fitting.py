@@ -17,6 +17,7 @@ from action_gap.offline.objective import Objective
 
 # An update holds a next state for each action, with a number for each real feature and category.
 MAX_ACTIONS_TIMES_WIDTH = 50_000
+_FEWEST_CHECKED_ROWS = 100
 # Room beyond the possible values, as a share of their range, so that values near a bound can still differ.
 _BOUND_MARGIN = 0.05
 
@@ -45,7 +46,13 @@ def fit(config: ModelConfig, memory: Memory, train: Train) -> Fitted:
     kind = ModelPolicy if memory.spec.discrete else ContinuousModelPolicy
     draws = representative_draws(residuals, len(categories), config.draws, rng)
     policy = kind(memory.spec, config.irresolution, model, units, draws, np.flatnonzero(~is_seen))
-    return Fitted(policy, Objective(operator="model", gamma=config.gamma), warnings=outcomes.warnings)
+    warnings = outcomes.warnings
+    if len(held_out.state) < _FEWEST_CHECKED_ROWS:
+        warnings.append(
+            f"Only {len(held_out.state)} rows are held out, which is too few to tell whether the model has learned "
+            "noise. Log more episodes, or raise --holdout."
+        )
+    return Fitted(policy, Objective(operator="model", gamma=config.gamma), warnings=warnings)
 
 
 def model_for(rows: Rows, categories: list[int], action_count: int, config: TrainingConfig) -> StochasticModel:

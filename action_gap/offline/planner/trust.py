@@ -18,25 +18,25 @@ _MOST_COMPARED_ROWS, _MOST_NOISY_ROWS = 100_000, 20_000
 _LIMITS = {
     "state_error": (
         0.1,
-        "its held-out error in the next state is {:.2g} of an action's effect, "
+        "its held-out error in the next state is {:.3g} of an action's effect, "
         "so the system is noisy, partly observed or under-sampled",
     ),
-    "reward_error": (0.1, "its held-out error in the reward is {:.2g} of the rewards' spread"),
+    "reward_error": (0.1, "its held-out error in the reward is {:.3g} of the rewards' spread"),
     "support_distance": (
         0.1,
-        "next states lie {:.2g} of an action's effect from its support, so there are too many dimensions for --support",
+        "next states lie {:.3g} of an action's effect from its support, so there are too many dimensions for --support",
     ),
-    "ending_error": (0.5, "it misses or invents endings at {:.2g} times the number logged"),
+    "ending_error": (0.5, "it misses or invents endings at {:.3g} times the number logged"),
     "value_bias": (
         0.1,
-        "an action's logged outcomes differ in mean value from its model's by {:.2g} of the mean gap, "
+        "an action's logged outcomes differ in mean value from its model's by {:.3g} of the mean gap, "
         "so random events matter",
     ),
-    "untried_share": (0.1, "the logs leave some action untried near {:.2g} of their states"),
-    "mask_error": (0.5, "its features tell which actions are allowed with {:.2g} of a blind guess's errors"),
+    "untried_share": (0.1, "the logs leave some action untried near {:.3g} of their states"),
+    "mask_error": (0.5, "its features tell which actions are allowed with {:.3g} of a blind guess's errors"),
     "error_memory": (
         0.25,
-        "its errors persist from step to step with a correlation of {:.2g}, "
+        "its errors persist from step to step with a correlation of {:.3g}, "
         "so the system is partly observed or under-sampled",
     ),
 }
@@ -144,7 +144,7 @@ def doubts(policy: PlannerPolicy, diagnostics: dict[str, float | None]) -> list[
         reasons.append("it interpolates between categories as if they were amounts, which --algo tabular does not")
     found = [f"Do not trust this planner's values: {'; '.join(reasons)}. Try --algo auto."] if reasons else []
     if 0 < (diagnostics["endings"] or 0) < _FEW_ENDINGS:
-        found.append(f"Only {diagnostics['endings']} rows terminate, so the planner may misplace where episodes end.")
+        found.append(f"Only {diagnostics['endings']} row(s) terminate, so the planner may misplace where episodes end.")
     if (unresolved := diagnostics["unresolved_share"] or 0) > 0.5:
         found.append(f"{unresolved:.0%} of the planner's gaps are below its solver's tolerance: read them as near 0.")
     return found
