@@ -94,6 +94,7 @@ def crowd(tmp_path_factory):
         own = {name: list(entries(name)) for name in ("shards.parquet", "study/report", "minari-v0", "run", "old")}
         action_gap.fit(memory, algo="tabular", out="run/nested")
         own |= {name: list(entries(name)) for name in ("run/nested", "model/network")}
+        own |= {str(cell): list(entries(cell)) for cell in Path("study/runs").iterdir() if cell.is_dir()}
         own["old"].append(Path("old", LIST))
         own["study"] = [Path("study/results.parquet"), Path("study/.lock")]
         own["."] = [Path("d_train.parquet"), Path("d_eval.parquet")]
