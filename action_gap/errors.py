@@ -12,7 +12,7 @@ class DataError(ActionGapError, ValueError):
 
 
 class UnregisteredClassError(DataError):
-    """A stored network is whole, but needs a class or function of the user's that this process does not have."""
+    """A stored policy is whole, but needs a class or function of the user's that this process does not have."""
 
 
 class UsageError(ActionGapError, ValueError):

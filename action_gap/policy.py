@@ -131,6 +131,10 @@ class ValuePolicy(Policy):
         values = self._values(features)
         return values if mask is None else np.where(mask, values, -np.inf)
 
+    def _unshrunk(self, features: np.ndarray) -> np.ndarray | None:
+        """[2, B, A] if its values are drawn toward each other on purpose: them without that, and a least variance."""
+        return None
+
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         if type(self).decide is ValuePolicy.decide:
             return best_allowed(self._allowed_values(features, allowed), allowed)

@@ -53,7 +53,7 @@ def fresh_states(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def with_candidates(memory: action_gap.Memory, **options: object) -> dict[str, action_gap.Policy]:
     """What `auto` returns, and the policies that it chose among."""
-    with mock.patch.object(fitting, "_winner", wraps=fitting._winner) as choosing:
+    with mock.patch.object(fitting, "choose", wraps=fitting.choose) as choosing:
         chosen = action_gap.learn(memory, algo="auto", **options)
     print(f"  auto kept {chosen.record.learner}, and warned: {chosen.record.warnings}", flush=True)
     return {"auto": chosen} | {name: each.fitted.policy for name, each in choosing.call_args.args[0].items()}

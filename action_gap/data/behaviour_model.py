@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from action_gap.data.episodes import episode_starts
+from action_gap.data.linear_fits import linear_scores, logistic_weights
 from action_gap.data.memory import Memory
 from action_gap.spec import Spec
 
 # With fewer rows, the chances are the actions' overall shares.
-_FEWEST_ROWS = 500
+_FEWEST_ROWS, _FEWEST_WITH_LINEAR = 500, 20
 # Larger data is sampled. The work is rows times features times classes.
 _MOST_ROWS, _MOST_WORK, _SMALLEST_SAMPLE = 100_000, 20_000_000, 5_000
 # Each class costs a tree a round, so the rarest actions share one class, in fixed proportions.
@@ -51,23 +52,26 @@ class FlatTrees(NamedTuple):
 class BehaviourModel:
     """Two sets of trees, each fitted to half of the episodes and stopped on the other half.
 
-    Each action has one of `classes` [A], and gets its share `within` [A] of that class's chance.
+    Each action has one of `classes` [A], and gets its share `within` [A] of that class's chance. A half's trees may add
+    to a softmax regression with `linear` weights, which gives finer chances where they change smoothly.
     """
 
-    def __init__(self, spec: Spec, classes: np.ndarray, within: np.ndarray, halves: Sequence[Any] = ()) -> None:
-        self.classes, self.within, self._halves = classes, within, list(halves)
+    def __init__(
+        self, spec: Spec, classes: np.ndarray, within: np.ndarray, halves: Sequence[Any] = (), linear: Any = ()
+    ) -> None:
+        self.classes, self.within, self._halves, self._linear = classes, within, list(halves), list(linear)
         self.starts = np.array([feature.start if feature.categories else 0 for feature in spec.features], np.float32)
 
     @classmethod
-    def fit(cls, memory: Memory) -> tuple[Self, HeldOut]:
+    def fit(cls, memory: Memory, linear: bool = False) -> tuple[Self, HeldOut]:
         spec, generator = memory.spec, np.random.default_rng(0)
         counts = np.bincount(memory.actions, minlength=spec.discrete_actions("A behaviour model").count)
         width = min(int(np.count_nonzero(counts)), _MOST_CLASSES)
         size = int(np.clip(_MOST_WORK // (len(spec.features) * width), _SMALLEST_SAMPLE, _MOST_ROWS))
         size = min(size, _MOST_WORK // len(counts), len(memory))
         rows = np.sort(generator.choice(len(memory), size, replace=False))
-        groups = np.unique(_groups(memory)[rows], return_inverse=True)[1]
-        if len(memory) < _FEWEST_ROWS or width < 2:
+        groups = np.unique(row_groups(memory)[rows], return_inverse=True)[1]
+        if len(memory) < (_FEWEST_WITH_LINEAR if linear else _FEWEST_ROWS) or width < 2:
             model = cls(spec, np.zeros(len(counts), np.int64), counts / counts.sum())
             return model, HeldOut(rows, model.chances(memory.observations[rows])[0], groups)
         classes = np.argsort(np.argsort(-counts, kind="stable")).clip(max=width - 1)
@@ -75,9 +79,11 @@ class BehaviourModel:
         features, labels = memory.observations[rows] - model.starts, classes[memory.actions[rows]]
         is_first = generator.permutation(groups.max() + 1)[groups] % 2 == 0
         chances = np.empty((len(rows), len(counts)))
-        for learned in (is_first, ~is_first):
-            model._halves.append(_boosted(spec, features, labels, width, learned))
-            chances[~learned] = model._predicted(model._halves[-1], features[~learned])
+        for half, learned in enumerate((is_first, ~is_first)):
+            model._linear += [logistic_weights(spec, features[learned], labels[learned], width)] if linear else []
+            start = linear_scores(model._linear[half], features) if linear else None
+            model._halves.append(_boosted(spec, features, labels, width, learned, start))
+            chances[~learned] = model._predicted(half, features[~learned])
         return model, HeldOut(rows, chances, groups)
 
     def chances(self, features: np.ndarray) -> np.ndarray:
@@ -85,10 +91,15 @@ class BehaviourModel:
         if not self._halves or not len(features):
             return np.broadcast_to(self.within, (1, len(features), len(self.within)))
         shifted = np.asarray(features, np.float32) - self.starts
-        return np.stack([self._predicted(half, shifted) for half in self._halves])
+        return np.stack([self._predicted(half, shifted) for half in range(len(self._halves))])
 
-    def _predicted(self, trees: Any, features: np.ndarray) -> np.ndarray:
-        return trees.predict(features, num_threads=1)[:, self.classes] * self.within
+    def _predicted(self, half: int, features: np.ndarray) -> np.ndarray:
+        found = self._halves[half].predict(features, raw_score=bool(self._linear), num_threads=1)
+        if self._linear:
+            from scipy.special import softmax
+
+            found = softmax(found + linear_scores(self._linear[half], features), axis=1)
+        return found[:, self.classes] * self.within
 
     def flat_trees(self) -> list[FlatTrees]:
         """Each half's trees. They read features less `starts`."""
@@ -96,28 +107,33 @@ class BehaviourModel:
 
     def arrays(self) -> dict[str, np.ndarray]:
         texts = np.array([half.model_to_string().encode() for half in self._halves], bytes)
-        return {"classes": self.classes, "within": self.within, "trees": texts}
+        linear = {"linear": np.stack(self._linear)} if self._linear else {}
+        return {"classes": self.classes, "within": self.within, "trees": texts, **linear}
 
     @classmethod
     def from_arrays(cls, spec: Spec, arrays: Mapping[str, np.ndarray]) -> Self:
         from action_gap.data.boosting import lightgbm
 
         halves = [lightgbm.Booster(model_str=text.decode()) for text in arrays["trees"]]
-        return cls(spec, arrays["classes"], arrays["within"], halves)
+        return cls(spec, arrays["classes"], arrays["within"], halves, arrays.get("linear", ()))
 
 
-def _groups(memory: Memory) -> np.ndarray:
+def row_groups(memory: Memory) -> np.ndarray:
     """Episodes [N], with very long ones cut up so that there are always some to hold out."""
     longest = max(len(memory) // _FEWEST_GROUPS, 1)
     return np.cumsum(episode_starts(memory._columns) | (np.arange(len(memory)) % longest == 0))
 
 
-def _boosted(spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray) -> Any:
+def _boosted(
+    spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray, start: np.ndarray | None
+) -> Any:
     from action_gap.data.boosting import boost  # slow to import, and small data does without it
 
     settings = {**_SETTINGS, "num_class": width}
+    if len(features) < _FEWEST_ROWS:
+        settings |= {"min_data_in_leaf": 5, "min_data_per_group": 5}
     categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
-    return boost(settings, features, labels, ~learned, categorical, rounds=_ROUNDS, patience=_PATIENCE)
+    return boost(settings, features, labels, ~learned, categorical, rounds=_ROUNDS, patience=_PATIENCE, start=start)
 
 
 def _flattened(dumped: Mapping[str, Any]) -> FlatTrees:

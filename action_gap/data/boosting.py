@@ -29,18 +29,22 @@ def boost(
     rounds: int,
     patience: int,
     error: Any = None,
+    start: np.ndarray | None = None,
 ) -> lightgbm.Booster:
     """Grow trees on the rows [N] that are not `checked`, until `patience` rounds have not helped on those that are.
 
-    `error` is a LightGBM evaluation function, to measure that by.
+    `error` is a LightGBM evaluation function, to measure that by. The trees add to any `start` scores [N, classes].
     """
     settings = settings | _QUIET_AND_REPEATABLE
-    rows = lightgbm.Dataset(table[~checked], labels[~checked], categorical_feature=categorical, params=settings)
+    learned_start, checked_start = (None, None) if start is None else (start[~checked], start[checked])
+    rows = lightgbm.Dataset(
+        table[~checked], labels[~checked], init_score=learned_start, categorical_feature=categorical, params=settings
+    )
     return lightgbm.train(
         settings,
         rows,
         rounds,
-        valid_sets=[rows.create_valid(table[checked], labels[checked])],
+        valid_sets=[rows.create_valid(table[checked], labels[checked], init_score=checked_start)],
         feval=error,
         callbacks=[lightgbm.early_stopping(patience, verbose=False)],
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from action_gap.data.behaviour_model import BehaviourModel, HeldOut
 from action_gap.data.memory import Memory
+from action_gap.data.overlap import among
 from action_gap.spec import Spec
 
 # The default least chance. Among many actions it is a share of an even spread, if that is less.
@@ -48,11 +49,7 @@ class Support:
 
     def probabilities(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """The behaviour's chance [B, A] of each action at features [B, D], shared out among the `allowed` [B, A]."""
-        chances = self.model.chances(features).mean(axis=0)
-        if allowed is None:
-            return chances
-        chances = (chances + 1e-12) * allowed
-        return chances / chances.sum(axis=1, keepdims=True)
+        return among(self.model.chances(features).mean(axis=0), allowed)
 
     def supported(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """Booleans [B, A]: the supported actions among the `allowed` ones. At least one of those always remains."""

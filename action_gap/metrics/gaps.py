@@ -44,7 +44,7 @@ def gap_statistics(values: np.ndarray) -> dict[str, Any]:
     gaps = gaps[~np.isnan(gaps)]
     if not len(gaps):
         return {"gap_median": None, "gap_quantiles": None, "kappa": None}
-    distinct = gaps[gaps > _tie_width(np.asarray(values))]
+    distinct = gaps[gaps > tie_width(np.asarray(values))]
     return {
         "gap_median": float(np.median(gaps)),
         "gap_quantiles": {str(level): float(np.quantile(gaps, level)) for level in QUANTILES},
@@ -67,6 +67,14 @@ def unwidened(values: np.ndarray, alpha: float, clip: float = math.inf) -> np.nd
     return values + alpha * np.minimum(shortfall, clip)
 
 
+def usual_values(values: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `chances` [B, A] shared out among the actions that have `values`, and the mean value [B] under them."""
+    chances = (chances + 1e-12) * np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        chances /= chances.sum(axis=1, keepdims=True)
+    return chances, np.sum(chances * np.where(np.isfinite(values), values, 0), axis=1)
+
+
 def paired_gaps(values: np.ndarray, true_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The learned and the true difference [B] between the truly best and second-best actions.
 
@@ -86,7 +94,7 @@ def paired_gaps(values: np.ndarray, true_values: np.ndarray) -> tuple[np.ndarray
     best, second = np.argsort(-true_values, axis=1, kind="stable")[:, :2].T
     known = np.where(np.isfinite(values) & np.isfinite(true_values), values, np.nan)
     true_gap = action_gaps(true_values)
-    return known[rows, best] - known[rows, second], np.where(true_gap <= _tie_width(true_values), 0.0, true_gap)
+    return known[rows, best] - known[rows, second], np.where(true_gap <= tie_width(true_values), 0.0, true_gap)
 
 
 def greedy_regret(values: np.ndarray, true_values: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
@@ -98,7 +106,7 @@ def greedy_regret(values: np.ndarray, true_values: np.ndarray, choices: np.ndarr
     choices = np.where(allowed, values, -np.inf).argmax(axis=1) if choices is None else choices
     worst = true_values.min(axis=1, where=allowed, initial=np.inf)
     regret = true_values.max(axis=1) - np.maximum(true_values[np.arange(len(values)), choices], worst)
-    return np.where(regret > _tie_width(true_values), regret, 0.0)
+    return np.where(regret > tie_width(true_values), regret, 0.0)
 
 
 def compare_gaps(values: np.ndarray, true_values: np.ndarray, choices: np.ndarray | None = None) -> dict[str, Any]:
@@ -130,14 +138,14 @@ def compare_gaps(values: np.ndarray, true_values: np.ndarray, choices: np.ndarra
     return {
         "agreement": float((regret == 0).mean()),
         "regret": float(regret.mean()),
-        "relative_regret": float(regret.mean()) / by_chance if by_chance > _tie_width(true_values) else None,
+        "relative_regret": float(regret.mean()) / by_chance if by_chance > tie_width(true_values) else None,
         "gap_error": error / true_median if true_median and error < np.inf else None,
         "gap_absolute_error": error if error < np.inf else None,
         "true_gap_median": true_median,
     }
 
 
-def _tie_width(values: np.ndarray) -> float:
+def tie_width(values: np.ndarray) -> float:
     if not len(values := values[np.isfinite(values)]):
         return 0.0
     largest = float(np.abs(values).max())

@@ -1,18 +1,49 @@
 """Intervals from resampled episodes or seeds."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 _RESAMPLES, _SEED_RESAMPLES = 500, 10_000
 
 
-def interval_around(estimate: float, error: float, degrees: float) -> tuple[float, float]:
-    """The 95% Student interval for a standard error with that many degrees of freedom."""
+class Estimate(NamedTuple):
+    """A `value` and its standard `error`, either of which is NaN if it is unknown."""
+
+    value: float
+    error: float
+    degrees: float
+
+    @property
+    def known(self) -> float | None:
+        return self.value if np.isfinite(self.value) else None
+
+    def interval(self, level: float) -> tuple[float, float] | None:
+        return interval_around(*self, level) if np.isfinite([self.value, self.error]).all() else None
+
+
+def interval_around(estimate: float, error: float, degrees: float, level: float = 0.95) -> tuple[float, float]:
+    """Student's interval for a standard error with that many degrees of freedom."""
     from scipy.special import stdtrit
 
-    half = float(stdtrit(degrees, 0.975) * error)
+    half = float(stdtrit(degrees, (1 + level) / 2) * error)
     return estimate - half, estimate + half
+
+
+def jackknifed(value: float, left_out: np.ndarray) -> Estimate:
+    """From a statistic's values [G] with each of G independent groups left out in turn."""
+    count = len(left_out)
+    is_known = count > 1 and np.isfinite(left_out).all()
+    return Estimate(float(value), float(np.sqrt((count - 1) * np.var(left_out))) if is_known else np.nan, count - 1)
+
+
+def clustered_ratio(above: np.ndarray, below: np.ndarray, episodes: np.ndarray) -> Estimate:
+    """The ratio of two sums over rows [N], of which only those in different `episodes` [N] are independent."""
+    index = np.unique(episodes, return_inverse=True)[1]
+    top, bottom = np.bincount(index, above), np.bincount(index, below)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return jackknifed(top.sum() / bottom.sum(), (top.sum() - top) / (bottom.sum() - bottom))
 
 
 def bootstrap_interval(

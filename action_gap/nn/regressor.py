@@ -88,7 +88,7 @@ class Regressor(keras.layers.Layer):
         sizes = ops.sum(self._sizes(inputs) * chosen[..., None], axis=1)
         return self(inputs) + self.effect_directions(sizes) + ops.matmul(chosen, self.effect_means)
 
-    def penalty(self, rows: int) -> Tensor:
+    def penalty(self, rows: float) -> Tensor:
         """For a loss in nats a row. It shrinks as the noise's best chance fit to that many `rows` does."""
         total = _sparsity(self.readout, 1) + sum(_sparsity(layer, 0) for layer in [*self.hidden, *self.factors])
         if self.actions > 1:

@@ -26,6 +26,7 @@ from action_gap.options import (
     whole,
 )
 
+MEMBERS = whole(2, 200)
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
 
 
@@ -55,6 +56,9 @@ class FitConfig(Options):
         FLAG,
         "Keep the weights that did best on held-out episodes, and take a large constant out of the rewards. Without "
         "guards, a learner trains as published.",
+    )
+    members: int | None = option(
+        None, MEMBERS, "Fit this many times, each to half of the episodes, so that gaps get intervals. 8 is usual."
     )
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
 

@@ -1,5 +1,7 @@
 """Max-Q iteration in a table as a learner, for discrete states."""
 
+from functools import partial
+
 import numpy as np
 
 from action_gap.data.memory import Memory
@@ -12,8 +14,8 @@ _MOST_UNVALUED = 0.25
 
 
 def fit(config: FitConfig, memory: Memory, train: Train) -> Fitted:
-    iterate = shrunken_max_q_iteration if config.guards else max_q_iteration
-    policy, warnings = iterate(memory, config.gamma), []
+    iterate = partial(shrunken_max_q_iteration, for_intervals=bool(config.members))
+    policy, warnings = (iterate if config.guards else max_q_iteration)(memory, config.gamma), []
     if rows := train.held_out:
         share = np.isneginf(policy.q_values(rows.observations)[np.arange(len(rows)), rows.actions]).mean()
         if share > _MOST_UNVALUED:

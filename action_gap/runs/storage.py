@@ -30,6 +30,9 @@ _BUILT_IN = {
     "planner": "action_gap.offline.planner.policy:PlannerPolicy",
     "model": "action_gap.offline.model.policy:ModelPolicy",
     "continuous-model": "action_gap.offline.model.policy:ContinuousModelPolicy",
+    "members": "action_gap.members.policy:MembersPolicy",
+    "neural-members": "action_gap.members.policy:NeuralMembersPolicy",
+    "no-members": "action_gap.members.policy:NoMembersPolicy",
 }
 
 
@@ -74,19 +77,9 @@ def write_policy(policy: Policy, folder: Path) -> str:
 
 
 def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: str) -> Policy:
-    if kind not in POLICY_KINDS:
-        raise DataError(
-            f"{folder} holds a policy of the kind {kind[:60]!r}, which is not installed. Install the package that "
-            "fitted it, or pass its class to action_gap.register_policy."
-        )
-    policy_class = POLICY_KINDS[kind]
-    with on_device(device, needs_tensorflow=policy_class.neural):
+    with on_device(device, needs_tensorflow=_class_of(folder, kind).neural):
         try:
-            policy = policy_class.load(folder, spec, irresolution)
-            if (folder / _SUPPORT).exists():
-                object.__setattr__(policy, "_support", Support.load(folder / _SUPPORT, spec))
-            if (folder / _OFFSET).exists():
-                object.__setattr__(policy, "_offset", float(np.load(folder / _OFFSET, allow_pickle=False)))
+            policy = read_part(folder, kind, spec, irresolution)
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
         except (UnregisteredClassError, MissingLibraryError):
             raise
@@ -95,6 +88,25 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
                 f"{folder} has a missing or damaged model ({brief(error)}). Copy or fit it again."
             ) from error
     return policy
+
+
+def read_part(folder: Path, kind: str, spec: Spec, irresolution: int) -> Policy:
+    """What `write_policy` wrote, unchecked. Call it with the device's scope open."""
+    policy = _class_of(folder, kind).load(folder, spec, irresolution)
+    if (folder / _SUPPORT).exists():
+        object.__setattr__(policy, "_support", Support.load(folder / _SUPPORT, spec))
+    if (folder / _OFFSET).exists():
+        object.__setattr__(policy, "_offset", float(np.load(folder / _OFFSET, allow_pickle=False)))
+    return policy
+
+
+def _class_of(folder: Path, kind: str) -> Any:
+    if kind not in POLICY_KINDS:
+        raise UnregisteredClassError(
+            f"{folder} holds a policy of the kind {kind[:60]!r}, which is not installed. Install the package that "
+            "fitted it, or pass its class to action_gap.register_policy."
+        )
+    return POLICY_KINDS[kind]
 
 
 @contextmanager

@@ -52,8 +52,9 @@ def write_run(
     metrics: Sequence[Mapping[str, Any]] = (),
     figures: Mapping[str, "Figure"] | None = None,
     datasets: Mapping[str, Memory] | None = None,
+    pages: Mapping[str, str] | None = None,
 ) -> Run:
-    """Write a whole run folder atomically. `figures` go to plots/NAME.png, and `datasets` to their file names."""
+    """Write a whole run folder atomically. `figures` go to plots/NAME.png, `datasets` and `pages` to their names."""
     with output.draft() as folder:
         folder.mkdir()
         config = {
@@ -79,6 +80,8 @@ def write_run(
             figure.savefig(folder / "plots" / f"{name}.png")
         for name, memory in (datasets or {}).items():
             memory.save(folder / name)
+        for name, text in (pages or {}).items():
+            (folder / name).write_text(text, encoding="utf-8")
     return Run(output.shown)
 
 

@@ -5,6 +5,7 @@ import shlex
 import time
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,8 @@ def failure(error: BaseException) -> dict[str, Any]:
 
 def _learned(job: Job, device: str) -> Run:
     learn: Any = train if "agent" in job.settings else fit
+    if job.settings.get("members"):
+        learn = partial(fit, workers=1)  # the other cells have the other cores
     try:
         return learn(**job.settings, device=device, out=job.run, resume=True, force=True)
     except DamagedCheckpoint:

@@ -8,7 +8,7 @@ from action_gap.data.memory import Memory
 from action_gap.errors import DataError, warn
 from action_gap.spec import refuse_above
 from action_gap.tabular.logged import LoggedProblem
-from action_gap.tabular.shrinkage import state_means, trust_in_pairs
+from action_gap.tabular.shrinkage import state_means, trust_in_pairs, unseen_variance
 from action_gap.tabular.solving import fixed_point
 from action_gap.tabular.table import TablePolicy
 
@@ -32,7 +32,7 @@ def max_q_iteration(memory: Memory, gamma: float = 0.99) -> TablePolicy:
     return table.policy(fixed_point(lambda q: rewards + moves @ table.arrival_values(q, 0.0), np.zeros(len(rewards))))
 
 
-def shrunken_max_q_iteration(memory: Memory, gamma: float) -> TablePolicy:
+def shrunken_max_q_iteration(memory: Memory, gamma: float, for_intervals: bool = False) -> TablePolicy:
     """The same, but a pair with few, noisy visits is drawn toward its state's mean, so that luck is not maximised."""
     table = _Table(memory, gamma, "the average of the logged pairs'")
     problem = table.problem
@@ -52,7 +52,9 @@ def shrunken_max_q_iteration(memory: Memory, gamma: float) -> TablePolicy:
     for turn in range(1, _TURNS + 1):
         trust = trust_in_pairs(problem, problem.centred_reward + problem.discount * arrival_values(q)[problem.arrival])
         q = fixed_point(backup_with(trust), q, 1e-13 if turn == _TURNS else 1e-6)
-    return table.policy(np.clip(q + problem.level, *problem.value_range))
+    outcomes = problem.centred_reward + problem.discount * arrival_values(q)[problem.arrival]
+    unshrunk = [problem.pair_means(outcomes) + problem.level, unseen_variance(problem, outcomes)]
+    return table.policy(np.clip(q + problem.level, *problem.value_range), unshrunk if for_intervals else None)
 
 
 class _Table:
@@ -82,10 +84,11 @@ class _Table:
         values[self._open_arrivals] = np.maximum.reduceat(q[self._offered_pairs], self._first_offer)
         return values
 
-    def policy(self, q: np.ndarray) -> TablePolicy:
+    def policy(self, q: np.ndarray, unshrunk: list[np.ndarray] | None = None) -> TablePolicy:
         states, memory = self.problem.states, self._memory
         order = np.lexsort(states.T[::-1])
-        return TablePolicy(memory.spec, states[order], self._by_state(q, -np.inf)[order], memory.irresolution)
+        layers = None if unshrunk is None else np.stack([self._by_state(each, -np.inf)[order] for each in unshrunk])
+        return TablePolicy(memory.spec, states[order], self._by_state(q, -np.inf)[order], memory.irresolution, layers)
 
     def _by_state(self, by_pair: np.ndarray, missing: float) -> np.ndarray:
         table = np.full((len(self.problem.states), self.problem.actions), missing)

@@ -24,7 +24,7 @@ class LoggedProblem:
         self.reward, self.discount = rows.reward, rows.discount
         self.value_range = value_range(rows)
         # Adding 0 turns -0.0 into 0.0, whose bytes differ.
-        self.states, index = _distinct_rows(np.concatenate([rows.observation, rows.next_observation]) + np.float32(0))
+        self.states, _, index = distinct_rows(np.concatenate([rows.observation, rows.next_observation]) + np.float32(0))
         state, next_state = index.reshape(2, -1)
         pairs, self.pair, self.visits = np.unique(
             state * self.actions + rows.action, return_inverse=True, return_counts=True
@@ -33,7 +33,7 @@ class LoggedProblem:
         if memory.next_allowed is None:
             masks, mask = np.ones((1, self.actions), bool), np.zeros_like(next_state)
         else:
-            masks, mask = _distinct_rows(memory.next_allowed[memory.usable])
+            masks, _, mask = distinct_rows(memory.next_allowed[memory.usable])
         arrivals, self.arrival = np.unique(next_state * len(masks) + mask, return_inverse=True)
         self.arrival_state, arrival_mask = np.divmod(arrivals, len(masks))
         self.arrival_allowed = masks[arrival_mask]
@@ -63,8 +63,8 @@ class LoggedProblem:
         return self.reward - self.level * (1 - self.discount)
 
 
-def _distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, and each row's place among them. Comparing whole rows as bytes is many times faster."""
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct rows, where each first occurs, and each row's place among them. Comparing bytes is much faster."""
     table = np.ascontiguousarray(table)
     _, first, place = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    return table[first], place
+    return table[first], first, place

@@ -20,8 +20,7 @@ def state_means(problem: LoggedProblem, by_pair: np.ndarray) -> np.ndarray:
 def trust_in_pairs(problem: LoggedProblem, outcomes: np.ndarray) -> np.ndarray:
     """The weight [P] of each pair's own mean of `outcomes` [N]: signal over signal plus noise, so 1 without noise."""
     visits, means = problem.visits, problem.pair_means(outcomes)
-    squares = np.bincount(problem.pair, (outcomes - means[problem.pair]) ** 2)
-    pooled = squares.sum() / max((visits - 1).sum(), 1)
+    squares, pooled = _squares(problem, outcomes)
     others = 1 - problem.share_of_state
     if not pooled or not others.any():
         return np.ones(len(visits))
@@ -31,3 +30,14 @@ def trust_in_pairs(problem: LoggedProblem, outcomes: np.ndarray) -> np.ndarray:
     signal = max((visits @ differences**2 - noise @ others) / (visits @ others), _LEAST_SIGNAL * pooled)
     furthest = _FURTHEST_MOVE * np.sqrt(noise / visits)
     return np.maximum(signal / (signal + noise / visits), 1 - furthest / np.maximum(differences, furthest))
+
+
+def unseen_variance(problem: LoggedProblem, outcomes: np.ndarray) -> np.ndarray:
+    """What the imagined visits add to the variance [P] of each pair's mean. A few real ones may agree by luck."""
+    return _squares(problem, outcomes)[1] * _IMAGINED_VISITS / (problem.visits + _IMAGINED_VISITS) / problem.visits
+
+
+def _squares(problem: LoggedProblem, outcomes: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each pair's sum [P] of squared departures from its mean, and the variance that they show together."""
+    squares = np.bincount(problem.pair, (outcomes - problem.pair_means(outcomes)[problem.pair]) ** 2)
+    return squares, squares.sum() / max((problem.visits - 1).sum(), 1)

@@ -16,6 +16,10 @@ from action_gap.runs.storage import on_device
 from action_gap.training.choices import learner_and_config, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
+from action_gap.training.refits.assembling import Assembly
+from action_gap.training.refits.crew import Crew
+from action_gap.training.refits.fitting import fit_members
+from action_gap.training.refits.plan import Plan, refuse_members
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 from action_gap.training.supporting import with_support
 from action_gap.training.trainer import Trainer
@@ -38,6 +42,7 @@ def learn(
     bins: int | None = None,
     min_support: float | None = None,
     guards: bool | None = None,
+    members: int | None = None,
     seed: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -77,7 +82,8 @@ def learn(
 ) -> Any:
     """Fit the `Policy` that `fit` would store, and return it. No file is read or written.
 
-    It is a `ValuePolicy`, with `q_values`, if the learner fits action values. `evaluate` takes it as it takes a run.
+    It is a `ValuePolicy`, with `q_values`, if the learner fits action values, and a `MembersPolicy` if there are
+    `members`, which are fitted in turn. `evaluate` takes it as it takes a run.
     An option that is None has the learner's default.
 
     Args:
@@ -97,8 +103,12 @@ def learn(
         raise UsageError("learn takes a Memory, as it touches no file. Use Memory.load(path), or fit.")
     algo, config = learner_and_config(memory, *with_preset(algo, preset, options))
     data = with_support(prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES), config)
-    with on_device(device, LEARNERS[algo].neural):
-        fitted = run_learner(algo, config, data, Monitor(data, None))
+    if config.members:
+        refuse_members(data, config)
+        fitted = run_members(Plan(algo, config, data, device), Crew(), Monitor(data, None))
+    else:
+        with on_device(device, LEARNERS[algo].neural):
+            fitted = run_learner(algo, config, data, Monitor(data, None))
     # As a run's policy has, so that `evaluate` knows what its values mean. Its class may be a frozen dataclass.
     object.__setattr__(fitted.policy, "record", record_of_fit(algo, config, data, fitted))
     return fitted.policy
@@ -114,6 +124,15 @@ def run_learner(algo: str, config: FitConfig, data: Prepared, monitor: Monitor) 
         if data.feed:
             stack.enter_context(closing(data.feed))
         fitted = Trainer(algo, config, data.traced["train"], data, monitor).run()
+    for message in fitted.warnings:
+        warn(message)
+    return fitted
+
+
+def run_members(plan: Plan, crew: Crew, monitor: Monitor) -> Fitted:
+    refits = fit_members(plan, crew)
+    refits.report_to(monitor)
+    fitted = Assembly(plan, refits).fitted()
     for message in fitted.warnings:
         warn(message)
     return fitted

@@ -29,7 +29,7 @@ class Prepared:
     """`traced` has the rows to learn from as "train", and any "held_out" ones. With a `feed`, "train" is a sample.
 
     `support` excludes `unsupported_share` of the allowed state-action pairs, and leaves `forced_share` of the states
-    with no choice.
+    with no choice. It masks the rows in `traced`, and `unrestricted` has the training rows from before that.
     """
 
     source: DatasetSource
@@ -39,6 +39,7 @@ class Prepared:
     support: Support | None = None
     unsupported_share: float = 0.0
     forced_share: float = 0.0
+    unrestricted: Memory | None = None
 
 
 def prepare(

@@ -31,6 +31,7 @@ def with_support(data: Prepared, config: FitConfig) -> Prepared:
         data,
         traced={name: support.restrict(memory) for name, memory in data.traced.items()},
         support=support,
+        unrestricted=rows,
         unsupported_share=float(1 - left.sum() / offered.sum()),
         forced_share=float(np.mean((left == 1) & (offered > 1))),
     )

@@ -4,6 +4,7 @@
 |---|---|
 | `gradients` | `gradients` for variables, `pull_back` for inputs, and a dense layer's `quick_product` |
 | `loop` | `CompiledLoop`, which runs an update on batches of a dataset |
+| `sharing` | `sharing_programs`, within which loops with the same graph compile once |
 | `compiling` | `compiled` for any other update, `numpy_function` to predict, and control flow that assigns variables |
 | `randomness` | `RandomStream` |
 | `devices` | `device_scope`, `device_of` and `list_devices` |

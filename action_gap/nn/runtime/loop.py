@@ -11,6 +11,7 @@ from action_gap.errors import DataError, DivergenceError
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.devices import short_name
 from action_gap.nn.runtime.gradients import quick_gradients
+from action_gap.nn.runtime.sharing import padded_length, shared
 
 
 class CompiledLoop:
@@ -22,22 +23,22 @@ class CompiledLoop:
     """
 
     def __init__(self, update: Callable[[Any], Tensor], data: Any, batch_size: int, seed: int) -> None:
-        self.rows = rows = len(data[0])
+        self.rows = len(data[0])
         self.batch_size = batch_size
-        if rows == 0:
+        if self.rows == 0:
             raise DataError("No row can be learned from: each lacks its next observation or the rewards it needs.")
         self.step = 0
-        self._data = tf.nest.map_structure(_on_device, data)
+        self._data = tf.nest.map_structure(lambda column: _on_device(_padded(column)), data)
         self.device = short_name(self._data[0].device)
 
-        def one_update(data: Any, seed: Tensor, step: Tensor) -> Tensor:
+        def one_update(data: Any, rows: Tensor, seed: Tensor, step: Tensor) -> Tensor:
             drawn = tf.random.stateless_uniform([batch_size], tf.stack([seed, step]), 0, rows, tf.int32)
             return update(tf.nest.map_structure(lambda column: tf.gather(column, drawn), data))
 
-        def run(data: Any, seed: Tensor, start: Tensor, stop: Tensor) -> Tensor:
+        def run(data: Any, rows: Tensor, seed: Tensor, start: Tensor, stop: Tensor) -> Tensor:
             return tf.while_loop(
                 lambda step, total: step < stop,
-                lambda step, total: (step + 1, total + one_update(data, seed, step)),
+                lambda step, total: (step + 1, total + one_update(data, rows, seed, step)),
                 (start, tf.zeros([])),
             )[1]
 
@@ -46,7 +47,7 @@ class CompiledLoop:
         self._seed = np.random.SeedSequence(seed).generate_state(1).view(np.int32)[0]
         compiled, scalar = tf.function(run, jit_compile=True, autograph=False), tf.TensorSpec([], tf.int32)
         with quick_gradients(self.device):
-            self._run = compiled.get_concrete_function(self._data, scalar, scalar, scalar)
+            self._run = shared(compiled.get_concrete_function(self._data, *[scalar] * 4))
 
     def load(self, data: Any) -> None:
         """Put other rows, as many as before, in place of the data."""
@@ -56,8 +57,8 @@ class CompiledLoop:
     def run(self, updates: int) -> float:
         """Take `updates` steps and return their mean loss. Zero steps only compiles."""
         with tf.device(self.device):
-            scalars = (tf.constant(value, tf.int32) for value in (self._seed, self.step, self.step + updates))
-            total = self._run(self._data, *scalars)
+            scalars = self.rows, self._seed, self.step, self.step + updates
+            total = self._run(self._data, *(tf.constant(value, tf.int32) for value in scalars))
         self.device = short_name(total.device)
         self.step += updates
         if not math.isfinite(total):  # XLA drops assertions, so the check is here
@@ -67,9 +68,14 @@ class CompiledLoop:
     def run_eagerly(self, updates: int) -> float:
         """The same update with no graph, for a debugger or a benchmark. Its batches differ from the compiled ones."""
         with tf.device(self.device):
-            losses = [self._one_update(self._data, self._seed, self.step + count) for count in range(updates)]
+            losses = [self._one_update(self._data, self.rows, self._seed, self.step + n) for n in range(updates)]
         self.step += updates
         return float(np.mean(losses))
+
+
+def _padded(column: np.ndarray) -> np.ndarray:
+    added = padded_length(len(column)) - len(column)
+    return np.pad(column, [(0, added), *[(0, 0)] * (column.ndim - 1)]) if added else column
 
 
 def _on_device(array: np.ndarray) -> Tensor:

@@ -6,17 +6,18 @@ behaviour's usual choice, and the score is the share of its variance that a poli
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
-from action_gap.metrics.gaps import unwidened
+from action_gap.metrics.gaps import unwidened, usual_values
 from action_gap.offline.interface import Fitted
-from action_gap.offline.objective import bellman_targets
+from action_gap.offline.objective import Objective, bellman_targets
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 
+NOT_SCORED = "It does not estimate the optimal values, so its gaps cannot be scored."
 _OTHER_ACTIONS = 8
 
 
@@ -30,6 +31,16 @@ class Residuals(NamedTuple):
     advantage: np.ndarray
     outcome: np.ndarray
 
+    @classmethod
+    def of(cls, taken: np.ndarray, outcomes: np.ndarray, usual: np.ndarray) -> Self:
+        with np.errstate(invalid="ignore"):
+            advantage, outcome = np.stack([taken, outcomes]) - usual
+        return cls(np.where(np.isfinite(advantage), advantage, 0), np.where(np.isfinite(outcome), outcome, np.nan))
+
+
+def is_scorable(objective: Objective) -> bool:
+    return objective.horizon is None and not objective.caveat
+
 
 def residuals(fitted: Fitted, rows: Memory, gamma: float, chances: Callable[..., np.ndarray]) -> Residuals:
     """`chances(features, allowed)` gives the behaviour's chances [B, A]. It is not called for continuous actions."""
@@ -37,17 +48,13 @@ def residuals(fitted: Fitted, rows: Memory, gamma: float, chances: Callable[...,
     if isinstance(policy, ContinuousValuePolicy):
         taken = policy.action_values(rows.observations, rows.actions)
         usual = np.mean([policy.action_values(rows.observations, other) for other in _other_actions(rows)], axis=0)
-    elif isinstance(policy, ValuePolicy) and objective and objective.horizon is None and not objective.caveat:
+    elif isinstance(policy, ValuePolicy) and objective and is_scorable(objective):
         values = unwidened(policy.q_values(rows.observations, rows.allowed), objective.alpha, objective.clip)
-        weights = (chances(rows.observations, rows.allowed) + 1e-12) * np.isfinite(values)
-        with np.errstate(invalid="ignore"):
-            usual = np.sum(weights * np.nan_to_num(values, neginf=0), axis=1) / weights.sum(axis=1)
+        usual = usual_values(values, chances(rows.observations, rows.allowed))[1]
         taken = values[np.arange(len(rows)), rows.actions]
     else:
-        raise DataError("It does not estimate the optimal values, so its gaps cannot be scored.")
-    with np.errstate(invalid="ignore"):
-        advantage, outcome = np.stack([taken, bellman_targets(policy, rows, gamma)]) - usual
-    return Residuals(np.where(np.isfinite(advantage), advantage, 0), np.where(np.isfinite(outcome), outcome, np.nan))
+        raise DataError(NOT_SCORED)
+    return Residuals.of(taken, bellman_targets(policy, rows, gamma), usual)
 
 
 def score(found: Residuals) -> float:

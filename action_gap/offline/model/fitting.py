@@ -1,5 +1,7 @@
 """From a dataset to a model, its values and its policy."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from action_gap.data.memory import Memory
@@ -25,6 +27,8 @@ _BOUND_MARGIN = 0.05
 def fit(config: ModelConfig, memory: Memory, train: Train) -> Fitted:
     if config.gamma == 1 and not memory.terminated.any():
         raise UsageError("No episode terminates, so values would be infinite. Give a --gamma below 1.")
+    if config.members:  # half of the rows, and as many passes over them
+        config = replace(config, steps=(config.steps + 1) // 2)
     rng, units = np.random.default_rng(config.seed), Units.of(memory, config.gamma)
     rows = units.rows(memory, config.gamma)
     held_out = rows.where(np.arange(0)) if train.held_out is None else units.rows(train.held_out, config.gamma)

@@ -1,5 +1,6 @@
 """Fitting the model's networks for what one step brings: the next state, its noise, the reward and the ending."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -140,8 +141,9 @@ class OutcomeFitter:
             return rows.discount / parts[0].discount.mean() if by_discount else np.ones(len(rows.state))
 
         rows, held_out = ((part.state, part.action, targets(part), weights(part)) for part in parts)
+        size = roughly(len(rows[0])) if self.config.members else len(rows[0])
         problem = Problem(
-            self.prefix + name, network, batch_misfit, lambda: _PENALTY * network.penalty(len(rows[0])), rows, held_out
+            self.prefix + name, network, batch_misfit, lambda: _PENALTY * network.penalty(size), rows, held_out
         )
         self.warnings += fit_likelihood(problem, self.config, self.train)
 
@@ -165,6 +167,11 @@ def residuals(model: StochasticModel, rows: Rows) -> np.ndarray:
     middle, spread = ops.convert_to_numpy(model.change_scale)
     expected = middle + spread * predictor(model, model.motion)(rows.state, rows.action)[:, : model.reals]
     return (rows.reached - rows.state)[:, : model.reals] - expected
+
+
+def roughly(number: float) -> float:
+    """To within 10%. Members that compile the same constants into their updates can share one program."""
+    return 1.2 ** round(math.log(number, 1.2))
 
 
 def _going_on(rows: Rows) -> Rows:

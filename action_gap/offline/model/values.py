@@ -21,6 +21,7 @@ from action_gap.nn.stochastic import Draws, StochasticModel
 from action_gap.nn.value_policy import taken
 from action_gap.offline.configs import TrainingConfig
 from action_gap.offline.interface import Train
+from action_gap.offline.model.outcomes import roughly
 
 _POLYAK = 0.05
 _LEVEL_RATE = 0.01
@@ -49,6 +50,7 @@ def fit_values(
     and an error there is counted again at every step of the stay.
     """
     horizon, size = min(1 / max(1 - usual_discount, 1e-12), _LONGEST_HORIZON), max(config.batch_size, 2)
+    horizon = roughly(horizon) if config.members else horizon
     steps = int(config.steps * np.clip((horizon / _SHORT_HORIZON) ** 0.5, 1, _MOST_EXTRA_STEPS))
     learner, random = _ValueLearner(model, horizon, config.lr * _RATE_SHARE, steps), RandomStream(config.seed)
     # What an imagined state allows is unknown, and a policy would seek out just the states where that is guessed wrong.

@@ -1,5 +1,6 @@
 """From a dataset to a solved planner."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def fit(config: PlannerConfig, memory: Memory, train: Train) -> Fitted:
     if config.gamma == 1:
         raise UsageError("The planner needs a --gamma below 1.")
     refuse_above(config.support * len(np.unique(memory.actions)), MAX_PAIRS, "pairs of --support states and actions")
+    if config.members:  # half of the rows, and what is lost in precision averages out
+        config = replace(config, steps=(config.steps + 1) // 2, support=max(config.support // 2, 10))
     job = _Job(config, memory, train)
     # A model of median outcomes can look exact and still omit rare events, which show only in the values.
     modelled = fit_deterministic(job.steps, job.action_count, config, train, job.rng)

@@ -1,0 +1,53 @@
+"""Changing current practice only where the evidence is strong (after Laroche et al. 2019)."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from action_gap.errors import DataError
+from action_gap.members.evidence import DECIDED
+from action_gap.policy import Policy, checked_mask
+
+if TYPE_CHECKING:
+    from action_gap.members.policy import MembersPolicy
+
+
+class CautiousPolicy(Policy):
+    """A policy that takes the best action where it is decided, and otherwise does as the logged behaviour does.
+
+    `MembersPolicy.cautious` makes one.
+    """
+
+    def __init__(self, members: "MembersPolicy", level: float, seed: int) -> None:
+        self.spec, self.irresolution = members.spec, members.irresolution
+        self._members, self._level, self._rng = members, level, np.random.default_rng(seed)
+
+    def act(self, observations: Any, allowed: Any = None, *, usual: Any = None) -> np.ndarray:
+        """The policy's actions [B, ...], each ready for the environment's `step`.
+
+        Args:
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            allowed: A flag for each action, either [B, A] or one row [A] for all observations.
+            usual: The index [B] of the action that current practice would take, which is kept unless another is
+                decided. By default it is drawn from an estimate of the logged behaviour, which may do worse than that.
+        """
+        if usual is None:
+            return super().act(observations, allowed)
+        features, actions = self.spec.flatten_batch(observations), self.spec.discrete_actions("")
+        usual = np.asarray(usual)
+        if usual.shape != (len(features),) or not np.isin(usual, np.arange(actions.count)).all():
+            raise DataError(f"usual needs an action's index, from 0 to {actions.count - 1}, for each observation.")
+        mask = checked_mask(allowed, len(features), self.spec)
+        return actions.decode(self._overruled(features, mask, usual.astype(np.int64)))
+
+    def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        totals = self._members._evidence.chances(features, allowed).cumsum(axis=1)
+        drawn = (self._rng.random((len(features), 1)) * totals[:, -1:] >= totals).sum(axis=1)
+        return self._overruled(features, allowed, drawn)
+
+    def decide(self, features: np.ndarray) -> np.ndarray:
+        return self.choose(features)
+
+    def _overruled(self, features: np.ndarray, allowed: np.ndarray | None, usual: np.ndarray) -> np.ndarray:
+        found = self._members.gap_intervals(features, allowed, level=self._level)
+        return np.where(found.verdict == DECIDED, found.best, usual)

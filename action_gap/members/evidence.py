@@ -1,0 +1,124 @@
+"""From the members' values at a state to a verdict on its gap."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from action_gap.data.behaviour_model import BehaviourModel
+from action_gap.data.overlap import among
+from action_gap.documents import typed
+from action_gap.members.familiarity import Familiarity
+from action_gap.metrics.gaps import action_gaps, unwidened
+from action_gap.metrics.intervals import Leads, most_doubt
+from action_gap.runs.storage import read_arrays
+from action_gap.spec import Spec
+
+DECIDED, UNDECIDED, UNSUPPORTED = VERDICTS = ("decided", "undecided", "unsupported")
+_TERMS, _ARRAYS = "evidence.json", "evidence.npz"
+
+
+@dataclass(frozen=True)
+class GapIntervals:
+    """How sure a policy is of its gap at each of B states.
+
+    Attributes:
+        values: The value [B, A] of each action, as `q_values` gives it.
+        best: The index [B] of the action with the highest value.
+        runner_up: The index [B] of the next one.
+        gap: The difference [B] between their values. It is NaN where fewer than two actions have a value.
+        low: The lower end [B] of the interval for their true difference. It is -inf where the logs cannot tell.
+        high: The upper end [B], or inf.
+        support: The estimated chance [B] that the logs take the rarer of the two actions in such a state.
+        verdict: For each state, "decided" if the best action beats every other, "unsupported" if the logs show too
+            little there, and otherwise "undecided".
+    """
+
+    values: np.ndarray
+    best: np.ndarray
+    runner_up: np.ndarray
+    gap: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    support: np.ndarray
+    verdict: np.ndarray
+
+
+class Opinions(NamedTuple):
+    """The policy's `values` [B, A], the `members`' [M, B, A], and any `unshrunk` ones as `Leads.of` takes them."""
+
+    values: np.ndarray
+    members: np.ndarray
+    unshrunk: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """`alpha` and `clip` are the objective's. No state gets a better verdict than `best_verdict`.
+
+    Members share their learner's bias, which their spread cannot show. Where outcomes showed gaps to be off by a
+    share of their size, that `bias` is added to every error.
+    """
+
+    degrees: float
+    least_chance: float
+    alpha: float = 0.0
+    clip: float | None = None
+    bias: float = 0.0
+    best_verdict: str = DECIDED
+
+    def leads(self, opinions: Opinions) -> Leads:
+        clip = np.inf if self.clip is None else self.clip
+        values, *members = (unwidened(each, self.alpha, clip) for each in (opinions.values, *opinions.members))
+        leads = Leads.of(values, np.stack(members), opinions.unshrunk)
+        return leads._replace(error=np.hypot(leads.error, self.bias * leads.estimate))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the logs add to the members' values. `doubts` are the sorted `Leads.doubt` at logged states."""
+
+    terms: Terms
+    doubts: np.ndarray
+    behaviour: BehaviourModel
+    familiarity: Familiarity
+
+    def chances(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        return among(self.behaviour.chances(features).mean(axis=0), allowed)
+
+    def judge(
+        self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None, opinions: Opinions, level: float
+    ) -> GapIntervals:
+        terms, rows, values = self.terms, np.arange(len(features)), opinions.values
+        leads, chances = terms.leads(opinions), self.chances(features, allowed)
+        is_shown = np.isfinite(values) & np.isfinite(opinions.members).all(axis=0) & (chances >= terms.least_chance)
+        is_shown &= self.familiarity.knows(spec, features)[:, None] & (terms.best_verdict != UNSUPPORTED)
+        is_compared = is_shown[rows, leads.best] & is_shown[rows, leads.runner_up] & (leads.best != leads.runner_up)
+        stands_out = leads.doubt(terms.degrees) <= most_doubt(self.doubts, level)
+        stands_out &= terms.best_verdict == DECIDED
+        # An action that the logs hardly took might be better than the best of the others.
+        is_complete = (is_shown if allowed is None else is_shown | ~allowed).all(axis=1)
+        verdict = np.select([~is_compared | (stands_out & ~is_complete), stands_out], [2, 0], 1)
+        low, high = leads.interval(terms.degrees, level)
+        gap = action_gaps(values)
+        if opinions.unshrunk is not None:
+            low, high = np.minimum(low, gap), np.maximum(high, gap)
+        support = np.minimum(chances[rows, leads.best], chances[rows, leads.runner_up])
+        return GapIntervals(
+            *(values, leads.best, leads.runner_up, gap),
+            *(np.where(is_compared, low, -np.inf), np.where(is_compared, high, np.inf)),
+            *(np.where(np.isnan(gap), 0.0, support), np.array(VERDICTS)[verdict]),
+        )
+
+    def save(self, folder: Path) -> None:
+        (folder / _TERMS).write_text(json.dumps(asdict(self.terms), indent=2) + "\n")
+        arrays = {"doubts": self.doubts, **self.behaviour.arrays(), **self.familiarity._asdict()}
+        np.savez_compressed(folder / _ARRAYS, **arrays)
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec) -> Self:
+        terms, arrays = typed(Terms, json.loads((folder / _TERMS).read_bytes())), read_arrays(folder / _ARRAYS)
+        familiarity = Familiarity(*(arrays[name] for name in Familiarity._fields))
+        return cls(terms, arrays["doubts"], BehaviourModel.from_arrays(spec, arrays), familiarity)

@@ -1,0 +1,147 @@
+"""The policy that members make up."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from action_gap.documents import typed
+from action_gap.members.cautious import CautiousPolicy
+from action_gap.members.evidence import Evidence, GapIntervals, Opinions
+from action_gap.metrics.intervals import mean_values
+from action_gap.options import LEVEL
+from action_gap.policy import ValuePolicy, checked_mask
+from action_gap.runs.storage import read_part, write_policy
+from action_gap.spec import Spec
+
+_LIST, _WHOLE = "members.json", "whole"
+_CELLS_AT_ONCE = 4_000_000
+
+
+class MembersPolicy(ValuePolicy):
+    """A policy that says how sure it is of each gap. `fit` and `learn` make one if they are given `members`.
+
+    Its values are the mean of its members', each of which was fitted to half of the episodes. A table is fitted once
+    more to all of them instead.
+
+    Attributes:
+        members: The members, as value policies.
+    """
+
+    kind = "members"
+
+    def __init__(
+        self,
+        spec: Spec,
+        irresolution: int,
+        members: Sequence[ValuePolicy],
+        evidence: Evidence,
+        whole: ValuePolicy | None = None,
+    ) -> None:
+        self.spec, self.irresolution, self.members = spec, irresolution, list(members)
+        self._evidence, self._whole = evidence, whole
+        self.device = getattr(members[0], "device", "/CPU:0") if members else "/CPU:0"
+
+    def gap_intervals(self, observations: Any, allowed: Any = None, *, level: float = 0.95) -> GapIntervals:
+        """An interval for the gap at each state, and a verdict on whether the best action is known.
+
+        Args:
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            allowed: A flag for each action, either [B, A] or one row [A] for all observations.
+            level: The confidence. About that share of intervals hold the true gap, and at least that share of decided
+                states have the right action.
+        """
+        features, level = self.spec.flatten_batch(observations), LEVEL.check("--level", level)
+        parts = [
+            vars(self._evidence.judge(self.spec, states, mask, self._opinions(states, mask), level))
+            for states, mask in self._batches(features, checked_mask(allowed, len(features), self.spec))
+        ]
+        return GapIntervals(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def cautious(self, level: float = 0.95, *, seed: int = 0) -> CautiousPolicy:
+        """The policy that departs from the logged behaviour only where the verdict is "decided".
+
+        Args:
+            level: The confidence of the verdicts.
+            seed: The seed of its draws from the estimated behaviour.
+        """
+        return CautiousPolicy(self, LEVEL.check("--level", level), seed)
+
+    def _values(self, features: np.ndarray) -> np.ndarray:
+        return self._allowed_values(features, None)
+
+    def _allowed_values(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        return np.concatenate([self._opinions(*batch).values for batch in self._batches(features, allowed)])
+
+    def _batches(self, features: np.ndarray, allowed: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray | None]]:
+        size = max(_CELLS_AT_ONCE // (max(len(self.members), 1) * self.spec.discrete_actions("").count), 1)
+        batches = [slice(first, first + size) for first in range(0, max(len(features), 1), size)]
+        return [(features[rows], None if allowed is None else allowed[rows]) for rows in batches]
+
+    def _opinions(self, features: np.ndarray, allowed: np.ndarray | None) -> Opinions:
+        kept = self._kept(features, allowed)
+        found = self._opinions_among(features, kept)
+        # Support only narrows a choice: it gives way where none of its actions has a value.
+        if kept is not allowed and kept is not None and (stuck := np.isneginf(found.values).all(axis=1)).any():
+            kept[stuck] = True if allowed is None else allowed[stuck]
+            found = self._opinions_among(features, kept)
+        return found
+
+    def _opinions_among(self, features: np.ndarray, mask: np.ndarray | None) -> Opinions:
+        views = [view_of(member, features, mask) for member in self.members]
+        return joined(views, view_of(self._whole, features, mask) if self._whole else None)
+
+    def save(self, folder: Path) -> None:
+        parts = {f"{number}": member for number, member in enumerate(self.members)}
+        parts |= {_WHOLE: self._whole} if self._whole else {}
+        for name in parts:
+            (folder / "members" / name).mkdir(parents=True)
+        kinds = {name: write_policy(part, folder / "members" / name) for name, part in parts.items()}
+        (folder / _LIST).write_text(json.dumps(kinds, indent=2) + "\n")
+        self._evidence.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        kinds = typed(dict[str, str], json.loads((folder / _LIST).read_bytes()))
+
+        def part(name: str) -> Any:
+            return read_part(folder / "members" / name, kinds[name], spec, irresolution)
+
+        members = [part(f"{number}") for number in range(len(kinds) - (_WHOLE in kinds))]
+        return cls(spec, irresolution, members, Evidence.load(folder, spec), part(_WHOLE) if _WHOLE in kinds else None)
+
+
+class NeuralMembersPolicy(MembersPolicy):
+    kind, neural = "neural-members", True
+
+
+class NoMembersPolicy(MembersPolicy):
+    """For logs that can show no gap. No action has a value, and it repeats the likeliest logged one."""
+
+    kind = "no-members"
+
+    def _opinions_among(self, features: np.ndarray, mask: np.ndarray | None) -> Opinions:
+        nothing = np.full((len(features), self.spec.discrete_actions("").count), -np.inf)
+        return Opinions(nothing, nothing[None])
+
+    def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        return self._evidence.chances(features, allowed).argmax(axis=1)
+
+    def decide(self, features: np.ndarray) -> np.ndarray:
+        return self.choose(features)
+
+
+def view_of(policy: ValuePolicy, features: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """One fit's values [1, B, A], followed by the two layers of its `_unshrunk` if it has any."""
+    values, unshrunk = np.asarray(policy.q_values(features, mask), np.float64)[None], policy._unshrunk(features)
+    return values if unshrunk is None else np.concatenate([values, unshrunk])
+
+
+def joined(views: Sequence[np.ndarray], whole: np.ndarray | None) -> Opinions:
+    """From each member's `view_of` the same states, and that of a table which was fitted to all episodes."""
+    if whole is None:
+        members = np.stack([view[0] for view in views])
+        return Opinions(mean_values(members), members)
+    return Opinions(whole[0], np.stack([view[1] for view in views]), whole[1:])

@@ -1,0 +1,105 @@
+"""One fit in its workspace: running the learner or its members, and writing the run."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from action_gap.errors import DivergenceError
+from action_gap.files import RUN, NameClash, Output
+from action_gap.offline import LEARNERS
+from action_gap.offline.configs import FitConfig
+from action_gap.offline.interface import Fitted
+from action_gap.plots.losses import loss_curves
+from action_gap.runs import sources
+from action_gap.runs.folder import Run
+from action_gap.runs.storage import on_device
+from action_gap.runs.workspace import Workspace
+from action_gap.runs.writing import claim_folder, write_run
+from action_gap.training.learning import record_of_fit, run_learner, run_members
+from action_gap.training.monitor import Monitor
+from action_gap.training.preparation import Prepared
+from action_gap.training.refits.crew import crew_for
+from action_gap.training.refits.plan import Plan
+from action_gap.training.supporting import apply_support, with_support
+
+# How a run goes on if it was begun by a release that lacked one of these options.
+_BEFORE_THE_OPTION: dict[str, Any] = {"min_support": 0.0, "guards": False, "noise": False, "reduce": False}
+
+
+class FitJob:
+    def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
+        lacked = config.to_json().keys() - space.identity.keys()
+        config = replace(config, **{name: value for name, value in _BEFORE_THE_OPTION.items() if name in lacked})
+        data = with_support(data, config)
+        self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
+        self._space = space
+        self.monitor = Monitor(data, None if config.members else space)
+        # Options that the run began without stay out of its record, so that the same command still matches it.
+        self.options = {name: value for name, value in config.to_json().items() if name in space.identity}
+
+    def run(self, device: str, workers: int | None) -> Run:
+        if self.config.members:
+            plan = Plan(self.algo, self.config, self.data, device)
+            with crew_for(plan, workers, self._space) as crew:
+                return self.finish(run_members(plan, crew, self.monitor))
+        with on_device(device, LEARNERS[self.algo].neural):
+            try:
+                fitted = run_learner(self.algo, self.config, self.data, self.monitor)
+            except DivergenceError as error:
+                raise DivergenceError(f"{error}{self._keep_last_good()}") from error
+            return self.finish(fitted)
+
+    def finish(self, fitted: Fitted, pages: Mapping[str, str] | None = None) -> Run:
+        try:
+            return self._write(fitted, self.out, pages=pages)
+        except NameClash as error:  # a policy's files are known only now, and the fit may have taken hours
+            run = self._write(fitted, self._beside("new"), pages=pages)
+            raise NameClash(f"{error} The fit is not lost: it is in {run}.") from error
+
+    def _beside(self, suffix: str) -> Output:
+        return Output(sources.shortest(claim_folder(f"{self.out.path.name}-{suffix}", self.out.path.parent)), RUN)
+
+    def _keep_last_good(self) -> str:
+        """Write the weights from before a divergence beside the run's folder, never over it, and say where."""
+        if not (good := self.monitor.last_good()):
+            return ""
+        fitted, step = apply_support(good[0], self.data), good[1]
+        fitted = replace(fitted, warnings=[f"This fit diverged. These are its last good weights, from step {step:,}."])
+        run = self._write(fitted, self._beside("last-good"), finished=False)
+        return f" The last good weights, from step {step:,}, are in {run}."
+
+    def _write(
+        self, fitted: Fitted, folder: Output, finished: bool = True, pages: Mapping[str, str] | None = None
+    ) -> Run:
+        progress, source, held_out = self.monitor.progress, self.data.source, self.data.held_out
+        title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
+        record = replace(
+            record_of_fit(self.algo, self.config, self.data, fitted, folder),
+            options=self.options,
+            held_out=held_out.reference(folder) if held_out else None,
+            finished=finished,
+        )
+        summary = {
+            "algo": self.algo,
+            "learner": record.learner,
+            "irresolution": fitted.policy.irresolution,
+            "gamma": self.config.gamma,
+            "device": self.monitor.device or "/CPU:0",
+            "steps": progress.steps,
+            "seconds": time.perf_counter() - self.started,
+            "steps_per_second": progress.steps / progress.update_seconds if progress.steps else None,
+            "streamed": self.data.feed is not None,
+            "warnings": fitted.warnings,
+        }
+        summary |= {name: value for name, value in fitted.details.items() if name not in (*summary, "run")}
+        return write_run(
+            folder,
+            fitted.policy,
+            record,
+            summary,
+            metrics=progress.rows,
+            figures={"loss": loss_curves(progress.rows, title)} if progress.rows else {},
+            datasets={sources.HELD_OUT_FILE: held_out.memory} if held_out and not held_out.path else {},
+            pages=pages,
+        )

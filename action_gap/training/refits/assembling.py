@@ -1,0 +1,123 @@
+"""From fitted members to one policy, with the evidence that its verdicts rest on."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from action_gap.members.evidence import DECIDED, UNDECIDED, UNSUPPORTED, VERDICTS, Evidence, Opinions, Terms
+from action_gap.members.familiarity import Familiarity
+from action_gap.members.packing import Packed
+from action_gap.members.policy import MembersPolicy, NeuralMembersPolicy, joined
+from action_gap.metrics.intervals import degrees_of_freedom
+from action_gap.offline import LEARNERS
+from action_gap.offline.interface import Fitted
+from action_gap.runs.storage import on_device
+from action_gap.training.refits.fitting import Refits
+from action_gap.training.refits.jobs import Member
+from action_gap.training.refits.plan import Plan
+from action_gap.training.supporting import apply_support
+from action_gap.validation.calibration import NEGLIGIBLE_SLOPE, check_calibration
+from action_gap.validation.history import check_history, history_warnings
+from action_gap.validation.outcomes import Advantages
+
+USUAL_LEVEL = 0.95
+FIXED_RULE = (
+    "The logged action is all but a fixed function of the state, so the logs never show what another action would have "
+    "done there, and no gap can be known. Log some decisions that are made at random."
+)
+_MOST_DOUBTS = 10_000
+# Two episodes each help to fit the values that the other is checked with, which can double a check's variance.
+_CROSSED = 2**0.5
+
+
+class Assembly:
+    """`opinions` are at the rows of the plan's probe."""
+
+    def __init__(self, plan: Plan, refits: Refits) -> None:
+        self._plan, self._refits, self.objective = plan, refits, refits.members[0].objective
+        rows, whole = len(plan.probe), refits.whole
+        views = [plan.view(member)[:, :rows] for member in refits.members]
+        self.opinions: Opinions = joined(views, None if whole is None else plan.view(whole)[:, :rows])
+        self.checks, self._warnings = self._checked(), _shared_warnings(refits) + refits.warnings
+        terms = self._terms()
+        doubts = terms.leads(self.opinions).doubt(terms.degrees)[np.isfinite(self.opinions.values).sum(axis=1) > 1]
+        doubts = np.sort(np.random.default_rng(0).permutation(doubts)[:_MOST_DOUBTS])
+        self.evidence = Evidence(terms, doubts, plan.behaviour.model, Familiarity.of(plan.decisions))
+
+    def fitted(self) -> Fitted:
+        plan, refits, probe = self._plan, self._refits, self._plan.probe
+        with on_device(plan.device, LEARNERS[refits.learner].neural):
+            members = [self._policy_of(member) for member in refits.members]
+            whole = refits.whole and self._policy_of(refits.whole)
+        kind = NeuralMembersPolicy if members[0].neural else MembersPolicy
+        policy = kind(probe.spec, plan.config.irresolution, members, self.evidence, whole)
+        verdicts = self.evidence.judge(
+            probe.spec, probe.observations, probe.allowed, self.opinions, USUAL_LEVEL
+        ).verdict
+        details = refits.details | {
+            "members": plan.count,
+            "verdicts": {verdict: float(np.mean(verdicts == verdict)) for verdict in VERDICTS},
+            "overlap": plan.overlap,
+            "checks": self.checks,
+        }
+        return apply_support(Fitted(policy, self.objective, details, self._warnings, learner=refits.learner), plan.data)
+
+    def _policy_of(self, member: Member) -> Any:
+        if isinstance(member.policy, Packed):
+            return member.policy.unpacked(self._plan.probe.spec, self._plan.config.irresolution)
+        return member.policy
+
+    def _checked(self) -> dict[str, Any] | None:
+        """Each episode is checked by the members that never saw it."""
+        plan = self._plan
+        if not plan.has_outcomes or plan.overlap["fixed_rule"]:
+            return None
+        values = plan.out_of_bag(self._refits.members)
+        found = Advantages.of(plan.probe, plan.visited, values, plan.chances, self.objective)
+        return found and check_calibration(found, USUAL_LEVEL, _CROSSED) | check_history(found)
+
+    def _terms(self) -> Terms:
+        plan, objective, checks = self._plan, self.objective, self.checks
+        clip = objective.clip if np.isfinite(objective.clip) else None
+        terms = Terms(degrees_of_freedom(plan.count, len(plan.episodes)), plan.least_chance, objective.alpha, clip)
+        self._warnings += history_warnings(checks or {})
+        if plan.overlap["fixed_rule"]:
+            self._warnings.append(FIXED_RULE)
+            return replace(terms, best_verdict=UNSUPPORTED)
+        if objective.caveat:
+            self._warnings.append("This learner's gaps do not estimate the true ones, so no state counts as decided.")
+            return replace(terms, best_verdict=UNDECIDED)
+        if not plan.has_outcomes:
+            self._warnings.append(
+                f"The logs do not hold their actions for {plan.config.irresolution} steps, so the gaps rest on the "
+                "learner's repeating them, and could not be checked against outcomes."
+            )
+            return terms
+        low, high = (checks and checks["calibration_interval"]) or (-np.inf, np.inf)
+        if low <= NEGLIGIBLE_SLOPE:
+            self._warnings.append(
+                "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state "
+                "counts as decided. Either the choice of action matters little, or there are too few episodes to say."
+            )
+        bias = 0.0 if self._refits.whole else max(low - 1, 1 - high, 0.0)
+        return replace(terms, bias=min(bias, 1.0), best_verdict=DECIDED if low > NEGLIGIBLE_SLOPE else UNDECIDED)
+
+
+def _shared_warnings(refits: Refits) -> list[str]:
+    """One of each kind, whatever figures it quotes."""
+    if refits.whole:
+        return list(refits.whole.warnings)
+    kinds = defaultdict(list)
+    for member in refits.members:
+        for kind, message in {re.sub(r"[-+\d.,e]*\d", "", each): each for each in member.warnings}.items():
+            kinds[kind].append(message)
+    count = len(refits.members)
+    return [
+        alike[0]
+        if alike == [alike[0]] * count
+        else f"For {len(alike)} of {count} members, such as this one: {alike[0]}"
+        for alike in kinds.values()
+    ]

@@ -1,0 +1,71 @@
+"""Running members' jobs side by side, and keeping those that have finished for a fit that resumes."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, as_completed
+from contextlib import contextmanager
+
+from action_gap.gpus import available_gpus
+from action_gap.offline import LEARNERS
+from action_gap.progress import progress_bar
+from action_gap.runs.workspace import Workspace
+from action_gap.training.refits.jobs import Member, MemberJob, Refusal, fit_member
+from action_gap.training.refits.plan import Plan
+from action_gap.workers import WORKERS, executor, limited
+
+_BYTES_A_WORKER = 2e9
+# Below this many numbers in the observations, starting a worker takes longer than a table or trees do.
+_WORTH_A_WORKER = 100_000
+_SECONDS_WORTH_SAVING = 1.0
+
+
+class Crew:
+    """With no `pool`, jobs run here in turn. With no `space`, nothing is saved."""
+
+    def __init__(self, pool: Executor | None = None, space: Workspace | None = None) -> None:
+        self._pool, self._space = pool, space
+        saved = space.saved["members"] if space and space.saved else {}
+        self._done: dict[str, Member | Refusal] = {
+            name: Refusal(**state) if "message" in state else Member.from_state(state) for name, state in saved.items()
+        }
+
+    def run(self, description: str, jobs: Mapping[str, MemberJob]) -> list[Member | Refusal]:
+        """A job whose name has been run before is not run again."""
+        waiting = {name: job for name, job in jobs.items() if name not in self._done}
+        with progress_bar(description, len(waiting)) as advance:
+            for name, result in self._results(waiting):
+                self._done[name] = result
+                is_dear = isinstance(result, Member) and result.seconds > _SECONDS_WORTH_SAVING
+                if self._space and (is_dear or self._space.is_due()):
+                    self._space.save({"members": {name: each.to_state() for name, each in self._done.items()}})
+                advance(1)
+        return [self._done[name] for name in jobs]
+
+    def _results(self, jobs: Mapping[str, MemberJob]) -> Iterator[tuple[str, Member | Refusal]]:
+        if self._pool is None:
+            return ((name, fit_member(job, self._space is not None)) for name, job in jobs.items())
+        names = {self._pool.submit(limited, 1, fit_member, job, True): name for name, job in jobs.items()}
+        return ((names[future], future.result()) for future in as_completed(names))
+
+
+@contextmanager
+def crew_for(plan: Plan, workers: int | None, space: Workspace) -> Iterator[Crew]:
+    """A user's own network or operator stays in this process."""
+    count = min(_worker_count(plan) if workers is None else WORKERS.check("--workers", workers), plan.count)
+    if count == 1 or any(map(callable, vars(plan.config).values())):
+        yield Crew(None, space)
+        return
+    with executor(count, None, share_gpus=LEARNERS[plan.algo].neural) as pool:
+        yield Crew(pool, space)
+
+
+def _worker_count(plan: Plan) -> int:
+    import psutil
+    from loky import cpu_count
+
+    is_neural, device = LEARNERS[plan.algo].neural, plan.device.lower()
+    is_small = not is_neural and plan.decisions.observations.size < _WORTH_A_WORKER
+    if is_small or not (device == "auto" or "cpu" in device):
+        return 1
+    if is_neural and device == "auto" and (gpus := available_gpus()):
+        return len(gpus)
+    return max(min(cpu_count(), int(psutil.virtual_memory().available / _BYTES_A_WORKER)), 1)

@@ -1,0 +1,1 @@
+"""Checks of values against logged outcomes, with no simulator. Errors are clustered by episode."""
