@@ -23,6 +23,9 @@ _HOMES = {
     "Policy": "policy",
     "ValuePolicy": "policy",
     "ContinuousValuePolicy": "policy",
+    "MembersPolicy": "members.policy",
+    "GapIntervals": "members.evidence",
+    "CautiousPolicy": "members.cautious",
     "Memory": "data.memory",
     "Dataset": "data.dataset",
     "Metadata": "data.metadata",
@@ -58,6 +61,7 @@ _HOMES = {
     "register_reference": "evaluation.references.choosing",
     "predict": "evaluation.prediction",
     "write_predictions": "evaluation.prediction",
+    "gaps": "advice.advising",
     "export_policy": "runs.saved_model",
     "oracle": "training.oracle",
     "train": "training.online",
@@ -70,6 +74,7 @@ __all__ = list(_HOMES)
 
 
 if TYPE_CHECKING:  # the same names again, for editors and type checkers
+    from action_gap.advice.advising import gaps as gaps
     from action_gap.data.checks import CheckReport as CheckReport
     from action_gap.data.checks import check_dataset as check_dataset
     from action_gap.data.dataset import Dataset as Dataset
@@ -96,6 +101,9 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.evaluation.prediction import write_predictions as write_predictions
     from action_gap.evaluation.references.choosing import register_reference as register_reference
     from action_gap.evaluation.references.interface import Reference as Reference
+    from action_gap.members.cautious import CautiousPolicy as CautiousPolicy
+    from action_gap.members.evidence import GapIntervals as GapIntervals
+    from action_gap.members.policy import MembersPolicy as MembersPolicy
     from action_gap.nn.layers import SoftHot as SoftHot
     from action_gap.nn.runtime.devices import list_devices as list_devices
     from action_gap.nn.value_policy import CategoricalValuePolicy as CategoricalValuePolicy

@@ -81,6 +81,7 @@ COUNT = whole(1)
 SEED = whole(0, 2**32 - 1)
 POSITIVE = real(lambda value: value > 0, "above 0")
 FRACTION = real(lambda value: 0 <= value <= 1, "from 0 to 1")
+USUAL_LEVEL = 0.95
 LEVEL = real(lambda value: 0.5 <= value < 1, "from 0.5 up to 1, such as 0.95")
 BELOW_ONE = real(lambda value: 0 <= value < 1, "from 0 up to, but not including, 1")
 NUMBERS = several(real(lambda value: True, "that is finite"), 4096)

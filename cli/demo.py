@@ -16,7 +16,7 @@ from action_gap.cli.tuning import choose_threads
 @force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
-    """Generate, fit, evaluate and plot, in about a minute."""
+    """Generate, fit, evaluate and report, in about two minutes."""
     click.echo("Generating Pendulum logs, then fitting max-Q iteration and the planner to them...", err=True)
     choose_threads(options)
     results = action_gap.demo(**options)
@@ -24,3 +24,4 @@ def command(as_json: bool, **options: Any) -> None:
         print_json(results)
     else:
         print_evaluations(results)
+        click.echo(f"For what to change and how sure that is, open {results[0]['report']}")

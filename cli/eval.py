@@ -36,6 +36,8 @@ from action_gap.options import COUNT
 @click.option("--rollouts", type=RuleType(COUNT), help="Rollouts of each action at each state. [default: 16]")
 @click.option("--rollout-states", type=RuleType(COUNT), help="States to roll out from. [default: 100]")
 @tolerance_flag
+@click.option("--validate", is_flag=True, help="Also check the gaps against the outcomes of held-out episodes.")
+@click.option("--cautious", is_flag=True, help="For runs with members: depart from the logs only where decided.")
 @click.option("--ope", is_flag=True, help="Also estimate each policy's value from the logs alone, and rank them.")
 @click.option("--ope-steps", type=RuleType(COUNT), help="Updates of fitted Q evaluation. [default: set by gamma]")
 @click.option("--residuals", metavar="FILE", help="Write each row's error to a .parquet or .csv file.")

@@ -6,17 +6,13 @@ from typing import Any
 
 import click
 
-from action_gap.cli.output import print_table, readable
+from action_gap.cli.output import print_table, readable, with_interval
 
 Result = dict[str, Any]
 
 
 def _interval(mean: str, ends: str) -> Callable[[Result], Any]:
-    def cell(result: Result) -> Any:
-        low, high = result[ends] or (None, None)
-        return result[mean] if low is None else f"{readable(result[mean])} +- {readable((high - low) / 2)}"
-
-    return cell
+    return lambda result: None if result[mean] is None else with_interval(result[mean], result[ends])
 
 
 def _inside(group: str, *keys: str) -> Callable[[Result], Any]:
@@ -45,7 +41,7 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
     "  L1 (scaled)": _scaled("l1"),
     "  L2 (scaled)": _scaled("l2"),
     "return, 95% interval": _interval("return_mean", "return_interval"),
-    "  logged behaviour": _interval("behaviour_return", "behaviour_interval"),
+    "  logged episodes, undiscounted": _interval("behaviour_return", "behaviour_interval"),
     "  oracle, same starts": "optimal_return",
     "median gap": "gap_median",
     "  made by": _operator,
@@ -69,6 +65,13 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
     "  its own, by a finer grid": _inside("oracle_error", "agreement", "regret", "gap_error"),
     "  its own standard error in a gap": _inside("rollout_error", "standard_error"),
     "  share of gaps that it resolves": _inside("rollout_error", "resolved_share"),
+    "gaps validated": lambda result: {True: "yes", False: "no", None: None}[result["validated"]],
+    "  calibration slope (should be 1)": _interval("calibration_slope", "calibration_interval"),
+    "  score (should be above 0)": _interval("gap_score", "gap_score_interval"),
+    "  placebo slope (should be 0)": _interval("placebo_slope", "placebo_interval"),
+    "  share that history explains": "history_share",
+    "logged states with every action in play": _inside("overlap", "every_action"),
+    "  with only one": _inside("overlap", "one_action"),
     "counterfactual median gap": _inside("counterfactual", "true_gap_median"),
     "  agreement ": _inside("counterfactual", "agreement"),
     "  regret ": _inside("counterfactual", "regret"),
@@ -83,7 +86,11 @@ def print_evaluations(results: list[Result]) -> None:
     }
     rows = {label: cells for label, cells in rows.items() if any(cell is not None for cell in cells)}
     # With no return above it, the indented row would seem to belong to the errors.
-    renamed = {} if "return, 95% interval" in rows else {"  logged behaviour": "logged behaviour's return"}
+    renamed = (
+        {}
+        if "return, 95% interval" in rows
+        else {"  logged episodes, undiscounted": "logged episodes' return, undiscounted"}
+    )
     print_table([renamed.get(label, label), *cells] for label, cells in rows.items())
     notes: dict[str, list[str]] = {}
     for result in results:

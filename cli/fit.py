@@ -4,7 +4,16 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import RuleType, config_flags, device_flag, force_flag, given, json_flag, resume_flags
+from action_gap.cli.flags import (
+    RuleType,
+    config_flags,
+    device_flag,
+    force_flag,
+    given,
+    json_flag,
+    members_workers_flag,
+    resume_flags,
+)
 from action_gap.cli.output import print_json, print_table, readable
 from action_gap.cli.tuning import choose_threads
 from action_gap.offline import LEARNERS, default_learner, learner_rule
@@ -47,6 +56,7 @@ def _command(learners: Mapping[str, Learner], kind: type[click.Command]) -> clic
     @click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
     @click.option("--max-memory", type=float, metavar="GB", help="Stream a dataset that needs more. [default: 2]")
     @device_flag
+    @members_workers_flag
     @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
     @resume_flags
     @force_flag
@@ -104,6 +114,9 @@ def _print_outcome(summary: Mapping[str, Any]) -> None:
         click.echo(f"Left out {share:.1%} of state-action pairs, which the logs almost never took (see --min-support).")
     if summary.get("kept_step") not in (None, summary.get("last_step")):
         click.echo(f"Kept the weights of step {summary['kept_step']:,}, as later ones did worse on held-out episodes.")
+    if shares := summary.get("verdicts") if summary.get("members") else None:
+        listed = ", ".join(f"{share:.0%} {verdict}" for verdict, share in shares.items())
+        click.echo(f"By {summary['members']} members, logged states are {listed}.")
     rate = f", {summary['steps']:,} updates at {summary['steps_per_second']:,.0f} a second" if summary["steps"] else ""
     chooser = "" if summary["learner"] == summary["algo"] else f", chosen by {summary['algo']},"
     click.echo(

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from action_gap.keywords import option_fields, option_help
-from action_gap.options import FLAG, POSITIVE, SEED, Options, Rule, flag_name
+from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, Options, Rule, flag_name
 
 
 class RuleType(click.ParamType):
@@ -42,6 +42,10 @@ tolerance_flag = click.option(
     type=RuleType(POSITIVE),
     help="For continuous actions: the loss of value within which an action is nearly best. "
     "[default: a tenth of the median shortfall]",
+)
+level_flag = click.option("--level", type=RuleType(LEVEL), help="Confidence of intervals and verdicts. [default: 0.95]")
+members_workers_flag = click.option(
+    "--workers", type=RuleType(COUNT), help="Processes that fit members side by side. [default: one for each core]"
 )
 scheduler_flag = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:8786.")
 

@@ -17,7 +17,7 @@ from action_gap.errors import ActionGapError, ActionGapWarning, UsageError, brie
 # In the order of a typical job. Each is the `command` of the module with that name.
 COMMANDS = (
     *("demo", "gen-dataset", "import", "info", "check", "downsample", "split", "merge", "export"),
-    *("fit", "eval", "predict", "oracle", "train", "sweep", "report", "export-policy", "devices"),
+    *("gaps", "fit", "eval", "predict", "oracle", "train", "sweep", "report", "export-policy", "devices"),
 )
 
 
@@ -56,7 +56,7 @@ def run(arguments: Sequence[str]) -> int:
             error.show()
             return error.exit_code
         except click.Abort:
-            click.echo("Interrupted. No file is half-written. fit and train can go on with --resume.", err=True)
+            click.echo("Interrupted. No file is half-written. gaps, fit and train can go on with --resume.", err=True)
             return 1
         except Exception as error:
             if os.environ.get("ACTIONGAP_DEBUG"):

@@ -36,6 +36,11 @@ def print_written(datasets: Mapping[Any, Any], as_json: bool) -> None:
         )
 
 
+def with_interval(value: float | None, ends: Sequence[float | None] | None) -> str:
+    low, high = ends or (None, None)
+    return readable(value) + ("" if low is None or high is None else f" +- {readable((high - low) / 2)}")
+
+
 def readable(value: Any) -> str:
     if value is None:
         return "-"

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import device_flag, force_flag, json_flag, tolerance_flag
+from action_gap.cli.flags import device_flag, force_flag, json_flag, level_flag, tolerance_flag
 from action_gap.cli.output import print_json, readable
 from action_gap.spec import listing
 
@@ -13,14 +13,16 @@ from action_gap.spec import listing
 @click.argument("dataset")
 @click.argument("out")
 @tolerance_flag
+@level_flag
 @device_flag
 @force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Write every action's value for every row.
 
-    OUT is a .parquet or .csv file with episode, step, q_0, q_1, ..., best_action and gap, in reward units. For
-    continuous actions it has the logged action's shortfall, the best action, and the range within --tolerance of it.
+    OUT is a .parquet or .csv file with episode, step, q_0, q_1, ..., best_action and gap, in reward units. A run
+    with members adds gap_low, gap_high, support and verdict. For continuous actions it has the logged action's
+    shortfall, the best action, and the range within --tolerance of it.
     """
     written = action_gap.write_predictions(**options)
     if as_json:

@@ -15,6 +15,7 @@ from action_gap.envs.returns import measure_returns
 from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.evaluation import ope as off_policy
+from action_gap.evaluation import validating
 from action_gap.evaluation.comparison import refuse_mismatch
 from action_gap.evaluation.figures import save_figures
 from action_gap.evaluation.gap_report import GapReport, gap_report
@@ -45,6 +46,7 @@ KEYS = (
     *("truth", "truth_states", "agreement", "regret", "relative_regret", "gap_error", "gap_absolute_error"),
     *("true_gap_median", "shortfall_error", "true_shortfall_median", "oracle_error", "rollout_error", "counterfactual"),
     *off_policy.KEYS,
+    *validating.KEYS,
     *("plots", "notes", "warnings"),
 )
 
@@ -62,6 +64,8 @@ def evaluate(
     rollout_states: int | None = None,
     tolerance: float | None = None,
     gamma: float | None = None,
+    validate: bool = False,
+    cautious: bool = False,
     ope: bool = False,
     ope_steps: int | None = None,
     residuals: PathLike | None = None,
@@ -89,6 +93,8 @@ def evaluate(
             By default a tenth of the logged actions' median shortfall.
         gamma: The discount, for a `Policy` of your own class, which records none. By default it is that of `truth`, or
             else the one that `fit` would use.
+        validate: Whether to check the gaps against the outcomes of the held-out episodes, with no simulator.
+        cautious: For policies with members, whether to judge their `cautious` policies instead.
         ope: Whether to add estimates of the policy's value from the logs alone.
         ope_steps: Updates of fitted Q evaluation. By default they follow from gamma.
         residuals: A .parquet or .csv file for each row's error.
@@ -106,6 +112,7 @@ def evaluate(
     if not isinstance(given, Iterable | None):
         raise UsageError(f"evaluate takes run folders or subclasses of action_gap.Policy, not {type(runs).__name__}.")
     subjects = [Subject.of(source, device) for source in given or [Run.newest()]]
+    subjects = [subject.cautious(SEED.check("--seed", seed)) for subject in subjects] if cautious else subjects
     inputs = [dataset, oracle, truth, *(place for subject in subjects for place in _files_of(subject))]
     output = None if residuals is None else table_output(residuals, force, inputs)
     request = _Request(
@@ -121,6 +128,8 @@ def evaluate(
     results, tables = [], []
     for subject in subjects:
         judged = _Evaluation(subject, request)
+        if validate:
+            judged.validate()
         if ope:
             judged.estimate_off_policy(ope_steps)
         if plots:
@@ -170,7 +179,18 @@ class _Evaluation:
     def estimate_off_policy(self, steps: int | None) -> None:
         if self.memory is None:
             raise DataError(f"--ope needs logs, and {self.subject} records no held-out data. Name some with --dataset.")
-        found = off_policy.estimate(self.subject, self.memory, self.request.seed, steps)
+        self._add(off_policy.estimate(self.subject, self.memory, self.request.seed, steps))
+
+    def validate(self) -> None:
+        if self.memory is None:
+            raise DataError(
+                f"--validate needs logs, and {self.subject} has no held-out data. Name some with --dataset."
+            )
+        self._add(validating.validate(self.subject, self.memory))
+
+    def _add(self, found: dict[str, Any]) -> None:
+        for message in found["warnings"]:
+            warn(f"{self.subject}: {message}")
         self.result |= found | {name: self.result[name] + found[name] for name in ("notes", "warnings")}
 
     def draw(self) -> None:
@@ -179,7 +199,14 @@ class _Evaluation:
         folder = f"{self.source.name}-{self.source.hash[:6]}" if self.source else "rollouts"
         try:
             self.result["plots"] = save_figures(
-                self.subject, run.path, folder, self.residuals, self.gaps, self.task, self.oracle
+                self.subject,
+                run.path,
+                folder,
+                self.residuals,
+                self.gaps,
+                self.task,
+                self.oracle,
+                self.result["calibration_fifths"],
             )
         except DataError as error:  # a read-only run can still be evaluated
             warn(f"The plots were not saved. {error}")

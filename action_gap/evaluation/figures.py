@@ -17,6 +17,7 @@ from action_gap.files import Output
 from action_gap.metrics import action_gaps, paired_gaps
 from action_gap.metrics.gaps import greedy_regret
 from action_gap.plots import gaps, phase_plane
+from action_gap.plots.calibration import by_fifths
 from action_gap.plots.canvas import save_figure
 from action_gap.plots.losses import predicted_against_target
 from action_gap.plots.phase_plane import Plane
@@ -30,10 +31,12 @@ def save_figures(
     report: GapReport,
     task: Task | None,
     oracle: Oracle | None,
+    fifths: list[dict[str, Any]] | None,
 ) -> list[str]:
     """Write into RUN/plots/FOLDER/, and return the paths. Evaluating again redraws them."""
     paths, title = [], run.resolve().name
-    for name, figure in [*_of_rows(subject, title, residuals, report), *_of_plane(subject, title, task, oracle)]:
+    figures = [*_of_rows(subject, title, residuals, report), *_of_plane(subject, title, task, oracle)]
+    for name, figure in figures + ([("calibration", by_fifths(fifths, title))] if fifths else []):
         place = f"plots/{folder}/{name}.png"
         save_figure(figure, Output.in_run(run, place))
         paths.append(str(run / place))

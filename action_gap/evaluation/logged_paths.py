@@ -4,11 +4,10 @@ from typing import Self
 
 import numpy as np
 
-from action_gap.data.downsampling import decision_rows
 from action_gap.data.memory import Memory
 from action_gap.policy import Policy
 
-_CERTAIN = 1 - 1e-6
+CERTAIN = 1 - 1e-6
 
 
 class NoEstimate(Exception):
@@ -62,31 +61,26 @@ class LoggedPaths:
             actions[rows] = np.where(allowed[rows, held], held, actions[rows])
         return actions
 
-    def probabilities(self) -> np.ndarray:
-        """The behaviour's probability [N] of each row's action. It is 1 while a decision is held."""
-        memory, metadata = self.memory, self.memory.metadata
-        if not memory.spec.discrete:
-            raise NoEstimate("a policy with one continuous action for each state never matches a logged action")
-        logged = memory.extras.get("action_prob")
-        if logged is None:
-            raise NoEstimate("the data has no action_prob")
-        if metadata.hold % metadata.irresolution and metadata.irresolution % metadata.hold:
-            raise NoEstimate("the data's windows cut across the behaviour's decisions")
-        if logged.dtype.kind not in "iuf":
-            raise NoEstimate("action_prob does not hold numbers")
-        logged = np.where(decision_rows(memory.steps, metadata), logged, 1.0)
-        if (bad := ~((logged > 0) & (logged <= 2 - _CERTAIN))).any():
-            row = int(bad.argmax())
-            raise NoEstimate(
-                f"action_prob is missing, 0 or above 1 on {bad.sum():,} row(s), such as step {memory.steps[row]} of "
-                f"episode {memory.episode_ids[row]}"
-            )
-        return logged
-
     def refuse_impossible(self, followed: np.ndarray, probabilities: np.ndarray) -> None:
         """Weights cannot make up for a path that the behaviour had no chance of taking."""
         leaves = ~followed & (np.roll(followed, 1) | (self.memory.steps == 0))
-        if (leaves & (probabilities >= _CERTAIN)).any():
+        if (leaves & (probabilities >= CERTAIN)).any():
             raise NoEstimate(
                 "the policy departs from the logs where the behaviour had no choice, as inside a held decision"
             )
+
+
+def refuse_without_values(memory: Memory, gamma: float) -> None:
+    if not memory.usable.any():
+        raise NoEstimate("no row has a next observation or terminates")
+    if gamma == 1 and not memory.terminated.any():
+        raise NoEstimate("with gamma 1 and no episode that terminates, values are unbounded")
+
+
+def in_windows(memory: Memory, irresolution: int, gamma: float) -> Memory:
+    """One row for each of the policy's decisions if that is exact, since values then have less far to travel."""
+    exact = memory.exact_irresolutions()
+    if (exact is None or irresolution in exact) and memory.metadata.gamma in (None, gamma):
+        windows = memory.downsample(irresolution, gamma=gamma)
+        return windows if windows.usable.any() else memory
+    return memory

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.errors import DivergenceError, warn
-from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
+from action_gap.errors import DivergenceError
+from action_gap.evaluation import improvement, logged_chances
+from action_gap.evaluation.logged_chances import LoggedChances
+from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, in_windows, refuse_without_values
 from action_gap.evaluation.subject import Subject
 from action_gap.metrics import mean_interval
 from action_gap.metrics.importance import ImportanceWeights, doubly_robust
@@ -26,14 +28,17 @@ if TYPE_CHECKING:
 
 KEYS = (
     *("fqe_value", "fqe_interval", "fqe_settled", "fqe_steps", "unsupported_share"),
-    *("dr_value", "dr_interval", "wpdis_value", "wpdis_interval", "effective_episodes"),
+    *("dr_value", "dr_interval", "wpdis_value", "wpdis_interval", "effective_episodes", "mean_weight"),
     *("logged_discounted_return", "logged_discounted_interval", "behaviour_value", "behaviour_value_interval"),
     *("ope_data", "ope_episodes", "ope_longest_episode"),
+    *improvement.KEYS,
+    *logged_chances.KEYS,
 )
 _RESAMPLES, _CHECKPOINTS, _MOST_START_STATES = 10, 20, 20_000
 # Shares: of an estimate's size, by which it may still move; of a return, that is too little to count; of states.
 _SETTLED, _NEGLIGIBLE, _UNSUPPORTED = 0.05, 0.01, 0.1
 _FEW_EPISODES = 10
+_MEAN_WEIGHTS = 0.75, 1 / 0.75
 
 
 def estimate(subject: Subject, memory: Memory, seed: int, steps: int | None = None) -> dict[str, Any]:
@@ -42,15 +47,13 @@ def estimate(subject: Subject, memory: Memory, seed: int, steps: int | None = No
     result = estimate_policy(subject.policy, memory, record.gamma, device=subject.device, seed=seed, steps=steps)
     if record.options.get("bins") and result["fqe_value"] is not None:
         result["notes"].append("Logged actions were moved to the run's nearest bins, which biases its estimates.")
-    for message in result["warnings"]:
-        warn(f"{subject}: {message}")
     return result
 
 
 def estimate_policy(
     policy: Policy, memory: Memory, gamma: float, *, device: str = "auto", seed: int = 0, steps: int | None = None
 ) -> dict[str, Any]:
-    """The same for a bare policy. Its warnings are returned, not issued."""
+    """The same for a bare policy."""
     with on_device(device):
         return _Estimates(
             policy, memory, gamma, seed, None if steps is None else COUNT.check("--ope-steps", steps)
@@ -60,16 +63,18 @@ def estimate_policy(
 class _Estimates:
     def __init__(self, policy: Policy, memory: Memory, gamma: float, seed: int, steps: int | None) -> None:
         self.policy, self.logs, self.gamma, self.seed, self.steps = policy, memory, gamma, seed, steps
-        self.memory = _in_windows(memory, policy.irresolution, gamma)
+        self.memory = in_windows(memory, policy.irresolution, gamma)
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.result: dict[str, Any] = dict.fromkeys(KEYS) | {"notes": self.notes, "warnings": self.warnings}
         self.fitted: FittedEvaluation | None = None
+        self.chances = LoggedChances(self.memory)
         self._describe()
         for name, measure in (
             ("no fitted Q evaluation", self._fitted_q),
             ("no importance sampling or doubly robust estimate", self._weighted),
             ("no value for the logged behaviour", self._behaviour),
+            ("no estimate of the improvement over the logged behaviour", self._improvement),
         ):
             try:
                 measure()
@@ -92,6 +97,12 @@ class _Estimates:
                 "Raise --holdout when fitting, or name more data with --dataset."
             )
 
+    def _improvement(self) -> None:
+        self.result |= improvement.estimate_improvement(self.policy, self.chances, self.gamma)
+        self.result |= self.chances.describe() if self.memory.spec.discrete else {}
+        if reason := self.result["improvement_withheld"]:
+            raise NoEstimate(reason)
+
     def _fitted_q(self) -> None:
         from action_gap.offline.fqe import FittedEvaluation, Problem
 
@@ -99,7 +110,7 @@ class _Estimates:
         opens = memory.steps == 0
         if not opens.any():
             raise NoEstimate("the data lacks the first step of every episode")
-        _refuse_without_values(memory, self.gamma)
+        refuse_without_values(memory, self.gamma)
         chosen = policy.choose(memory.observations, memory.allowed)
         self._check_support(chosen)
         problem = Problem(memory, self.gamma, policy)
@@ -146,19 +157,15 @@ class _Estimates:
 
     def _weighted(self) -> None:
         paths = LoggedPaths.of(self.memory, self.gamma)
-        memory, probabilities = paths.memory, paths.probabilities()
+        memory = paths.memory
+        probabilities = (self.chances if memory is self.memory else LoggedChances(memory)).of_decisions()
         actions = paths.actions_of(self.policy)
         weights = ImportanceWeights((actions == memory.actions) / probabilities, memory.steps)
         paths.refuse_impossible(weights.followed, probabilities)
-        effective = weights.effective_episodes(int(memory.steps[paths.discounts >= _NEGLIGIBLE].max()))
-        self.result["effective_episodes"] = effective
-        if not effective:
-            raise NoEstimate("no logged episode follows the policy to its end")
-        if effective < _FEW_EPISODES:
-            self.warnings.append(
-                f"Importance sampling rests on {effective:.1f} effective episode(s) of {weights.episodes:,}, too few "
-                "to rank by it or by the doubly robust estimate."
-            )
+        last = int(memory.steps[paths.discounts >= _NEGLIGIBLE].max())
+        effective, mean = weights.effective_episodes(last), weights.mean(last)
+        self.result |= {"effective_episodes": effective, "mean_weight": mean}
+        self._check_weights(effective, mean, weights.episodes)
         rewards = paths.discounts * memory.rewards
         statistics = {"wpdis": lambda counts: weights.total(rewards, counts)}
         if self.fitted:
@@ -167,6 +174,21 @@ class _Estimates:
         for name, statistic in statistics.items():
             self.result[f"{name}_value"] = statistic(np.ones(weights.episodes))
             self.result[f"{name}_interval"] = bootstrap_interval(statistic, weights.episodes, effective, self.seed)
+
+    def _check_weights(self, effective: float, mean: float, episodes: int) -> None:
+        """With very few episodes, every estimate is already called rough, and the mean weight is mostly luck."""
+        if not effective:
+            raise NoEstimate("no logged episode follows the policy to its end")
+        if effective < min(_FEW_EPISODES, episodes / 2):
+            raise NoEstimate(f"its weights rest on {effective:.1f} effective episode(s) of {episodes:,}")
+        if episodes < _FEW_EPISODES or _MEAN_WEIGHTS[0] <= mean <= _MEAN_WEIGHTS[1]:
+            return
+        problem = f"the mean importance weight is {mean:.2g}, where it should be 1"
+        if mean < 1:
+            raise NoEstimate(f"{problem}, so the logs lack much of what the policy would do")
+        if not self.chances.is_recorded:
+            raise NoEstimate(f"{problem}, so the behaviour depends on more than the state")
+        self.warnings.append(f"Check action_prob, or log more episodes: {problem}.")
 
     def _model_terms(
         self, fitted: "FittedEvaluation", paths: LoggedPaths, actions: np.ndarray
@@ -208,7 +230,7 @@ class _Estimates:
         known, is_cut = memory.usable[last], ~memory.terminated[last]
         if (is_cut * paths.discounts[last]).mean() < _NEGLIGIBLE**2:
             return np.zeros(len(last))
-        _refuse_without_values(memory, self.gamma)
+        refuse_without_values(memory, self.gamma)
         problem = Problem(memory, self.gamma)
         steps = self.steps or problem.default_steps()
         fitted = FittedEvaluation(problem, steps, 0, self.seed)
@@ -218,22 +240,6 @@ class _Estimates:
         # With no end state, the last row's own value stands in for its reward and all that follows.
         tails = np.where(known, self.gamma ** memory.durations[last] * values, values - memory.rewards[last])
         return is_cut * paths.discounts[last] * tails
-
-
-def _in_windows(memory: Memory, irresolution: int, gamma: float) -> Memory:
-    """One row for each of the policy's decisions if that is exact, since values then have less far to travel."""
-    exact = memory.exact_irresolutions()
-    if (exact is None or irresolution in exact) and memory.metadata.gamma in (None, gamma):
-        windows = memory.downsample(irresolution, gamma=gamma)
-        return windows if windows.usable.any() else memory
-    return memory
-
-
-def _refuse_without_values(memory: Memory, gamma: float) -> None:
-    if not memory.usable.any():
-        raise NoEstimate("no row has a next observation or terminates")
-    if gamma == 1 and not memory.terminated.any():
-        raise NoEstimate("with gamma 1 and no episode that terminates, values are unbounded")
 
 
 def _traced_fit(fitted: "FittedEvaluation", steps: int, states: np.ndarray, actions: np.ndarray) -> np.ndarray:

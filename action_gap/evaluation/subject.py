@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from action_gap.data.memory import Memory
 from action_gap.envs.tasks import DEFAULT_GAMMA, Task
 from action_gap.errors import UsageError, warn
 from action_gap.files import PathLike
+from action_gap.members.policy import MembersPolicy
 from action_gap.metrics import unwidened
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy, ValuePolicy
@@ -27,6 +28,7 @@ class Subject:
     record: Record
     device: str = "auto"
     states_gamma: bool = True
+    cautious_seed: int | None = None
 
     @classmethod
     def of(cls, source: PathLike | Policy, device: str = "auto") -> Self:
@@ -49,6 +51,13 @@ class Subject:
             return self
         objective = self.record.objective and replace(self.record.objective, gamma=gamma)
         return replace(self, record=replace(self.record, gamma=gamma, objective=objective), states_gamma=True)
+
+    def cautious(self, seed: int) -> Self:
+        """Its cautious policy, which has no values."""
+        if not isinstance(self.policy, MembersPolicy):
+            raise UsageError(f"{self} has no members, so it has no cautious policy. Fit it with --members 8.")
+        algo = f"cautious {self.record.learner or self.record.algo}"
+        return replace(self, record=replace(self.record, objective=None, algo=algo, learner=algo), cautious_seed=seed)
 
     def __str__(self) -> str:
         return str(self.run) if self.run else f"the {self.record.algo} policy"
@@ -76,7 +85,8 @@ class Subject:
 
     @cached_property
     def policy(self) -> Policy:
-        return self.source.policy(self.device) if isinstance(self.source, Run) else self.source
+        policy: Any = self.source.policy(self.device) if isinstance(self.source, Run) else self.source
+        return policy if self.cautious_seed is None else policy.cautious(seed=self.cautious_seed)
 
     @property
     def caveat(self) -> str | None:

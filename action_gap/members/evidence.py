@@ -58,14 +58,15 @@ class Opinions(NamedTuple):
 class Terms:
     """`alpha` and `clip` are the objective's. No state gets a better verdict than `best_verdict`.
 
-    Members share their learner's bias, which their spread cannot show. Where outcomes showed gaps to be off by a
-    share of their size, that `bias` is added to every error.
+    Members share their learner's bias, which their spread cannot show. So an error is their spread times `widening`,
+    combined with a share `bias` of the gap.
     """
 
     degrees: float
     least_chance: float
     alpha: float = 0.0
     clip: float | None = None
+    widening: float = 1.0
     bias: float = 0.0
     best_verdict: str = DECIDED
 
@@ -73,7 +74,10 @@ class Terms:
         clip = np.inf if self.clip is None else self.clip
         values, *members = (unwidened(each, self.alpha, clip) for each in (opinions.values, *opinions.members))
         leads = Leads.of(values, np.stack(members), opinions.unshrunk)
-        return leads._replace(error=np.hypot(leads.error, self.bias * leads.estimate))
+        return leads._replace(error=self.error(leads.error, leads.estimate))
+
+    def error(self, spread: np.ndarray, gap: np.ndarray) -> np.ndarray:
+        return np.hypot(self.widening * spread, self.bias * gap)
 
 
 @dataclass(frozen=True)
@@ -88,13 +92,18 @@ class Evidence:
     def chances(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         return among(self.behaviour.chances(features).mean(axis=0), allowed)
 
+    def shown(self, spec: Spec, features: np.ndarray, chances: np.ndarray, opinions: Opinions) -> np.ndarray:
+        """The actions [B, A] of which the logs show enough."""
+        is_valued = np.isfinite(opinions.values) & np.isfinite(opinions.members).all(axis=0)
+        is_known = self.familiarity.knows(spec, features) & (self.terms.best_verdict != UNSUPPORTED)
+        return is_valued & (chances >= self.terms.least_chance) & is_known[:, None]
+
     def judge(
         self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None, opinions: Opinions, level: float
     ) -> GapIntervals:
         terms, rows, values = self.terms, np.arange(len(features)), opinions.values
         leads, chances = terms.leads(opinions), self.chances(features, allowed)
-        is_shown = np.isfinite(values) & np.isfinite(opinions.members).all(axis=0) & (chances >= terms.least_chance)
-        is_shown &= self.familiarity.knows(spec, features)[:, None] & (terms.best_verdict != UNSUPPORTED)
+        is_shown = self.shown(spec, features, chances, opinions)
         is_compared = is_shown[rows, leads.best] & is_shown[rows, leads.runner_up] & (leads.best != leads.runner_up)
         stands_out = leads.doubt(terms.degrees) <= most_doubt(self.doubts, level)
         stands_out &= terms.best_verdict == DECIDED

@@ -37,11 +37,18 @@ class ImportanceWeights:
 
     def effective_episodes(self, step: int | None = None) -> float:
         """(sum w)^2 / sum w^2 at `step`, by default the last: how many plain episodes the weighted ones are worth."""
-        logs = self._logs[self._last if step is None else np.minimum(self._first + step, self._last)]
+        logs = self._logs_at(step)
         if logs.max() == -np.inf:
             return 0.0
         weights = np.exp(logs - logs.max())
         return float(weights.sum() ** 2 / np.square(weights).sum())
+
+    def mean(self, step: int | None = None) -> float:
+        """The mean weight at `step`. It is about 1, unless the logs lack paths that the policy would take."""
+        return float(np.exp(np.minimum(np.logaddexp.reduce(self._logs_at(step)), 700)) / self.episodes)
+
+    def _logs_at(self, step: int | None) -> np.ndarray:
+        return self._logs[self._last if step is None else np.minimum(self._first + step, self._last)]
 
     def _running_sum(self, values: np.ndarray) -> np.ndarray:
         totals = np.cumsum(values)

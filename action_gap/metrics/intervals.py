@@ -78,8 +78,8 @@ class Leads(NamedTuple):
         half = stdtrit(degrees, (1 + level) / 2) * error
         return estimate - half, estimate + half
 
-    def doubt(self, degrees: float) -> np.ndarray:
-        """A p-value [B] for "some other action is as good", or 1 where none can be compared.
+    def doubt(self, degrees: float, others: np.ndarray | None = None) -> np.ndarray:
+        """A p-value [B] for "some other action is as good", or just the `others` [B]. It is 1 with none to compare.
 
         The best must beat every other, so its weakest lead counts. Any of the others might have come first by luck,
         so that is multiplied by their number, and by at least 2 to agree with the two-sided interval.
@@ -87,9 +87,10 @@ class Leads(NamedTuple):
         from scipy.special import stdtr
 
         rivals = np.isfinite(self.estimate)
-        weakest = np.min(self.estimate / self.error, axis=1, where=rivals, initial=np.inf)
+        compared = rivals if others is None else rivals & (np.arange(rivals.shape[1]) == others[:, None])
+        weakest = np.min(self.estimate / self.error, axis=1, where=compared, initial=np.inf)
         doubts = np.maximum(rivals.sum(axis=1), 2) * stdtr(degrees, -weakest)
-        return np.where(rivals.any(axis=1), doubts.clip(max=1), 1.0)
+        return np.where(compared.any(axis=1), doubts.clip(max=1), 1.0)
 
 
 def most_doubt(logged_doubts: np.ndarray, level: float) -> float:

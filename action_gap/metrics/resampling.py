@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_RESAMPLES, _SEED_RESAMPLES = 500, 10_000
+_RESAMPLES, _FEW_SEEDS = 500, 20
 
 
 class Estimate(NamedTuple):
@@ -63,11 +63,18 @@ def bootstrap_interval(
 
 
 def interquartile_mean(scores: np.ndarray) -> tuple[float, float | None, float | None]:
-    """The mean of the middle half, and its 95% percentile bootstrap interval (Agarwal et al. 2021)."""
-    from scipy.stats import trim_mean
+    """The mean of the middle half, and its 95% interval from the winsorised variance (Tukey and McLaughlin 1963).
 
-    if len(scores) < 2:
+    With few seeds a bootstrap cannot reach past the scores that it has, and is too narrow. This one alone is too where
+    the middle scores happen to be close, so with few it is at least as wide as that of the scores' mean.
+    """
+    if (count := len(scores)) < 2:
         return float(scores[0]), None, None
-    resamples = np.random.default_rng(0).choice(np.sort(scores), (_SEED_RESAMPLES, len(scores)))
-    low, high = np.quantile(trim_mean(resamples, 0.25, axis=1), [0.025, 0.975])
-    return float(trim_mean(scores, 0.25)), float(low), float(high)
+    middle = np.sort(scores)[count // 4 : count - count // 4]
+    centre, kept = float(middle.mean()), len(middle)
+    squares = count * np.var(np.clip(scores, middle[0], middle[-1]))
+    low, high = interval_around(centre, np.sqrt(squares / (kept * (kept - 1))), kept - 1)
+    if count < _FEW_SEEDS:
+        plain = interval_around(centre, np.std(scores, ddof=1) / np.sqrt(count), count - 1)
+        low, high = min(low, plain[0]), max(high, plain[1])
+    return centre, low, high

@@ -51,3 +51,13 @@ def held_windows(memory: Memory, irresolution: int, gamma: float, mixed: str) ->
             return memory.downsample(irresolution, gamma=gamma, mixed="first" if mixed == "first" else "drop")
         except DataError:  # every window is mixed
             return None
+
+
+def decision_windows(memory: Memory, irresolution: int, gamma: float, mixed: str) -> Memory | None:
+    """The same, but None if the logs do not hold their actions that long and `mixed` does not say what to do then.
+
+    Windows that hold an action only by chance are no fair sample of what holding it leads to.
+    """
+    exact = None if irresolution == memory.irresolution else memory.exact_irresolutions()
+    is_known = exact is None or irresolution in exact or mixed != "error"
+    return held_windows(memory, irresolution, gamma, mixed) if is_known else None

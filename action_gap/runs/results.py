@@ -24,7 +24,7 @@ def table_output(path: PathLike, force: bool, inputs: Iterable[object]) -> Outpu
 
 
 def write_table(parts: Iterable["pd.DataFrame"], output: Output) -> dict[str, Any]:
-    """Returns the count of rows, the columns and the `attrs`. Numbers only: a spreadsheet could run text in a CSV."""
+    """Returns the count of rows, the columns and the `attrs`. No users' text: a spreadsheet could run it."""
     rows, writer = 0, None
     with output.draft() as draft, ExitStack() as stack:
         for part in parts:

@@ -28,6 +28,11 @@ def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[
     output = Output(out, SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)
     record = record_of(opened)
+    if "members" in record.details:
+        raise DataError(
+            f"{run} is made of members, so it cannot be a SavedModel. Serve it from Python with "
+            "action_gap.load_policy, or fit again without --members."
+        )
     if opened.config["kind"] not in ("network", "actor", "actor-critic"):
         learner = record.learner or record.algo
         refit = "planner --distill" if learner == "planner" else "fqi" if opened.spec.discrete else "iql"

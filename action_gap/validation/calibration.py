@@ -53,19 +53,19 @@ def check_calibration(found: Advantages, level: float, inflation: float = 1.0) -
     }
 
 
-def _failures(slope: Estimate, score: Estimate, placebo: Estimate, level: float) -> list[str]:
-    """Each is a clause."""
+def _failures(slope: Estimate, score: Estimate, placebo: Estimate, level: float) -> dict[str, str]:
+    """A clause for each check that fails."""
     if (ends := slope.interval(level)) is None:
-        return ["the logged actions do not differ in predicted value, so there is nothing to check"]
-    failures = []
+        return {"calibration": "the logged actions do not differ in predicted value, so there is nothing to check"}
+    failures = {}
     if ends[0] <= NEGLIGIBLE_SLOPE:
-        failures.append("realised gaps do not clearly rise with predicted ones")
+        failures["calibration"] = "realised gaps do not clearly rise with predicted ones"
     elif ends[1] < 1 / _TOLERATED or ends[0] > _TOLERATED:
-        failures.append(f"realised gaps are {slope.value:.2g} times as large as predicted ones")
+        failures["calibration"] = f"realised gaps are {slope.value:.2g} times as large as predicted ones"
     if not score.value > 0:
-        failures.append('the gaps explain outcomes no better than "no action matters" does')
+        failures["score"] = 'the gaps explain outcomes no better than "no action matters" does'
     if (ends := placebo.interval(level)) and (ends[0] > NEGLIGIBLE_SLOPE or ends[1] < -NEGLIGIBLE_SLOPE):
-        failures.append("actions from other episodes seem to matter too, so the check mistakes states for actions")
+        failures["placebo"] = "actions from other episodes seem to matter too, so states are being mistaken for actions"
     return failures
 
 

@@ -7,13 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.members.evidence import DECIDED, UNDECIDED, UNSUPPORTED, VERDICTS, Evidence, Opinions, Terms
+from action_gap.members.evidence import (
+    DECIDED,
+    UNDECIDED,
+    UNSUPPORTED,
+    VERDICTS,
+    Evidence,
+    GapIntervals,
+    Opinions,
+    Terms,
+)
 from action_gap.members.familiarity import Familiarity
 from action_gap.members.packing import Packed
 from action_gap.members.policy import MembersPolicy, NeuralMembersPolicy, joined
 from action_gap.metrics.intervals import degrees_of_freedom
 from action_gap.offline import LEARNERS
 from action_gap.offline.interface import Fitted
+from action_gap.options import USUAL_LEVEL
 from action_gap.runs.storage import on_device
 from action_gap.training.refits.fitting import Refits
 from action_gap.training.refits.jobs import Member
@@ -23,12 +33,13 @@ from action_gap.validation.calibration import NEGLIGIBLE_SLOPE, check_calibratio
 from action_gap.validation.history import check_history, history_warnings
 from action_gap.validation.outcomes import Advantages
 
-USUAL_LEVEL = 0.95
 FIXED_RULE = (
     "The logged action is all but a fixed function of the state, so the logs never show what another action would have "
     "done there, and no gap can be known. Log some decisions that are made at random."
 )
 _MOST_DOUBTS = 10_000
+# Every learner but a table smooths, and is then biased in proportion to both its spread and the gap's size.
+_WIDENING, _LEAST_BIAS = 1.2, 0.05
 # Two episodes each help to fit the values that the other is checked with, which can double a check's variance.
 _CROSSED = 2**0.5
 
@@ -37,7 +48,7 @@ class Assembly:
     """`opinions` are at the rows of the plan's probe."""
 
     def __init__(self, plan: Plan, refits: Refits) -> None:
-        self._plan, self._refits, self.objective = plan, refits, refits.members[0].objective
+        self.plan, self.refits, self.objective = plan, refits, refits.members[0].objective
         rows, whole = len(plan.probe), refits.whole
         views = [plan.view(member)[:, :rows] for member in refits.members]
         self.opinions: Opinions = joined(views, None if whole is None else plan.view(whole)[:, :rows])
@@ -47,16 +58,18 @@ class Assembly:
         doubts = np.sort(np.random.default_rng(0).permutation(doubts)[:_MOST_DOUBTS])
         self.evidence = Evidence(terms, doubts, plan.behaviour.model, Familiarity.of(plan.decisions))
 
+    def judged(self, level: float) -> GapIntervals:
+        probe = self.plan.probe
+        return self.evidence.judge(probe.spec, probe.observations, probe.allowed, self.opinions, level)
+
     def fitted(self) -> Fitted:
-        plan, refits, probe = self._plan, self._refits, self._plan.probe
+        plan, refits, probe = self.plan, self.refits, self.plan.probe
         with on_device(plan.device, LEARNERS[refits.learner].neural):
             members = [self._policy_of(member) for member in refits.members]
             whole = refits.whole and self._policy_of(refits.whole)
         kind = NeuralMembersPolicy if members[0].neural else MembersPolicy
         policy = kind(probe.spec, plan.config.irresolution, members, self.evidence, whole)
-        verdicts = self.evidence.judge(
-            probe.spec, probe.observations, probe.allowed, self.opinions, USUAL_LEVEL
-        ).verdict
+        verdicts = self.judged(USUAL_LEVEL).verdict
         details = refits.details | {
             "members": plan.count,
             "verdicts": {verdict: float(np.mean(verdicts == verdict)) for verdict in VERDICTS},
@@ -67,22 +80,24 @@ class Assembly:
 
     def _policy_of(self, member: Member) -> Any:
         if isinstance(member.policy, Packed):
-            return member.policy.unpacked(self._plan.probe.spec, self._plan.config.irresolution)
+            return member.policy.unpacked(self.plan.probe.spec, self.plan.config.irresolution)
         return member.policy
 
     def _checked(self) -> dict[str, Any] | None:
         """Each episode is checked by the members that never saw it."""
-        plan = self._plan
+        plan = self.plan
         if not plan.has_outcomes or plan.overlap["fixed_rule"]:
             return None
-        values = plan.out_of_bag(self._refits.members)
+        values = plan.out_of_bag(self.refits.members)
         found = Advantages.of(plan.probe, plan.visited, values, plan.chances, self.objective)
         return found and check_calibration(found, USUAL_LEVEL, _CROSSED) | check_history(found)
 
     def _terms(self) -> Terms:
-        plan, objective, checks = self._plan, self.objective, self.checks
+        plan, objective, checks = self.plan, self.objective, self.checks
         clip = objective.clip if np.isfinite(objective.clip) else None
         terms = Terms(degrees_of_freedom(plan.count, len(plan.episodes)), plan.least_chance, objective.alpha, clip)
+        if not self.refits.whole:
+            terms = replace(terms, widening=_WIDENING, bias=_LEAST_BIAS)
         self._warnings += history_warnings(checks or {})
         if plan.overlap["fixed_rule"]:
             self._warnings.append(FIXED_RULE)
@@ -102,8 +117,8 @@ class Assembly:
                 "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state "
                 "counts as decided. Either the choice of action matters little, or there are too few episodes to say."
             )
-        bias = 0.0 if self._refits.whole else max(low - 1, 1 - high, 0.0)
-        return replace(terms, bias=min(bias, 1.0), best_verdict=DECIDED if low > NEGLIGIBLE_SLOPE else UNDECIDED)
+        bias = 0.0 if self.refits.whole else min(max(low - 1, 1 - high, terms.bias), 1.0)
+        return replace(terms, bias=bias, best_verdict=DECIDED if low > NEGLIGIBLE_SLOPE else UNDECIDED)
 
 
 def _shared_warnings(refits: Refits) -> list[str]:

@@ -11,7 +11,7 @@ from action_gap.errors import DataError, UsageError
 from action_gap.metrics.intervals import halves, mean_values
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
-from action_gap.runs.alignment import held_windows
+from action_gap.runs.alignment import decision_windows
 from action_gap.tabular.logged import distinct_rows
 from action_gap.training.preparation import Prepared
 from action_gap.training.refits.jobs import Member, MemberJob, lightened
@@ -30,11 +30,17 @@ def refuse_members(data: Prepared, config: FitConfig) -> None:
     rows.spec.discrete_actions("--members")
     if data.feed:
         raise DataError("Members are fitted in memory, and this dataset would be streamed. Raise --max-memory.")
-    if rows.episode_count < FEWEST_EPISODES:
-        raise DataError(
-            f"Intervals come from resampling whole episodes, which needs {FEWEST_EPISODES} besides those held out, and "
-            f"there are {rows.episode_count}. Log more, or cut long ones up with `import --horizon N`."
-        )
+    if reason := too_few_episodes(rows):
+        raise DataError(reason)
+
+
+def too_few_episodes(rows: Memory) -> str | None:
+    if rows.episode_count >= FEWEST_EPISODES:
+        return None
+    return (
+        f"There are too few episodes to tell a gap from luck: that needs {FEWEST_EPISODES} besides those held out, and "
+        f"there are {rows.episode_count}. Log more, or cut long ones into parts that hardly affect each other."
+    )
 
 
 class Plan:
@@ -49,7 +55,7 @@ class Plan:
         rows = data.unrestricted or data.traced["train"]
         self.episodes, actions = np.unique(rows.episode_ids), rows.spec.discrete_actions("").count
         self._bags = halves(len(self.episodes), self.count, config.seed)
-        windows = _windows(rows, config)
+        windows = decision_windows(rows, config.irresolution, config.gamma, config.mixed)
         self.decisions, self.has_outcomes = windows or rows, windows is not None
         self.behaviour = EstimatedBehaviour.of(self.decisions)
         self.least_chance = default_least_chance(actions) if config.min_support is None else config.min_support
@@ -90,14 +96,6 @@ class Plan:
         owner = np.append(np.arange(len(reached)), np.flatnonzero(reached >= len(reached)))
         unseen = np.stack([self.unseen_by(number)[owner] for number in range(self.count)])
         return mean_values(np.stack([self.view(member)[0] for member in members]), unseen)
-
-
-def _windows(rows: Memory, config: FitConfig) -> Memory | None:
-    """None if the logs do not hold their actions that long, as only a learner that repeats them can then go on."""
-    exact = None if config.irresolution == rows.irresolution else rows.exact_irresolutions()
-    if exact is None or config.irresolution in exact or config.mixed != "error":
-        return held_windows(rows, config.irresolution, config.gamma, config.mixed)
-    return None
 
 
 def _some_episodes(rows: Memory, most: int) -> np.ndarray:

@@ -1,0 +1,96 @@
+"""Logged practice beside the best action: where they differ, what that costs, and which features it turns on."""
+
+from typing import Any
+
+import numpy as np
+
+from action_gap.advice.situations import Situation, situations
+from action_gap.data.behaviour_model import row_groups
+from action_gap.members.evidence import DECIDED, VERDICTS
+from action_gap.metrics.gaps import unwidened
+from action_gap.metrics.intervals import most_doubt
+from action_gap.metrics.resampling import interval_around
+from action_gap.training.refits.assembling import Assembly
+
+_FEWEST_ROWS, _MOST_DRIVERS, _LEAST_DRIVER, _MOST_ACTIONS = 200, 8, 0.02, 4
+_SURROGATE = {"objective": "l2", "learning_rate": 0.2, "num_leaves": 15, "min_data_in_leaf": 20, "max_bin": 63}
+
+
+class Practice:
+    """At the rows of the members' probe. `losses` [N] is what each logged action gave up, where it is `beaten`."""
+
+    def __init__(self, assembly: Assembly, level: float) -> None:
+        self._assembly, self._level, self.rows = assembly, level, assembly.plan.probe
+        self.found = assembly.judged(level)
+        self.decided = self.found.verdict == DECIDED
+        self.beaten = self._clearly_beaten() | (self.decided & (self.rows.actions != self.found.best))
+        self._values = unwidened(self.found.values, assembly.objective.alpha, assembly.objective.clip)
+        self.regrets = self._regrets(self._values)
+        self.losses = self.regrets * self.beaten
+
+    def summary(self) -> dict[str, Any]:
+        """Shares of the logged decisions, and the mean loss of one whose action is clearly beaten."""
+        shares = {f"{verdict}_share": float(np.mean(self.found.verdict == verdict)) for verdict in VERDICTS}
+        shares["beaten_share"] = float(self.beaten.mean())
+        if not self.beaten.any():
+            return shares | {"loss": None, "loss_interval": None}
+        assembly, loss = self._assembly, float(self.losses[self.beaten].mean())
+        alpha, clip, terms = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.terms
+        by_member = [
+            self._regrets(unwidened(each, alpha, clip))[self.beaten].mean() for each in assembly.opinions.members
+        ]
+        error = float(terms.error(np.std(by_member), np.array(loss)))
+        return shares | {"loss": loss, "loss_interval": interval_around(loss, error, terms.degrees, self._level)}
+
+    def tree(self) -> Situation:
+        return situations(self.rows.spec, self.rows.observations, np.where(self.decided, self.found.best, -1))
+
+    def advice_for(self, rows: np.ndarray) -> dict[str, Any]:
+        """Of a situation: its commonest decided `action`, and whether that `holds` in more rows than stay open."""
+        counts = np.bincount(self.found.best[rows][self.decided[rows]], minlength=1)
+        action = int(counts.argmax())
+        return {
+            "share": len(rows) / len(self.rows),
+            "action": action,
+            "holds": bool(counts[action] >= (~self.decided[rows]).sum()),
+            "best_in": counts[action] / len(rows),
+            "open_in": float(np.mean(~self.decided[rows])),
+            "taken_in": float(np.mean(self.rows.actions[rows] == action)),
+            "loss": float(self.losses[rows].mean()),
+        }
+
+    def drivers(self) -> list[dict[str, Any]]:
+        """Each leading feature's share of what boosted trees can explain of the differences between actions' values."""
+        from action_gap.data.boosting import boost
+
+        rows, features = self.rows, self.rows.spec.features
+        if len(rows) < _FEWEST_ROWS or not self.decided.any():
+            return []
+        table = rows.observations - [feature.start if feature.categories else 0 for feature in features]
+        categorical = [index for index, feature in enumerate(features) if feature.categories]
+        values, gains = np.ma.masked_invalid(self._values), np.zeros(len(features))
+        advantages = (values - values.mean(axis=1, keepdims=True)).filled(0)
+        advantages /= advantages.std() or 1.0
+        checked = np.unique(row_groups(rows), return_inverse=True)[1] % 5 == 0
+        for action in np.argsort(-advantages.var(axis=0))[:_MOST_ACTIONS]:
+            trees = boost(_SURROGATE, table, advantages[:, action], checked, categorical, rounds=60, patience=5)
+            gains += trees.feature_importance("gain")
+        shares = gains / (gains.sum() or 1.0)
+        leading = [index for index in np.argsort(-shares)[:_MOST_DRIVERS] if shares[index] >= _LEAST_DRIVER]
+        return [{"feature": features[index].name, "share": float(shares[index])} for index in leading]
+
+    def _clearly_beaten(self) -> np.ndarray:
+        """Among many similar actions the best may stay open, while the logged one is plainly not among them."""
+        evidence, opinions, rows = self._assembly.evidence, self._assembly.opinions, self.rows
+        chances, each = evidence.chances(rows.observations, rows.allowed), np.arange(len(rows))
+        is_shown = evidence.shown(rows.spec, rows.observations, chances, opinions)
+        doubts = evidence.terms.leads(opinions).doubt(evidence.terms.degrees, rows.actions)
+        stands_out = (doubts <= most_doubt(np.sort(doubts), self._level)) & (evidence.terms.best_verdict == DECIDED)
+        return stands_out & is_shown[each, rows.actions] & is_shown[each, self.found.best]
+
+    def _regrets(self, values: np.ndarray) -> np.ndarray:
+        """The lead [N] of the policy's best action over the logged one, or 0 where either has no value."""
+        rows = np.arange(len(values))
+        with np.errstate(invalid="ignore"):
+            leads = values[rows, self.found.best] - values[rows, self.rows.actions]
+        return np.where(np.isfinite(leads), leads, 0.0)
