@@ -17,6 +17,7 @@ PUBLIC_DATA = Path(os.environ.get("ACTIONGAP_TEST_DATA", "../shared/data")).reso
 PEERS = {
     "d3rlpy": [["torch==2.13.0"], ["d3rlpy==2.8.1"]],
     "minari": [["minari[create,hdf5]==0.5.4", "pillow"]],
+    "econml": [["econml==0.17.1"]],
 }
 
 

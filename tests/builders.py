@@ -80,3 +80,39 @@ def risky_walk_values(position, gamma, hold=1):
     weight, variances = 1 / (1 - gamma / 4), np.array([0.3, 0.8]) ** 2
     noise = variances * (1 - gamma**hold) + variances[0] * gamma**hold
     return -weight * (position[:, None] ** 2 + gamma * noise / (1 - gamma))
+
+
+def noisy_walks(episodes, seed=0, length=20, effect=1.0, chance=0.5):
+    """The small problem with unit noise on its rewards. With no `effect`, another action than the logged acts."""
+    rng = np.random.default_rng(seed)
+    logged = (rng.random((episodes, length)) < chance).astype(int)
+    acting = logged if effect else rng.integers(2, size=logged.shape)
+    states = np.tile(rng.integers(4, size=(episodes, 1)), length + 1)
+    for step in range(length):
+        states[:, step + 1] = NEXT[states[:, step], acting[:, step]]
+    return Memory.from_arrays(
+        states[:, :-1].ravel(),
+        logged.ravel(),
+        REWARDS[states[:, :-1], acting].ravel() + rng.normal(size=logged.size),
+        next_observations=states[:, 1:].ravel(),
+        episode=np.repeat(range(episodes), length),
+        spec=table_spec(4, 2),
+    )
+
+
+def small_values(gamma, chances=None):
+    """Q [4, 2] of the small problem: the optimal one, or that of choosing by `chances` [4, 2]."""
+    values = np.zeros((4, 2))
+    for _ in range(300):
+        values = REWARDS + gamma * (values.max(axis=1) if chances is None else (chances * values).sum(axis=1))[NEXT]
+    return values
+
+
+def one_step_logs(rows, seed=0, chances=None, names=("x", "y"), actions=(0, 1)):
+    """The second action leads by 2 where x is above 0, and trails by 2 elsewhere. y adds to both."""
+    rng = np.random.default_rng(seed)
+    states = rng.normal(size=(rows, 2))
+    taken = (rng.random(rows) < (0.5 if chances is None else chances(states))).astype(int)
+    rewards = (2 * taken - 1) * np.sign(states[:, 0]) + states[:, 1] + rng.normal(size=rows)
+    spec = Spec(tuple(map(Feature, names)), DiscreteActions(actions))
+    return Memory.from_arrays(states, taken, rewards, terminated=np.ones(rows, bool), spec=spec)

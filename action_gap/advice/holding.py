@@ -19,12 +19,15 @@ def compare_holds(fits: Mapping[int, Assembly], level: float) -> list[dict[str, 
     practices = {hold: Practice(fit, level) for hold, fit in fits.items()}
     shared = reduce(np.intersect1d, (each.rows.episode_ids for each in practices.values()))
     by_member = {hold: _start_values(fit, shared) for hold, fit in fits.items()}
-    best = max(by_member, key=lambda hold: by_member[hold][0])
+    # A fit that is mostly noise claims a high value, as it maximises that noise. So its interval's lower end counts.
+    best = max(fits, key=lambda hold: _interval(by_member[hold], fits[hold], level)[0])
     gain = _discounted_regret(practices[min(fits)], fits[best].objective.gamma)
     tolerance, rows = min(_OF_VALUE * abs(by_member[best][0]), _OF_GAIN * gain), []
     for hold, fit in fits.items():
-        lost, *members_lost = (by_member[best] - by_member[hold]).tolist()
-        interval = interval_around(lost, float(np.std(members_lost)), fit.evidence.terms.degrees, level)
+        lost, interval = (
+            float(by_member[best][0] - by_member[hold][0]),
+            _interval(by_member[best] - by_member[hold], fit, level),
+        )
         rows.append(
             {
                 "irresolution": hold,
@@ -37,6 +40,10 @@ def compare_holds(fits: Mapping[int, Assembly], level: float) -> list[dict[str, 
         )
     chosen = max(rows, key=lambda row: (row["affordable"], row["decided_share"], -row["value_lost"]))
     return [row | {"recommended": row is chosen} for row in rows]
+
+
+def _interval(values: np.ndarray, fit: Assembly, level: float) -> tuple[float, float]:
+    return interval_around(float(values[0]), float(values[1:].std()), fit.evidence.terms.degrees, level)
 
 
 def _start_values(fit: Assembly, episodes: np.ndarray) -> np.ndarray:

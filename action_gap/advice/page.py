@@ -13,7 +13,7 @@ from action_gap.plots.calibration import by_fifths
 from action_gap.training.preparation import Prepared
 
 PAGE = "report.html"
-_MOST_HEADLINES = 3
+_MOST_HEADLINES, _MOSTLY = 3, 0.6
 
 
 def page(fitted: Fitted, data: Prepared, gamma: float, practice: Practice | None) -> str:
@@ -28,7 +28,8 @@ def page(fitted: Fitted, data: Prepared, gamma: float, practice: Practice | None
         [practice.advice_for(rows) | {"where": where} for where, rows in tree.leaves()] if practice and tree else []
     )
     costly = sorted(
-        (leaf for leaf in leaves if leaf["holds"] and leaf["loss"] > 0), key=lambda x: -x["loss"] * x["share"]
+        (leaf for leaf in leaves if leaf["best_in"] > _MOSTLY and leaf["loss"] > 0),
+        key=lambda x: -x["loss"] * x["share"],
     )
     fifths = (fitted.details["checks"] or {}).get("calibration_fifths")
     return environment.from_string(Path(__file__).with_name(PAGE).read_text(encoding="utf-8")).render(

@@ -28,6 +28,7 @@ def unknowable(rows: Memory, gamma: float) -> Fitted | None:
         reason = too_few_episodes(rows) or (FIXED_RULE if overlap["fixed_rule"] else "")
     if not reason:
         return None
-    evidence = Evidence(Terms(1, least, best_verdict=UNSUPPORTED), np.empty(0), behaviour.model, Familiarity.of(rows))
+    terms, cuts = Terms(1, best_verdict=UNSUPPORTED), behaviour.cuts(rows, least)
+    evidence = Evidence(terms, np.empty(0), behaviour.model, cuts, Familiarity.of(rows))
     policy = NoMembersPolicy(rows.spec, rows.irresolution, [], evidence)
     return Fitted(policy, Objective(operator="none", gamma=gamma), {"members": 0, "overlap": overlap}, [reason])

@@ -18,6 +18,8 @@ _MOST_ROWS, _MOST_WORK, _SMALLEST_SAMPLE = 100_000, 20_000_000, 5_000
 _MOST_CLASSES = 32
 _FEWEST_GROUPS = 20
 _ROUNDS, _PATIENCE = 50, 3
+# The precision of a standardised slope's prior. The weak one lets a fixed linear rule become sharp.
+_PRIORS = 3.0, 0.003
 _SETTINGS = {
     "objective": "multiclass", "learning_rate": 0.25, "num_leaves": 15, "min_data_in_leaf": 40, "lambda_l2": 1.0,
     "min_gain_to_split": 6.0, "max_delta_step": 3.0, "max_bin": 127, "min_data_per_group": 40, "max_cat_threshold": 128,
@@ -80,9 +82,10 @@ class BehaviourModel:
         is_first = generator.permutation(groups.max() + 1)[groups] % 2 == 0
         chances = np.empty((len(rows), len(counts)))
         for half, learned in enumerate((is_first, ~is_first)):
-            model._linear += [logistic_weights(spec, features[learned], labels[learned], width)] if linear else []
-            start = linear_scores(model._linear[half], features) if linear else None
-            model._halves.append(_boosted(spec, features, labels, width, learned, start))
+            if linear:
+                weights, trees = _with_linear_start(spec, features, labels, width, learned)
+                model._linear.append(weights)
+            model._halves.append(trees if linear else _boosted(spec, features, labels, width, learned))
             chances[~learned] = model._predicted(half, features[~learned])
         return model, HeldOut(rows, chances, groups)
 
@@ -125,15 +128,44 @@ def row_groups(memory: Memory) -> np.ndarray:
 
 
 def _boosted(
-    spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray, start: np.ndarray | None
+    spec: Spec,
+    features: np.ndarray,
+    labels: np.ndarray,
+    width: int,
+    learned: np.ndarray,
+    start: np.ndarray | None = None,
 ) -> Any:
     from action_gap.data.boosting import boost  # slow to import, and small data does without it
 
     settings = {**_SETTINGS, "num_class": width}
-    if len(features) < _FEWEST_ROWS:
-        settings |= {"min_data_in_leaf": 5, "min_data_per_group": 5}
+    if start is not None:  # these chances say what is supported, so those that are truly 0 must come close to it
+        leaf_rows = int(np.clip(len(features) // 100, 5, 40))
+        settings |= {"min_data_in_leaf": leaf_rows, "min_data_per_group": leaf_rows, "lambda_l2": 0.1}
+        settings["min_gain_to_split"] = 3.0
     categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
     return boost(settings, features, labels, ~learned, categorical, rounds=_ROUNDS, patience=_PATIENCE, start=start)
+
+
+def _with_linear_start(
+    spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray
+) -> tuple[np.ndarray, Any]:
+    """The weights and trees that do best on the other rows. For a rule with a sharp edge, the weights are often 0."""
+    from scipy.special import log_softmax
+
+    def loss(scores: np.ndarray) -> float:
+        return -float(log_softmax(scores, axis=1)[np.arange(len(scores)), labels[~learned]].mean())
+
+    fits = [logistic_weights(spec, features[learned], labels[learned], width, prior) for prior in _PRIORS]
+    sloped, found = min(fits, key=lambda weights: loss(linear_scores(weights, features[~learned]))), []
+    flat = np.zeros_like(sloped)
+    flat[-1] = np.log(np.bincount(labels[learned], minlength=width) + 0.5)
+    for weights in (sloped, flat):
+        start = linear_scores(weights, features)
+        trees = _boosted(spec, features, labels, width, learned, start)
+        found.append(
+            (loss(start[~learned] + trees.predict(features[~learned], raw_score=True, num_threads=1)), weights, trees)
+        )
+    return min(found, key=lambda each: each[0])[1:]
 
 
 def _flattened(dumped: Mapping[str, Any]) -> FlatTrees:

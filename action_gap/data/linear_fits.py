@@ -14,14 +14,16 @@ def standardised(spec: Spec, features: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return centre, np.divide(1, spread, out=np.zeros_like(spread), where=is_real)
 
 
-def logistic_weights(spec: Spec, features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Weights [D + 1, C] of a softmax regression, for `linear_scores`. Each slope has a standard normal prior."""
+def logistic_weights(
+    spec: Spec, features: np.ndarray, labels: np.ndarray, classes: int, precision: float
+) -> np.ndarray:
+    """Weights [D + 1, C] of a softmax regression, for `linear_scores`. Slopes have a normal prior of that precision."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
     centre, factor = standardised(spec, features)
     inputs = np.column_stack([(features - centre) * factor, np.ones(len(features))])
-    taken, prior = np.eye(classes)[labels], np.append(np.ones(len(centre)), 0.01)[:, None]
+    taken, prior = np.eye(classes)[labels], np.append(np.full(len(centre), precision), 0.003)[:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, classes)

@@ -22,7 +22,7 @@ KEYS = (
     *("improvement", "improvement_interval", "improvement_withheld", "improvement_horizon"),
     *("cautious_improvement", "cautious_improvement_interval", "cautious_improvement_withheld"),
 )
-_FEWEST_EPISODES, _FEWEST_EFFECTIVE = 10, 5
+_FEWEST_EPISODES, _FEWEST_EFFECTIVE = 20, 5
 _MEAN_RATIOS = 0.8, 1.25
 # The share of the policy's visits that may lack logs of its action, and negative weights over the weights' total.
 _MOST_UNSHOWN, _MOST_NEGATIVE = 0.05, 2.5

@@ -41,7 +41,9 @@ class CautiousPolicy(Policy):
         return actions.decode(self._overruled(features, mask, usual.astype(np.int64)))
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
-        totals = self._members._evidence.chances(features, allowed).cumsum(axis=1)
+        evidence = self._members._evidence
+        chances = evidence.chances(features, allowed)
+        totals = np.cumsum(chances * (chances >= np.minimum(evidence.cuts, chances.max(axis=1, keepdims=True))), axis=1)
         drawn = (self._rng.random((len(features), 1)) * totals[:, -1:] >= totals).sum(axis=1)
         return self._overruled(features, allowed, drawn)
 

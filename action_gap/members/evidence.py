@@ -63,7 +63,6 @@ class Terms:
     """
 
     degrees: float
-    least_chance: float
     alpha: float = 0.0
     clip: float | None = None
     widening: float = 1.0
@@ -82,11 +81,15 @@ class Terms:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the logs add to the members' values. `doubts` are the sorted `Leads.doubt` at logged states."""
+    """What the logs add to the members' values. `doubts` are the sorted `Leads.doubt` at logged states.
+
+    An action is supported where the `behaviour` gives it at least its one of the `cuts` [A].
+    """
 
     terms: Terms
     doubts: np.ndarray
     behaviour: BehaviourModel
+    cuts: np.ndarray
     familiarity: Familiarity
 
     def chances(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -96,7 +99,7 @@ class Evidence:
         """The actions [B, A] of which the logs show enough."""
         is_valued = np.isfinite(opinions.values) & np.isfinite(opinions.members).all(axis=0)
         is_known = self.familiarity.knows(spec, features) & (self.terms.best_verdict != UNSUPPORTED)
-        return is_valued & (chances >= self.terms.least_chance) & is_known[:, None]
+        return is_valued & (chances >= self.cuts) & is_known[:, None]
 
     def judge(
         self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None, opinions: Opinions, level: float
@@ -123,11 +126,11 @@ class Evidence:
 
     def save(self, folder: Path) -> None:
         (folder / _TERMS).write_text(json.dumps(asdict(self.terms), indent=2) + "\n")
-        arrays = {"doubts": self.doubts, **self.behaviour.arrays(), **self.familiarity._asdict()}
+        arrays = {"doubts": self.doubts, "cuts": self.cuts, **self.behaviour.arrays(), **self.familiarity._asdict()}
         np.savez_compressed(folder / _ARRAYS, **arrays)
 
     @classmethod
     def load(cls, folder: Path, spec: Spec) -> Self:
         terms, arrays = typed(Terms, json.loads((folder / _TERMS).read_bytes())), read_arrays(folder / _ARRAYS)
         familiarity = Familiarity(*(arrays[name] for name in Familiarity._fields))
-        return cls(terms, arrays["doubts"], BehaviourModel.from_arrays(spec, arrays), familiarity)
+        return cls(terms, arrays["doubts"], BehaviourModel.from_arrays(spec, arrays), arrays["cuts"], familiarity)

@@ -35,6 +35,7 @@ _BUILT_IN = {
     "auto": _neural("auto.fitting:fit", AutoConfig, actions=_EITHER, streams=False, repeats=True, needs_held_out=True),
     "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True, centers=True),
     "trees": Learner(f"{__name__}.trees.fitting:fit", TreesConfig, durations=True, masks=True, centers=True),
+    "effects": Learner(f"{__name__}.effects:fit", sequences=False, durations=True, masks=True),
     "bc": _neural("bc:fit", configs.BcConfig, actions=_EITHER, centers=False),
     "cql": _neural("cql:fit", configs.CqlConfig),
     "bcq": _neural("bcq:fit", configs.BcqConfig),

@@ -116,6 +116,7 @@ class Learner:
         config: The class of its options: `FitConfig`, or a frozen dataclass derived from it.
         actions: The kinds of action that it takes, of "discrete" and "continuous".
         real_features: Whether it takes observations that are not whole numbers.
+        sequences: Whether it takes episodes of more than one step.
         masks: Whether it respects each row's allowed actions, so that it suits datasets that have them. Its rows
             may have masks in any case, which then leave out only unsupported actions.
         durations: Whether it takes episodes whose rows last different numbers of steps.
@@ -134,6 +135,7 @@ class Learner:
     config: type[FitConfig] = FitConfig
     actions: tuple[str, ...] = field(default=("discrete",), kw_only=True)
     real_features: bool = field(default=True, kw_only=True)
+    sequences: bool = field(default=True, kw_only=True)
     masks: bool = field(default=False, kw_only=True)
     durations: bool = field(default=False, kw_only=True)
     streams: bool = field(default=False, kw_only=True)
@@ -174,6 +176,8 @@ def objection(learner: Learner, data: Spec | Memory) -> str | None:
         return None
     if not learner.real_features and (data.observations != np.round(data.observations)).any():
         return "needs discrete states, and these are not whole numbers"
+    if not learner.sequences and not data.terminated.all():
+        return "needs one-step logs, in which every row terminates"
     if not learner.durations and (uneven := _uneven_rows(data)):
         return f"needs steps of one length, but {uneven:,} rows inside episodes do not last {data.irresolution} steps"
     return None

@@ -24,6 +24,7 @@ _BUILT_IN = {
     "converse-oracle": "action_gap.envs.tasks.converse:ConverseOracle",
     "lqr-oracle": "action_gap.envs.tasks.lqr:LqrOracle",
     "trees": "action_gap.offline.trees.policy:TreesPolicy",
+    "effects": "action_gap.offline.effects:EffectsPolicy",
     "network": "action_gap.nn.value_policy:NetworkPolicy",
     "actor": "action_gap.nn.actor_policy:ActorPolicy",
     "actor-critic": "action_gap.offline.critic_policy:CriticPolicy",

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.data.cross_fitting import unexplained
 from action_gap.metrics.resampling import clustered_ratio
-from action_gap.validation.cross_fitting import unexplained
 from action_gap.validation.outcomes import Advantages
 
 KEYS = ("history_share", "history_matters")

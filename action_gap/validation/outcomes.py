@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from action_gap.data.cross_fitting import unexplained
 from action_gap.data.memory import Memory
 from action_gap.metrics.gaps import action_gaps, unwidened, usual_values
 from action_gap.offline.objective import Objective
-from action_gap.validation.cross_fitting import unexplained
 
 
 class Visited(NamedTuple):

@@ -108,7 +108,7 @@ def test_an_action_that_the_logs_never_show_gets_no_estimate():
     result = estimate_policy(Fixed(logs.spec, [1] * 4), logs.select(logs.actions == 0), 0.5, steps=20)
     assert [result[key] for key in ("fqe_value", "wpdis_value", "dr_value")] == [None] * 3
     assert "never shows" in result["notes"][0]
-    assert "no action_prob" in result["notes"][1]
+    assert "no logged episode follows" in result["notes"][1]
 
 
 def test_every_estimate_keeps_to_the_allowed_actions_at_the_next_state_too():

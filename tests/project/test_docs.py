@@ -19,6 +19,7 @@ BRIEF = {
     "oracle": "--grid 16",
     "train": "--update-ratio 0.125 --hidden 8 --eval-episodes 0",
     "eval": "--episodes 2 --no-plots",
+    "gaps": "--algo trees --members 2 --workers 1",
 }
 FEW_STEPS, FEW_TREES = "--steps 40 --hidden 8", "--rounds 1 --trees 3"
 BRIEF_FIT = {"planner": f"{FEW_STEPS} --support 500", "trees": FEW_TREES, "auto": "--learners trees"}

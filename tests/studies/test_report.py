@@ -48,7 +48,7 @@ class Page(HTMLParser):
 
 def test_the_interquartile_mean_ignores_the_outer_quarters():
     assert interquartile_mean(np.array([1.0, 2, 3, 7, -1000, 1000, 4, 5]))[0] == 3.5
-    assert interquartile_mean(np.array([1.0, 3])) == (2, 1, 3)
+    assert interquartile_mean(np.array([1.0, 3])) == pytest.approx((2, 2 - 12.706, 2 + 12.706), abs=1e-3)
     assert interquartile_mean(np.array([4.0])) == (4, None, None)
 
 

@@ -11,9 +11,9 @@ from action_gap.offline.auto.scores import Residuals, lead, score
 
 # Where the held-out rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here. The
 # planner gains by a fine mesh between real states, and a table loses nothing where states have no order to exploit.
-_FOR_REALS = ("planner", "model", "trees", "fqi")
-_FOR_COUNTS = ("model", "trees", "planner", "tabular", "fqi")
-_FOR_CATEGORIES = ("tabular", "model", "trees", "fqi")
+_FOR_REALS = ("planner", "model", "effects", "trees", "fqi")
+_FOR_COUNTS = ("model", "effects", "trees", "planner", "tabular", "fqi")
+_FOR_CATEGORIES = ("tabular", "model", "effects", "trees", "fqi")
 _FOR_CONTINUOUS_ACTIONS = ("model", "td3bc", "iql")
 # A table needs this many rows for each pair of a state and an action, on average.
 _VISITS_FOR_A_TABLE = 2
@@ -37,6 +37,7 @@ def suited(memory: Memory) -> list[str]:
     cells = len(np.unique(memory.observations, axis=0)) * len(np.unique(memory.actions)) if is_whole else np.inf
     unsuited = {
         "tabular": cells * _VISITS_FOR_A_TABLE > len(memory),
+        "effects": not memory.terminated.all(),
         "model": sum(categories) > _MOST_MODELLED_CATEGORIES,
     }
     names = _FOR_CATEGORIES if all(categories) else _FOR_COUNTS if is_whole else _FOR_REALS

@@ -56,7 +56,8 @@ class Assembly:
         terms = self._terms()
         doubts = terms.leads(self.opinions).doubt(terms.degrees)[np.isfinite(self.opinions.values).sum(axis=1) > 1]
         doubts = np.sort(np.random.default_rng(0).permutation(doubts)[:_MOST_DOUBTS])
-        self.evidence = Evidence(terms, doubts, plan.behaviour.model, Familiarity.of(plan.decisions))
+        cuts = plan.behaviour.cuts(plan.decisions, plan.least_chance)
+        self.evidence = Evidence(terms, doubts, plan.behaviour.model, cuts, Familiarity.of(plan.decisions))
 
     def judged(self, level: float) -> GapIntervals:
         probe = self.plan.probe
@@ -95,7 +96,7 @@ class Assembly:
     def _terms(self) -> Terms:
         plan, objective, checks = self.plan, self.objective, self.checks
         clip = objective.clip if np.isfinite(objective.clip) else None
-        terms = Terms(degrees_of_freedom(plan.count, len(plan.episodes)), plan.least_chance, objective.alpha, clip)
+        terms = Terms(degrees_of_freedom(plan.count, len(plan.episodes)), objective.alpha, clip)
         if not self.refits.whole:
             terms = replace(terms, widening=_WIDENING, bias=_LEAST_BIAS)
         self._warnings += history_warnings(checks or {})

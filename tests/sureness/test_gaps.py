@@ -1,0 +1,161 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from builders import NEXT, REWARDS, noisy_walks, one_step_logs, table_spec
+
+import action_gap
+from action_gap import DataError, Memory
+from action_gap.advice.situations import situations
+from action_gap.training.refits import crew
+
+HOSTILE = '<img src=x onerror="document.title=1">{{7*7}}'
+LONG = "a_very_long_column_name_that_has_no_space_to_break_at" * 2
+pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
+
+
+@pytest.fixture(scope="module")
+def advised(tmp_path_factory):
+    logs = one_step_logs(3000, names=(HOSTILE, LONG), actions=("</b><script>wait", "act & go"))
+    return action_gap.gaps(logs, algo="trees", out=tmp_path_factory.mktemp("gaps") / "run")
+
+
+def test_the_findings_are_those_of_the_known_problem(advised):
+    assert advised["learner"] == "trees" and advised["decided_share"] > 0.85
+    assert advised["beaten_share"] == pytest.approx(0.47, abs=0.05)
+    assert advised["loss_interval"][0] < 2 < advised["loss_interval"][1]
+    assert advised["improvement_interval"][0] < 1 < advised["improvement_interval"][1]
+    assert advised["drivers"][0]["feature"] == HOSTILE and advised["drivers"][0]["share"] > 0.9
+    assert advised["checks"]["validated"]
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    from selenium import webdriver
+
+    program, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
+    if not (program and driver):
+        pytest.skip("chromium and chromedriver are not on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    flags += " disable-sync disable-dev-shm-usage" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    for flag in [*flags.split(), f"user-data-dir={tmp_path_factory.mktemp('browser')}"]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("width", [1200, 340])
+def test_the_report_in_a_browser(advised, browser, width):
+    size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    browser.get(Path(advised["report"]).resolve().as_uri())
+    text = browser.execute_script("return document.body.innerText")
+    assert text.index("The answer") < text.index("The situations") < text.index("The checks") < text.index("The assum")
+    assert f"{HOSTILE} is above" in text and "</b><script>wait" in text and "act & go" in text
+    assert browser.title == "What to change in these logs"
+    assert browser.execute_script("return [document.scripts.length, document.images.length]") == [0, 1]
+    assert browser.execute_script("return document.images[0].naturalWidth") > 0
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+
+
+def test_the_tree_finds_a_rule_in_the_features_own_units():
+    states = np.random.default_rng(0).uniform([900, 0], [1100, 2], (4000, 2)).astype(np.float32)
+    states[:, 1] = states[:, 1].astype(int)
+    spec = one_step_logs(2, names=("pressure", "night")).spec
+    leaves = situations(spec, states, ((states[:, 0] > 950) & (states[:, 1] == 1)) * 1).leaves()
+    (night, pressure), _ = max(leaves, key=lambda leaf: states[leaf[1]].prod(axis=1).mean())
+    assert len(leaves) == 3 and night == "night is 1"
+    assert float(pressure.removeprefix("pressure is above ")) == pytest.approx(950, abs=4)
+
+
+UNKNOWABLE = {
+    "too few episodes": lambda: noisy_walks(3),
+    "are 1. Log more": lambda: noisy_walks(1, length=500),
+    "only one action": lambda: Memory.from_arrays(
+        np.arange(99.0), np.zeros(99, int), np.ones(99), episode=np.arange(99) // 3
+    ),
+    "fixed function of the state": lambda: one_step_logs(400, chances=lambda states: states[:, 0] > 0),
+}
+
+
+@pytest.mark.parametrize("reason", UNKNOWABLE)
+def test_logs_that_can_show_no_gap_get_a_report_that_says_so(cli, reason):
+    UNKNOWABLE[reason]().save("logs.parquet")
+    result = cli("gaps", "logs.parquet", "--json").json
+    assert (result["decided_share"], result["improvement"], result["learner"]) == (0, None, None)
+    assert reason in result["warnings"][0] and reason in Path(result["report"]).read_text()
+    table = action_gap.predict(result["run"], "logs.parquet")
+    assert set(table.verdict) == {"unsupported"} and table.gap.isna().all()
+    assert cli("eval", "--dataset", "logs.parquet", "--validate", "--no-plots", "--json").json[0]["gap_median"] is None
+
+
+def test_an_interrupted_run_keeps_its_finished_members(monkeypatch):
+    logs, options, fitted, real = noisy_walks(100), {"algo": "tabular", "gamma": 0.7}, [], crew.fit_member
+    whole = action_gap.gaps(logs, out="whole", **options)
+
+    def stopping_at_the_fourth(job, packs):
+        fitted.append(job.config.seed)
+        if len(fitted) == 4:
+            raise KeyboardInterrupt
+        return real(job, packs)._replace(seconds=60.0)
+
+    monkeypatch.setattr(crew, "fit_member", stopping_at_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        action_gap.gaps(logs, **options)
+    with pytest.raises(DataError, match=r"--level was 0\.95"):
+        action_gap.gaps(logs, resume=True, level=0.9, **options)
+    resumed = action_gap.gaps(logs, resume=True, **options)
+    assert Path(resumed["report"]).read_text() == Path(whole["report"]).read_text()
+    assert action_gap.gaps(logs, resume=True, out=resumed["run"], **options) == resumed
+    assert len(fitted) == 10 and len(set(fitted)) == 9
+
+
+def held_walks(moves, rewards, hold=4):
+    rng = np.random.default_rng(0)
+    actions = np.repeat(rng.integers(2, size=(400, 6)), hold, axis=1)
+    states = np.tile(rng.integers(4, size=(400, 1)), 6 * hold + 1)
+    for step in range(6 * hold):
+        states[:, step + 1] = moves[states[:, step], actions[:, step]]
+    left, taken, ids = states[:, :-1].ravel(), actions.ravel(), np.repeat(range(400), 6 * hold)
+    paid = rewards[left, taken] + 0.3 * rng.normal(size=len(left))
+    return Memory.from_arrays(
+        left, taken, paid, next_observations=states[:, 1:].ravel(), episode=ids, spec=table_spec(4, 2)
+    )
+
+
+def test_holding_is_not_recommended_where_it_loses_value(cli):
+    held_walks(NEXT, REWARDS).save("logs.parquet")
+    result = cli("gaps", "logs.parquet", "--algo", "tabular", "--gamma", 0.8, "--irresolution", "1,4", "--json").json
+    each, held = np.zeros(4), np.zeros(4)
+    for _ in range(100):
+        each, ahead = (REWARDS + 0.8 * each[NEXT]).max(axis=1), np.tile(held[:, None], 2)
+        for _ in range(4):
+            ahead = REWARDS + 0.8 * ahead[NEXT, [0, 1]]
+        held = ahead.max(axis=1)
+    assert result["irresolution"] == action_gap.load_policy(result["run"]).irresolution == 1
+    assert result["irresolutions"][1]["value_lost"] == pytest.approx((each - held).mean(), abs=0.1)
+    assert "How long to hold" in Path(result["report"]).read_text()
+
+
+def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypatch):
+    real = crew.fit_member
+
+    def failing_after_the_first(job, packs):
+        calls.append(job.learner)
+        return (
+            crew.Refusal("DataError", "No.")
+            if calls.count("tabular") > 1 and job.learner == "tabular"
+            else real(job, packs)
+        )
+
+    calls = []
+    monkeypatch.setattr(crew, "fit_member", failing_after_the_first)
+    options = {"algo": "auto", "learners": ["tabular", "trees"], "members": 2, "gamma": 0.7}
+    record = action_gap.learn(noisy_walks(100), **options).record
+    assert (record.learner, record.details["refused"]) == ("trees", {"tabular": "No."})
+    assert calls.count("trees") == 2

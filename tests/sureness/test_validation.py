@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from builders import noisy_walks, one_step_logs, small_values
+
+import action_gap
+from action_gap import ActionGapWarning, Memory, ValuePolicy
+from action_gap.data.overlap import EstimatedBehaviour
+
+GAMMA = 0.7
+pytestmark = pytest.mark.filterwarnings("ignore:.*not validated")
+
+
+class Given(ValuePolicy):
+    def __init__(self, logs, values):
+        self.spec, self.irresolution, self._values = logs.spec, 1, values
+
+    def _values(self, features):
+        raise AssertionError("each instance has its own")
+
+
+def validated(logs, values, **options):
+    return action_gap.evaluate(Given(logs, values), dataset=logs, gamma=GAMMA, validate=True, **options)[0]
+
+
+def leads_of(function):
+    return lambda states: np.column_stack([np.zeros(len(states)), function(states)])
+
+
+def confounded(rows, seed=0):
+    """The second action is likelier where y, and so the reward, is high."""
+    return one_step_logs(rows, seed, lambda states: 1 / (1 + np.exp(-1.5 * states[:, 1])))
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (4, False), (0.25, False), (-1, False)])
+def test_the_slope_is_the_true_gap_over_the_predicted_one(factor, passes):
+    result = validated(confounded(3000), leads_of(lambda states: factor * 2 * np.sign(states[:, 0])))
+    assert result["calibration_slope"] == pytest.approx(1 / factor, rel=0.1)
+    assert result["validated"] is passes
+    assert abs(result["placebo_slope"] * factor) < 0.15
+
+
+def test_a_difference_that_only_the_states_make_is_not_credited_to_the_action():
+    logs = confounded(3000)
+    assert logs.rewards[logs.actions == 1].mean() - logs.rewards[logs.actions == 0].mean() > 0.8
+    result = validated(logs, leads_of(lambda states: np.ones(len(states))))
+    assert result["calibration_interval"][0] < 0 < result["calibration_interval"][1]
+    assert set(result["validation_failures"]) == {"calibration", "score"}
+
+
+def test_the_slopes_interval_holds_1_for_the_true_values_over_fresh_logs():
+    truth = small_values(GAMMA)
+    results = [validated(noisy_walks(30, seed), lambda states: truth[states[:, 0].astype(int)]) for seed in range(40)]
+    assert np.mean([low <= 1 <= high for low, high in (each["calibration_interval"] for each in results)]) >= 0.9
+    assert not any(each["history_matters"] for each in results)
+
+
+def test_history_shows_where_a_speed_is_hidden():
+    rng = np.random.default_rng(0)
+    speed, actions = rng.normal(size=(100, 1)), rng.integers(2, size=(100, 20))
+    place = speed * np.arange(21) + 10 * rng.normal(size=(100, 1))
+    rewards = speed + actions + 0.3 * rng.normal(size=actions.shape)
+    ids = np.repeat(range(100), 20)
+    logs = Memory.from_arrays(
+        place[:, :-1].ravel(), actions.ravel(), rewards.ravel(), next_observations=place[:, 1:].ravel(), episode=ids
+    )
+    with pytest.warns(ActionGapWarning, match="may not be the whole state"):
+        assert validated(logs, leads_of(lambda states: np.ones(len(states))))["history_share"] > 0.2
+
+
+def test_logs_that_cannot_check_a_gap_say_why():
+    ruled = one_step_logs(300, chances=lambda states: states[:, 0] > 0)
+    for logs, reason in ((ruled, "fixed function"), (noisy_walks(4), "needs 5 episodes")):
+        result = validated(logs, leads_of(lambda states: states[:, 0]))
+        assert (result["validated"], result["calibration_slope"]) == (None, None)
+        assert any(reason in note for note in result["notes"])
+
+
+def test_the_behaviour_is_recovered_and_never_from_a_rows_own_action():
+    logs = confounded(3000)
+    truth = 1 / (1 + np.exp(-1.5 * logs.observations[:, 1]))
+    assert np.abs(EstimatedBehaviour.of(logs).chances[:, 1] - truth).mean() < 0.04
+    rng = np.random.default_rng(0)
+    noise = Memory.from_arrays(rng.normal(size=(400, 60)), rng.integers(2, size=400), np.zeros(400), episode=range(400))
+    assert EstimatedBehaviour.of(noise).overlap(noise, 0.01)["guessed"] == pytest.approx(0.5, abs=0.07)
+
+
+def test_the_command_prints_the_checks_and_draws_the_fifths(cli):
+    noisy_walks(600).save("logs.parquet")
+    cli("fit", "logs.parquet", "--algo", "tabular", "--gamma", GAMMA)
+    assert "calibration slope" in cli("eval", "--validate", "--no-plots").out
+    (result,) = cli("eval", "--validate", "--json").json
+    assert result["validated"] and len(result["calibration_fifths"]) == 5
+    assert any(path.endswith("calibration.png") for path in result["plots"])
