@@ -132,7 +132,7 @@ class ValuePolicy(Policy):
         return values if mask is None else np.where(mask, values, -np.inf)
 
     def _unshrunk(self, features: np.ndarray) -> np.ndarray | None:
-        """[2, B, A] if its values are drawn toward each other on purpose: them without that, and a least variance."""
+        """For a table, [3, B, A]: values with no shrinking, their least variance, and those values less later luck."""
         return None
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:

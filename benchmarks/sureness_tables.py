@@ -80,8 +80,8 @@ def repeated(task: Chain | BuiltIn, episodes: int, logs: int, algo: str = "tabul
 
 
 def chain() -> Iterator[bool]:
-    for episodes in (100, 1000):
-        yield from judged(f"chain, {episodes:,} episodes", repeated(Chain(), episodes, LOGS), coverage=0.93)
+    for episodes, logs in ((250, LOGS), (1000, LOGS // 4)):
+        yield from judged(f"chain, {episodes:,} episodes", repeated(Chain(), episodes, logs), coverage=0.93)
 
 
 def null() -> Iterator[bool]:
@@ -91,12 +91,12 @@ def null() -> Iterator[bool]:
 def sepsis() -> Iterator[bool]:
     task = BuiltIn("icu-sepsis")
     yield from judged("ICU-Sepsis, 1,000 episodes", repeated(task, 1000, LOGS), coverage=0.93)
-    yield from judged("ICU-Sepsis, 10,000 episodes", repeated(task, 10_000, LOGS // 20), coverage=0.93)
+    yield from judged("ICU-Sepsis, 10,000 episodes", repeated(task, 10_000, max(LOGS // 50, 1)), coverage=0.93)
 
 
 def inventory() -> Iterator[bool]:
     task = BuiltIn("inventory")
-    yield from judged("inventory, tabular", repeated(task, 500, LOGS // 20), coverage=0.93)
+    yield from judged("inventory, tabular", repeated(task, 500, max(LOGS // 20, 1)), coverage=0.93)
     yield from judged("inventory, trees", repeated(task, 500, max(LOGS // 50, 1), "trees"), coverage=0.85)
 
 

@@ -18,6 +18,7 @@ MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces", "
 INTERNAL = {
     "CategoricalValuePolicy.output_count",
     "CategoricalValuePolicy.stage_values",
+    "CautiousPolicy.__init__",
     "DpgLearner.targets",
     "Episodes.cleaned",
     "Fitted.imitates",
@@ -26,6 +27,7 @@ INTERNAL = {
     "Learner.streams",
     "MDP.expected",
     "Memory.__init__",
+    "MembersPolicy.__init__",
     "Metadata.bootstrap_gamma",
     "Metadata.common",
     "Objective.clip",

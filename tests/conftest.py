@@ -46,7 +46,7 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def blank_plots(monkeypatch):
     """For tests that fit many tiny models and look at no plot. Drawing one takes as long as the fit."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path: Path(path).touch())
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **how: how or Path(path).touch())
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,11 @@ from action_gap.metrics.intervals import most_doubt
 from action_gap.metrics.resampling import interval_around
 from action_gap.training.refits.assembling import Assembly
 
+# Gaps that vary between states by less than this many times the members' variance have no driver to name.
+_ABOVE_NOISE = 2
 _FEWEST_ROWS, _MOST_DRIVERS, _LEAST_DRIVER, _MOST_ACTIONS = 200, 8, 0.02, 4
+# The best of near ties is lucky. With half of the episodes its luck grows by the root of 2, which measures it.
+_LUCK_FACTOR = 1 / (2**0.5 - 1)
 _SURROGATE = {"objective": "l2", "learning_rate": 0.2, "num_leaves": 15, "min_data_in_leaf": 20, "max_bin": 63}
 
 
@@ -36,11 +40,13 @@ class Practice:
             return shares | {"loss": None, "loss_interval": None}
         assembly, loss = self._assembly, float(self.losses[self.beaten].mean())
         alpha, clip, terms = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.terms
-        by_member = [
-            self._regrets(unwidened(each, alpha, clip))[self.beaten].mean() for each in assembly.opinions.members
-        ]
+        members = [unwidened(each, alpha, clip) for each in assembly.opinions.members]
+        by_member = [self._regrets(each)[self.beaten].mean() for each in members]
+        by_own_best = [self._regrets(each, each.argmax(axis=1))[self.beaten].mean() for each in members]
+        luck = _LUCK_FACTOR * float(np.mean(by_own_best) - np.mean(by_member))
         error = float(terms.error(np.std(by_member), np.array(loss)))
-        return shares | {"loss": loss, "loss_interval": interval_around(loss, error, terms.degrees, self._level)}
+        low, high = interval_around(loss, error, terms.degrees, self._level)
+        return shares | {"loss": loss, "loss_interval": (low - luck, high)}
 
     def tree(self) -> Situation:
         return situations(self.rows.spec, self.rows.observations, np.where(self.decided, self.found.best, -1))
@@ -70,7 +76,13 @@ class Practice:
         categorical = [index for index, feature in enumerate(features) if feature.categories]
         values, gains = np.ma.masked_invalid(self._values), np.zeros(len(features))
         advantages = (values - values.mean(axis=1, keepdims=True)).filled(0)
-        advantages /= advantages.std() or 1.0
+        members = np.ma.masked_invalid(self._assembly.opinions.members)
+        if (
+            advantages.var(axis=0).mean()
+            <= _ABOVE_NOISE * (members - members.mean(axis=2, keepdims=True)).var(axis=0).mean()
+        ):
+            return []
+        advantages /= advantages.std()
         checked = np.unique(row_groups(rows), return_inverse=True)[1] % 5 == 0
         for action in np.argsort(-advantages.var(axis=0))[:_MOST_ACTIONS]:
             trees = boost(_SURROGATE, table, advantages[:, action], checked, categorical, rounds=60, patience=5)
@@ -88,9 +100,9 @@ class Practice:
         stands_out = (doubts <= most_doubt(np.sort(doubts), self._level)) & (evidence.terms.best_verdict == DECIDED)
         return stands_out & is_shown[each, rows.actions] & is_shown[each, self.found.best]
 
-    def _regrets(self, values: np.ndarray) -> np.ndarray:
-        """The lead [N] of the policy's best action over the logged one, or 0 where either has no value."""
+    def _regrets(self, values: np.ndarray, best: np.ndarray | None = None) -> np.ndarray:
+        """The lead [N] of the policy's or another `best` action over the logged one, or 0 where either has no value."""
         rows = np.arange(len(values))
         with np.errstate(invalid="ignore"):
-            leads = values[rows, self.found.best] - values[rows, self.rows.actions]
+            leads = values[rows, self.found.best if best is None else best] - values[rows, self.rows.actions]
         return np.where(np.isfinite(leads), leads, 0.0)

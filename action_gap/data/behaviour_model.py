@@ -18,8 +18,8 @@ _MOST_ROWS, _MOST_WORK, _SMALLEST_SAMPLE = 100_000, 20_000_000, 5_000
 _MOST_CLASSES = 32
 _FEWEST_GROUPS = 20
 _ROUNDS, _PATIENCE = 50, 3
-# The precision of a standardised slope's prior. The weak one lets a fixed linear rule become sharp.
-_PRIORS = 3.0, 0.003
+# Precisions of a standardised slope's prior. The weak one lets a linear rule become sharp. The last allows none.
+_PRIORS = 3.0, 0.003, np.inf
 _SETTINGS = {
     "objective": "multiclass", "learning_rate": 0.25, "num_leaves": 15, "min_data_in_leaf": 40, "lambda_l2": 1.0,
     "min_gain_to_split": 6.0, "max_delta_step": 3.0, "max_bin": 127, "min_data_per_group": 40, "max_cat_threshold": 128,
@@ -83,7 +83,7 @@ class BehaviourModel:
         chances = np.empty((len(rows), len(counts)))
         for half, learned in enumerate((is_first, ~is_first)):
             if linear:
-                weights, trees = _with_linear_start(spec, features, labels, width, learned)
+                weights, trees = _with_linear_start(spec, features, labels, _barred(memory, rows, classes), learned)
                 model._linear.append(weights)
             model._halves.append(trees if linear else _boosted(spec, features, labels, width, learned))
             chances[~learned] = model._predicted(half, features[~learned])
@@ -147,25 +147,34 @@ def _boosted(
 
 
 def _with_linear_start(
-    spec: Spec, features: np.ndarray, labels: np.ndarray, width: int, learned: np.ndarray
+    spec: Spec, features: np.ndarray, labels: np.ndarray, barred: np.ndarray, learned: np.ndarray
 ) -> tuple[np.ndarray, Any]:
-    """The weights and trees that do best on the other rows. For a rule with a sharp edge, the weights are often 0."""
+    """The weights and trees that do best on the other rows. For a rule with a sharp edge, the weights are often 0.
+
+    `barred` [N, C] is added to the scores, so that an action is not thought unpopular for being often forbidden.
+    """
     from scipy.special import log_softmax
 
-    def loss(scores: np.ndarray) -> float:
+    def loss(weights: np.ndarray, trees: Any = None) -> float:
+        scores = barred[~learned] + linear_scores(weights, features[~learned])
+        scores += 0 if trees is None else trees.predict(features[~learned], raw_score=True, num_threads=1)
         return -float(log_softmax(scores, axis=1)[np.arange(len(scores)), labels[~learned]].mean())
 
-    fits = [logistic_weights(spec, features[learned], labels[learned], width, prior) for prior in _PRIORS]
-    sloped, found = min(fits, key=lambda weights: loss(linear_scores(weights, features[~learned]))), []
-    flat = np.zeros_like(sloped)
-    flat[-1] = np.log(np.bincount(labels[learned], minlength=width) + 0.5)
-    for weights in (sloped, flat):
-        start = linear_scores(weights, features)
-        trees = _boosted(spec, features, labels, width, learned, start)
-        found.append(
-            (loss(start[~learned] + trees.predict(features[~learned], raw_score=True, num_threads=1)), weights, trees)
-        )
-    return min(found, key=lambda each: each[0])[1:]
+    *sloped, flat = (
+        logistic_weights(spec, features[learned], labels[learned], barred[learned], each) for each in _PRIORS
+    )
+    found = [
+        (weights, _boosted(spec, features, labels, barred.shape[1], learned, barred + linear_scores(weights, features)))
+        for weights in (min(sloped, key=loss), flat)
+    ]
+    return min(found, key=lambda each: loss(*each))
+
+
+def _barred(memory: Memory, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A very low score [N, C] for each class of which a row allows no action."""
+    if memory.allowed is None:
+        return np.zeros((len(rows), classes.max() + 1))
+    return np.where(memory.allowed[rows] @ np.eye(classes.max() + 1, dtype=bool)[classes], 0.0, -30.0)
 
 
 def _flattened(dumped: Mapping[str, Any]) -> FlatTrees:

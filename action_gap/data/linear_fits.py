@@ -15,19 +15,24 @@ def standardised(spec: Spec, features: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def logistic_weights(
-    spec: Spec, features: np.ndarray, labels: np.ndarray, classes: int, precision: float
+    spec: Spec, features: np.ndarray, labels: np.ndarray, offsets: np.ndarray, precision: float
 ) -> np.ndarray:
-    """Weights [D + 1, C] of a softmax regression, for `linear_scores`. Slopes have a normal prior of that precision."""
+    """Weights [D + 1, C] of a softmax regression, for `linear_scores`. Slopes have a normal prior of that precision.
+
+    The fixed `offsets` [N, C] are added to the scores.
+    """
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
-    centre, factor = standardised(spec, features)
+    (centre, factor), classes = standardised(spec, features), offsets.shape[1]
+    if precision == np.inf:
+        factor, precision = 0 * factor, 1.0
     inputs = np.column_stack([(features - centre) * factor, np.ones(len(features))])
     taken, prior = np.eye(classes)[labels], np.append(np.full(len(centre), precision), 0.003)[:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, classes)
-        logs = log_softmax(inputs @ weights, axis=1)
+        logs = log_softmax(offsets + inputs @ weights, axis=1)
         slope = inputs.T @ (np.exp(logs) - taken) + prior * weights
         return (np.sum(prior * weights**2) / 2 - np.sum(taken * logs)) / len(inputs), slope.ravel() / len(inputs)
 

@@ -3,20 +3,19 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from action_gap.data.memory import Memory
 from action_gap.data.support import default_least_chance
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import NoEstimate, refuse_without_values
+from action_gap.evaluation.value_equations import LoggedEquations
 from action_gap.members.evidence import DECIDED
-from action_gap.members.policy import MembersPolicy
+from action_gap.members.policy import MembersPolicy, NoMembersPolicy
 from action_gap.metrics.gaps import usual_values
-from action_gap.metrics.resampling import clustered_ratio, jackknifed
-from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy
-from action_gap.validation import bases
+from action_gap.metrics.resampling import Estimate, clustered_ratio, jackknifed
+from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy, best_allowed
 from action_gap.validation.outcomes import Visited
-from action_gap.validation.policy_values import Equations, Solution
+from action_gap.validation.policy_values import Solution
 
 KEYS = (
     *("improvement", "improvement_interval", "improvement_withheld", "improvement_horizon"),
@@ -24,6 +23,9 @@ KEYS = (
 )
 _FEWEST_EPISODES, _FEWEST_EFFECTIVE = 20, 5
 _MEAN_RATIOS = 0.8, 1.25
+_CLEAR_ERRORS = 3
+# With no discount, the policy's episodes may be at most this many times as long as the longest logged one.
+_LONGER = 20
 # The share of the policy's visits that may lack logs of its action, and negative weights over the weights' total.
 _MOST_UNSHOWN, _MOST_NEGATIVE = 0.05, 2.5
 
@@ -36,9 +38,9 @@ def estimate_improvement(policy: Policy, logged: LoggedChances, gamma: float, le
         comparison = _Comparison(policy, logged, gamma, level)
     except NoEstimate as reason:
         return result | {f"{name}_withheld": str(reason) for name in names}
-    for name, departs in zip(names, (np.True_, comparison.decided), strict=False):
+    for name, measure in zip(names, (comparison.of_policy, comparison.of_cautious_policy), strict=False):
         try:
-            result[name], result[f"{name}_interval"] = comparison.improvement(departs)
+            result[name], result[f"{name}_interval"] = measure()
         except NoEstimate as reason:
             result[f"{name}_withheld"] = str(reason)
     return result
@@ -46,93 +48,84 @@ def estimate_improvement(policy: Policy, logged: LoggedChances, gamma: float, le
 
 class _Comparison:
     def __init__(self, policy: Policy, logged: LoggedChances, gamma: float, level: float) -> None:
-        self._logged, self._level, self._rows = logged, level, logged.rows
+        self._policy, self._logged, self._level, self._rows = policy, logged, level, logged.rows
         rows = logged.rows
         _refuse_unsuited(policy, rows, gamma)
-        visited, self._is_used = Visited.of(rows), rows.usable
-        self.decided: Any = np.False_
+        visited = Visited.of(rows)
         if isinstance(policy, MembersPolicy):
             found = policy.gap_intervals(visited.states, visited.allowed, level=level)
-            self.decided, values = (found.verdict == DECIDED)[: len(rows)], found.values
-            self._chosen = found.best[: len(rows)]
-            if (unvalued := np.isneginf(values[: len(rows)]).all(axis=1)).any():
-                allowed = None if rows.allowed is None else rows.allowed[unvalued]
-                self._chosen[unvalued] = policy.choose(rows.observations[unvalued], allowed)
+            self._decided, values = (found.verdict == DECIDED)[: len(rows)], found.values
+            self._chosen = best_allowed(values[: len(rows)], rows.allowed)
         else:
-            self._chosen = policy.choose(rows.observations, rows.allowed)
-            values = _values_of(policy, visited)
-        self._index = bases.table_index(rows.spec, visited.states) if rows.spec.discrete else None
-        self._equations = self._equations_of(visited, _guesses(values, visited, logged), gamma)
-        self._usual = self._usual_equations.solve(np.ones(self._is_used.sum()))
+            self._chosen, values = policy.choose(rows.observations, rows.allowed), _values_of(policy, visited)
+        self._equations = LoggedEquations(rows, visited, _guesses(values, visited, logged), gamma)
+        self._by_state = self._equations.value(np.ones(len(rows)))
+        self._as_logged = self._equations.as_logged() or self._by_state
+        self._longest = np.inf if gamma < 1 else _LONGER * (rows.steps.max() + 1)
 
-    def improvement(self, departs: Any) -> tuple[float, tuple[float, float] | None]:
-        """Of taking the policy's action in the rows [N] where it `departs`, and the behaviour's elsewhere."""
-        if not np.any(departs):
+    def of_policy(self) -> tuple[float, tuple[float, float]]:
+        rows = self._rows
+        if rows.spec.discrete:
+            return self._gain(self._departing(np.True_), self._as_logged)
+        return self._gain(self._equations.value_apart(rows.actions - self._chosen), self._as_logged)
+
+    def of_cautious_policy(self) -> tuple[float, tuple[float, float]]:
+        """Where it keeps to the behaviour, it is solved as choosing by the state alone, and so is the behaviour."""
+        if not self._decided.any():
             return 0.0, (0.0, 0.0)
-        ratios = np.where(departs, self._ratios(), 1.0)[self._is_used]
-        self._refuse_unshown(ratios, departs)
-        found = self._equations.solve(ratios)
+        difference = _difference(self._by_state, self._as_logged)
+        found = self._gain(self._departing(self._decided), self._by_state)
+        if abs(difference.value) > max(_CLEAR_ERRORS * difference.error, (found[1][1] - found[1][0]) / 2):
+            raise NoEstimate("the behaviour seems to depend on more than the state, so keeping to it cannot be valued")
+        return found
+
+    def _gain(self, found: Solution, usual: Solution) -> tuple[float, tuple[float, float]]:
         self._refuse_unsupported(found)
-        estimate = jackknifed(found.value - self._usual.value, found.left_out - self._usual.left_out)
+        estimate = _difference(found, usual)
         if (interval := estimate.interval(self._level)) is None:
             raise NoEstimate("too few episodes have their first step")
         return estimate.value, interval
 
-    def _equations_of(self, visited: Visited, guesses: np.ndarray, gamma: float) -> Equations:
-        rows, used = self._rows, np.flatnonzero(self._is_used)
-        if self._index is None:
-            basis = bases.smooth_basis(rows.spec, visited.states, guesses)
+    def _departing(self, departs: Any) -> Solution:
+        """The value of taking the policy's action in the rows [N] where it `departs`, and the behaviour's elsewhere."""
+        rows, counts, cells = self._rows, self._equations.counts, self._equations.cells
+        follows = self._chosen == rows.actions
+        if cells is None:
+            ratios = self._logged.ratios(follows)
         else:
-            basis = bases.table_basis(self._index, guesses)
-        discounts = np.where(visited.reached >= 0, float(gamma) ** rows.durations, 0.0)[used]
-        later, opens = sparse.diags_array(discounts) @ basis[visited.reached[used]], np.flatnonzero(rows.steps == 0)
-        # A constant in the rewards adds the same to both values, unless episodes can end.
-        rewards = rows.rewards[used] - (0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()) * (
-            1 - discounts
-        )
-        facts = rewards, rows.episode_ids[used]
-        self._usual_equations = Equations(basis[used], later, *facts, basis[opens], rows.episode_ids[opens])
-        if rows.spec.discrete:
-            return self._usual_equations
-        more = bases.departure_basis(rows.spec, rows.observations[used], (rows.actions - self._chosen)[used])
-        later, starts = (np.pad(part, [(0, 0), (0, more.shape[1])]) for part in (later, basis[opens]))
-        return Equations(np.hstack([basis[used], more]), later, *facts, starts, rows.episode_ids[opens])
-
-    def _ratios(self) -> np.ndarray:
-        rows = self._rows
-        if not rows.spec.discrete:
-            return np.ones(len(rows))
-        follows = (self._chosen == rows.actions) & self._is_used
-        if self._index is None:
-            return self._logged.ratios(follows)
-        index = self._index[: len(rows)]
-        return follows * (np.bincount(index, self._is_used) / np.bincount(index, follows).clip(min=1))[index]
-
-    def _refuse_unshown(self, ratios: np.ndarray, departs: Any) -> None:
-        rows = self._rows
-        if not rows.spec.discrete:
-            return
-        mean = clustered_ratio(ratios, np.ones(len(ratios)), rows.episode_ids[self._is_used])
+            ratios = follows * (np.bincount(cells, counts) / np.bincount(cells, counts * follows).clip(min=1e-9))[cells]
+        ratios = np.where(departs, ratios, 1.0)
+        mean = clustered_ratio(ratios * counts, counts, rows.episode_ids)
         low, high = mean.interval(0.95) or (mean.value, mean.value)
         if high < _MEAN_RATIOS[0] or low > _MEAN_RATIOS[1]:
             raise NoEstimate(
                 f"the mean importance weight is {mean.value:.2f}, where it should be 1, so the logs do not show all "
                 "that the policy would do"
             )
-        if self._index is None:
-            chances = self._logged.estimated.chances
-            is_rare = chances[np.arange(len(rows)), self._chosen] < default_least_chance(chances.shape[1])
-            if (share := np.mean(is_rare & departs)) > _MOST_UNSHOWN:
-                raise NoEstimate(f"in {share:.0%} of logged states the logs almost never take the policy's action")
+        if (share := np.mean(self._is_rare() & departs)) > _MOST_UNSHOWN:
+            raise NoEstimate(f"in {share:.0%} of logged states the logs almost never take the policy's action")
+        return self._equations.value(ratios)
+
+    def _is_rare(self) -> np.ndarray:
+        """Whether the behaviour hardly takes the chosen action [N]. Members know that from their many more rows."""
+        rows, each = self._rows, np.arange(len(self._rows))
+        if (cells := self._equations.cells) is not None:
+            return np.bincount(cells, self._chosen == rows.actions)[cells] == 0
+        if isinstance(self._policy, MembersPolicy):
+            evidence = self._policy._evidence
+            chances, cuts = evidence.chances(rows.observations, rows.allowed), evidence.cuts
+        else:
+            chances = (estimated := self._logged.estimated).chances
+            cuts = estimated.cuts(rows, default_least_chance(chances.shape[1]))
+        return chances[each, self._chosen] < cuts[self._chosen]
 
     def _refuse_unsupported(self, found: Solution) -> None:
         if found.stranded > _MOST_UNSHOWN:
             raise NoEstimate("the policy would often reach states in which these logs never take its action")
-        by_episode = np.bincount(
-            np.unique(self._rows.episode_ids[self._is_used], return_inverse=True)[1], found.weights
-        )
-        effective = by_episode.sum() ** 2 / np.square(by_episode).sum()
-        if not effective >= _FEWEST_EFFECTIVE:
+        if not 0 < found.weights.sum() < self._longest:
+            raise NoEstimate("its equations have no sound solution, as when the policy would never end an episode")
+        by_episode = np.bincount(np.unique(self._rows.episode_ids, return_inverse=True)[1], found.weights)
+        if not (effective := by_episode.sum() ** 2 / np.square(by_episode).sum()) >= _FEWEST_EFFECTIVE:
             raise NoEstimate(
                 f"its weights rest on {effective:.1f} effective episode(s) of {len(by_episode):,}, as the policy goes "
                 "where the logs seldom do"
@@ -141,10 +134,16 @@ class _Comparison:
             raise NoEstimate("the policy goes beyond the logged states and actions, so any figure would be a guess")
 
 
+def _difference(first: Solution, second: Solution) -> Estimate:
+    return jackknifed(first.value - second.value, first.left_out - second.left_out)
+
+
 def _refuse_unsuited(policy: Policy, rows: Memory, gamma: float) -> None:
     refuse_without_values(rows, gamma)
     if policy.irresolution != rows.irresolution:
         raise NoEstimate(f"the policy holds each action for {policy.irresolution} steps, and the logs do not")
+    if isinstance(policy, NoMembersPolicy):
+        raise NoEstimate("the policy has no values, and only repeats the logs")
     if (starts := int((rows.steps == 0).sum())) < _FEWEST_EPISODES:
         raise NoEstimate(f"it needs {_FEWEST_EPISODES} episodes from their first step, and there are {starts}")
 

@@ -38,6 +38,8 @@ class CautiousPolicy(Policy):
         if usual.shape != (len(features),) or not np.isin(usual, np.arange(actions.count)).all():
             raise DataError(f"usual needs an action's index, from 0 to {actions.count - 1}, for each observation.")
         mask = checked_mask(allowed, len(features), self.spec)
+        if mask is not None and not mask[np.arange(len(mask)), usual.astype(np.int64)].all():
+            raise DataError("usual has an action that allowed forbids. Give the action that practice would take there.")
         return actions.decode(self._overruled(features, mask, usual.astype(np.int64)))
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:

@@ -11,12 +11,13 @@ from action_gap.spec import Spec
 _MOST_LANDMARKS, _MOST_NUMBERS, _ROWS_AT_ONCE = 4_000, 400_000, 500
 # Beyond a feature's logged range, as a share of it; and beyond nearly every landmark's distance from another episode.
 _MARGIN, _NEARLY_ALL, _FURTHER = 0.1, 0.995, 1.5
+_FREQUENCIES = np.sqrt([2, 5, 17, 29])
 
 
 class Familiarity(NamedTuple):
     """A state is familiar within the `bounds` [2, D], with `seen` categories, and within `reach` of a landmark.
 
-    `landmarks` are a sample of logged states, less `centre` and times `factor`.
+    `landmarks` are a sample of logged states' `_places`.
     """
 
     bounds: np.ndarray
@@ -32,7 +33,7 @@ class Familiarity(NamedTuple):
         (centre, factor), ends = standardised(rows.spec, states), np.stack([states.min(axis=0), states.max(axis=0)])
         most = min(_MOST_LANDMARKS, _MOST_NUMBERS // states.shape[1])
         order = np.random.default_rng(0).permutation(len(rows))[: 10 * most]
-        places = ((states[order] - centre) * factor).astype(np.float32)
+        places = _places(rows.spec, states[order], centre, factor)
         distinct = np.sort(np.unique(places, axis=0, return_index=True)[1])[:most]
         landmarks, episodes = places[distinct], rows.episode_ids[order[distinct]]
         squares = np.where(episodes[:, None] == episodes, np.inf, _squared_distances(landmarks, landmarks)).min(axis=1)
@@ -47,9 +48,15 @@ class Familiarity(NamedTuple):
         candidates = np.flatnonzero(known)
         for first in range(0, len(candidates), _ROWS_AT_ONCE):
             rows = candidates[first : first + _ROWS_AT_ONCE]
-            places = ((features[rows] - self.centre) * self.factor).astype(np.float32)
+            places = _places(spec, features[rows], self.centre, self.factor)
             known[rows] = _squared_distances(places, self.landmarks).min(axis=1) <= self.reach**2
         return known
+
+
+def _places(spec: Spec, features: np.ndarray, centre: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """Real features in standard deviations. Each category gets a point of its own, about two from the others."""
+    angles = _categories(spec, features)[..., None] * _FREQUENCIES
+    return np.hstack([(features - centre) * factor, np.sin(angles).reshape(len(features), -1)]).astype(np.float32)
 
 
 def _categories(spec: Spec, features: np.ndarray) -> np.ndarray:

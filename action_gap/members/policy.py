@@ -134,7 +134,7 @@ class NoMembersPolicy(MembersPolicy):
 
 
 def view_of(policy: ValuePolicy, features: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    """One fit's values [1, B, A], followed by the two layers of its `_unshrunk` if it has any."""
+    """One fit's values [1, B, A], followed by the layers of its `_unshrunk` if it has any."""
     values, unshrunk = np.asarray(policy.q_values(features, mask), np.float64)[None], policy._unshrunk(features)
     return values if unshrunk is None else np.concatenate([values, unshrunk])
 

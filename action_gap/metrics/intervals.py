@@ -44,39 +44,43 @@ def mean_values(members: np.ndarray, counted: np.ndarray | None = None) -> np.nd
 class Leads(NamedTuple):
     """How far each row's `best` action [B] is ahead of every action: `estimate` and standard `error` [B, A].
 
-    Both are NaN for the best action itself, and where the policy or any member has no value.
+    Both are NaN for the best action itself, and where the policy or any member has no value. A second estimate differs
+    from the first by `shift`, and intervals span both.
     """
 
     best: np.ndarray
     runner_up: np.ndarray
     estimate: np.ndarray
     error: np.ndarray
+    shift: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, members: np.ndarray, unshrunk: np.ndarray | None = None) -> Self:
         """The policy's `values` [B, A] rank the actions, and `members` [M, B, A] give the errors.
 
-        A table's `unshrunk` [2, B, A] holds the values to centre on, and a variance that its members cannot show.
+        A table's `unshrunk` [3, B, A] has values to centre on, a variance that members cannot show, and second values.
         """
         rows, order = np.arange(len(values)), np.argsort(-values, axis=1, kind="stable")
         best = order[:, 0]
-        centre, added = (values, np.zeros_like(values)) if unshrunk is None else unshrunk
+        centre, added, second = (values, np.zeros_like(values), values) if unshrunk is None else unshrunk
         is_known = np.isfinite(values) & np.isfinite(members).all(axis=0)
-        centre, added, members = (np.where(is_known, part, np.nan) for part in (centre, added, members))
+        centre, added, second, members = (np.where(is_known, each, np.nan) for each in (centre, added, second, members))
         estimate = centre[rows, best, None] - centre
         variance = (members[:, rows, best, None] - members).var(axis=0) + added + added[rows, best, None]
         estimate[rows, best] = variance[rows, best] = np.nan
         # Rounding must not decide between actions that tie in a system without noise.
         error = np.maximum(np.sqrt(variance), max(tie_width(values), np.finfo(float).tiny ** 0.25))
-        return cls(best, order[:, min(1, order.shape[1] - 1)], estimate, error)
+        return cls(
+            best, order[:, min(1, order.shape[1] - 1)], estimate, error, second[rows, best, None] - second - estimate
+        )
 
     def interval(self, degrees: float, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The ends [B] of Student's interval for the lead over the runner-up."""
         from scipy.special import stdtrit
 
-        estimate, error = (part[np.arange(len(part)), self.runner_up] for part in (self.estimate, self.error))
+        estimate, error, shift = (part[np.arange(len(part)), self.runner_up] for part in self[2:])
         half = stdtrit(degrees, (1 + level) / 2) * error
-        return estimate - half, estimate + half
+        return estimate + shift.clip(max=0) - half, estimate + shift.clip(min=0) + half
 
     def doubt(self, degrees: float, others: np.ndarray | None = None) -> np.ndarray:
         """A p-value [B] for "some other action is as good", or just the `others` [B]. It is 1 with none to compare.
@@ -88,7 +92,7 @@ class Leads(NamedTuple):
 
         rivals = np.isfinite(self.estimate)
         compared = rivals if others is None else rivals & (np.arange(rivals.shape[1]) == others[:, None])
-        weakest = np.min(self.estimate / self.error, axis=1, where=compared, initial=np.inf)
+        weakest = np.min((self.estimate + self.shift.clip(max=0)) / self.error, axis=1, where=compared, initial=np.inf)
         doubts = np.maximum(rivals.sum(axis=1), 2) * stdtr(degrees, -weakest)
         return np.where(compared.any(axis=1), doubts.clip(max=1), 1.0)
 

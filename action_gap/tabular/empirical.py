@@ -52,9 +52,37 @@ def shrunken_max_q_iteration(memory: Memory, gamma: float, for_intervals: bool =
     for turn in range(1, _TURNS + 1):
         trust = trust_in_pairs(problem, problem.centred_reward + problem.discount * arrival_values(q)[problem.arrival])
         q = fixed_point(backup_with(trust), q, 1e-13 if turn == _TURNS else 1e-6)
+    values = np.clip(q + problem.level, *problem.value_range)
+    if not for_intervals:
+        return table.policy(values)
     outcomes = problem.centred_reward + problem.discount * arrival_values(q)[problem.arrival]
-    unshrunk = [problem.pair_means(outcomes) + problem.level, unseen_variance(problem, outcomes)]
-    return table.policy(np.clip(q + problem.level, *problem.value_range), unshrunk if for_intervals else None)
+    means = problem.pair_means(outcomes) + problem.level
+    return table.policy(values, [means, unseen_variance(problem, outcomes), means - _luck(table, q, trust, outcomes)])
+
+
+def _luck(table: "_Table", q: np.ndarray, trust: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """How much of each pair's value [P] comes from later states' best actions having been lucky.
+
+    At each state, half of the visits choose the best action and the other half value it (van Hasselt 2010).
+    """
+    problem = table.problem
+    order = np.lexsort((np.random.default_rng(0).random(len(outcomes)), problem.pair))
+    is_odd, has_two = np.argsort(order) % 2 == 1, problem.visits > 1
+    halves = [
+        np.bincount(problem.pair, outcomes * half) / np.bincount(problem.pair, half).clip(min=1)
+        for half in (is_odd, ~is_odd)
+    ]
+    best, fair = table.best_pairs(q), []
+    for choosing, valuing in (halves, halves[::-1]):
+        choosing = np.where(has_two, choosing, halves[0] + halves[1])
+        chosen = table.best_pairs(
+            np.where(has_two, trust * choosing + (1 - trust) * state_means(problem, choosing), -np.inf)
+        )
+        fair.append(
+            np.where(has_two[chosen], valuing[chosen], state_means(problem, problem.pair_means(outcomes))[chosen])
+        )
+    at_once = np.where(best >= 0, q[best] - np.mean(fair, axis=0), 0.0)
+    return fixed_point(lambda luck: problem.moves @ (at_once + np.where(best >= 0, luck[best], 0.0)), 0 * q, 1e-6)
 
 
 class _Table:
@@ -83,6 +111,14 @@ class _Table:
         values = np.full(len(self.problem.arrival_state), dead_end)
         values[self._open_arrivals] = np.maximum.reduceat(q[self._offered_pairs], self._first_offer)
         return values
+
+    def best_pairs(self, scores: np.ndarray) -> np.ndarray:
+        """For each arrival [M], the offered pair with the highest of the `scores` [P], or -1 at a dead end."""
+        offers = np.diff(self._first_offer, append=len(self._offered_pairs))
+        order = np.lexsort((-scores[self._offered_pairs], np.repeat(self._open_arrivals, offers)))
+        best = np.full(len(self.problem.arrival_state), -1)
+        best[self._open_arrivals] = self._offered_pairs[order[self._first_offer]]
+        return best
 
     def policy(self, q: np.ndarray, unshrunk: list[np.ndarray] | None = None) -> TablePolicy:
         states, memory = self.problem.states, self._memory

@@ -12,7 +12,7 @@ from action_gap.spec import Spec
 class TablePolicy(ValuePolicy):
     """Values [S, A] for states [S, D]. A state or an action that is not in the table is worth -inf.
 
-    A table that is to give intervals also keeps what `_unshrunk` gives, as [2, S, A].
+    A table that is to give intervals also keeps what `_unshrunk` gives, as [3, S, A].
     """
 
     kind = "table"

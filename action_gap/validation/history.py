@@ -9,7 +9,7 @@ from action_gap.metrics.resampling import clustered_ratio
 from action_gap.validation.outcomes import Advantages
 
 KEYS = ("history_share", "history_matters")
-_FEWEST_ROWS, _MOST_PAST_FEATURES, _MOST_PAST_ACTIONS = 200, 200, 16
+_FEWEST_ROWS, _ROWS_A_FEATURE, _MOST_PAST_FEATURES, _MOST_PAST_ACTIONS = 500, 100, 200, 16
 # The past also stands in for what a model gets wrong about the present, so a small share proves nothing.
 _LEAST_SHARE, _LEAST_ERRORS = 0.02, 3
 
@@ -18,7 +18,7 @@ def check_history(found: Advantages) -> dict[str, Any]:
     """`KEYS`: the share of the outcomes' variance that the previous row explains beyond the state and the action."""
     rows = found.rows
     follows = np.append(False, (np.diff(rows.episode_ids) == 0) & (np.diff(rows.steps) == 1))
-    if follows.sum() < _FEWEST_ROWS:
+    if follows.sum() < max(_FEWEST_ROWS, _ROWS_A_FEATURE * len(rows.spec.features)):
         return dict.fromkeys(KEYS)
     now, before = np.flatnonzero(follows), np.flatnonzero(follows) - 1
     later, predicted = rows.select(follows), found.of_actions(rows.actions)
@@ -41,6 +41,6 @@ def history_warnings(checks: dict[str, Any]) -> list[str]:
         return []
     return [
         f"The previous step explains {min(checks['history_share'], 1):.0%} of the variation in outcomes beyond the "
-        "current one, so the features may not be the whole state, and the gaps may be biased. Add what is missing, "
-        "such as earlier readings."
+        "current one. So the features may not be the whole state, or the learner misses much of what they say. Either "
+        "can bias the gaps. Add what is missing, such as earlier readings."
     ]

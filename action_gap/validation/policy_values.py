@@ -30,45 +30,49 @@ class Solution(NamedTuple):
     stranded: float
 
 
+class Starts(NamedTuple):
+    """For some episodes: one of their `rows` [E], the `basis` [E, P] to value, and what was `earned` [E] before."""
+
+    rows: np.ndarray
+    basis: Any
+    earned: np.ndarray | float = 0.0
+
+
 class Equations:
-    """`here` and `later` [N, P] are the basis at each row, and at its next state times the discount.
+    """`here` and `later` [N, P] are the basis at each row, and at its next state times the discount."""
 
-    `starts` [E, P] is the basis at each episode's first state. Rows and starts have their episodes' numbers.
-    """
+    def __init__(self, here: Any, later: Any, rewards: np.ndarray, episodes: np.ndarray) -> None:
+        self._here, self._change, self._rewards = here, here - later, rewards
+        numbers = np.unique(episodes, return_inverse=True)[1]
+        self._group = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _GROUPS
 
-    def __init__(
-        self, here: Any, later: Any, rewards: np.ndarray, episodes: np.ndarray, starts: Any, start_episodes: np.ndarray
-    ) -> None:
-        self._here, self._change, self._rewards, self._starts = here, here - later, rewards, starts
-        numbers = np.unique(np.concatenate([episodes, start_episodes]), return_inverse=True)[1]
-        self.groups = min(_GROUPS, int(numbers.max()) + 1)
-        groups = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % self.groups
-        self._group, self._start_group = groups[: len(episodes)], groups[len(episodes) :]
-
-    def solve(self, ratios: np.ndarray) -> Solution:
+    def solve(self, ratios: np.ndarray, starts: Starts) -> Solution:
         """`ratios` [N] are the policy's chance of each logged action over the behaviour's."""
-        parts = [
-            self._sums(np.flatnonzero((self._group == group) & (ratios > 0)), ratios) for group in range(self.groups)
-        ]
+        groups = range(self._group.max() + 1)
+        parts = [self._sums(np.flatnonzero((self._group == group) & (ratios > 0)), ratios) for group in groups]
         matrix, vector = (sum(each) for each in zip(*parts, strict=True))
         ridge = _RIDGE if sparse.issparse(matrix) else _RIDGE_OF_DENSE * ratios.sum() + 1e-9
-        left_out = [
-            self._duals(matrix - own_matrix, ridge, self._start_group != group) @ (vector - own_vector)
-            for group, (own_matrix, own_vector) in enumerate(parts)
-        ]
-        duals = self._duals(matrix, ridge, self._start_group >= 0)
+
+        def without(group: int, own_matrix: Any, own_vector: Any) -> tuple[float, np.ndarray]:
+            counted = self._group[starts.rows] != group
+            shares = counted / counted.sum() if counted.any() else np.full(len(counted), np.nan)
+            duals = _duals(matrix - own_matrix, ridge, starts.basis.T @ shares)
+            return float(np.sum(shares * starts.earned) + duals @ (vector - own_vector)), duals
+
+        value, duals = without(-1, 0 * matrix, 0)
+        left_out = np.array([without(group, *parts[group])[0] for group in groups])
         stranded = ridge * duals[np.asarray(abs(self._here).T @ ratios) == 0].clip(min=0).sum()
-        return Solution(float(duals @ vector), np.array(left_out), ratios * (self._here @ duals), float(stranded))
+        return Solution(value, left_out, ratios * (self._here @ duals), float(stranded))
 
     def _sums(self, rows: np.ndarray, ratios: np.ndarray) -> tuple[Any, np.ndarray]:
         weighted = (sparse.diags_array(ratios[rows]) @ self._here[rows]).T if len(rows) else self._here[rows].T
         return weighted @ self._change[rows], weighted @ self._rewards[rows]
 
-    def _duals(self, matrix: Any, ridge: float, counted: np.ndarray) -> np.ndarray:
-        """What each equation adds to the mean value of the `counted` starts."""
-        start = self._starts.T @ (counted / counted.sum() if counted.any() else np.full(len(counted), np.nan))
-        # The first function is the constant, which takes up any level of the rewards and so must stay free.
-        penalty = sparse.diags_array(np.append(1e-12, np.full(len(start) - 1, ridge)))
-        if sparse.issparse(matrix):
-            return splu(sparse.csc_array((matrix + penalty).T), permc_spec="MMD_AT_PLUS_A").solve(start)
-        return np.linalg.solve((matrix + penalty.toarray()).T, start)
+
+def _duals(matrix: Any, ridge: float, start: np.ndarray) -> np.ndarray:
+    """What each equation adds to the value of the basis at `start` [P]."""
+    # The first function is the constant, which takes up any level of the rewards and so must stay free.
+    penalty = sparse.diags_array(np.append(1e-12, np.full(len(start) - 1, ridge)))
+    if sparse.issparse(matrix):
+        return splu(sparse.csc_array((matrix + penalty).T), permc_spec="MMD_AT_PLUS_A").solve(start)
+    return np.linalg.solve((matrix + penalty.toarray()).T, start)

@@ -93,7 +93,7 @@ def test_fitted_q_equals_the_solved_bellman_equation():
 
 
 def test_a_policy_that_holds_its_action_is_valued_from_logs_that_do_not():
-    actions, gamma, logs = [1, 0, 1, 1], 0.5, random_walks(length=6)
+    actions, gamma, logs = [1, 0, 1, 1], 0.5, random_walks(4000, length=6)
     state, exact = 0, []
     for step in range(40):
         action = actions[state] if step % 2 == 0 else action  # noqa: F821
@@ -108,12 +108,12 @@ def test_an_action_that_the_logs_never_show_gets_no_estimate():
     result = estimate_policy(Fixed(logs.spec, [1] * 4), logs.select(logs.actions == 0), 0.5, steps=20)
     assert [result[key] for key in ("fqe_value", "wpdis_value", "dr_value")] == [None] * 3
     assert "never shows" in result["notes"][0]
-    assert "no logged episode follows" in result["notes"][1]
+    assert "the behaviour had no choice" in result["notes"][1]
 
 
 def test_every_estimate_keeps_to_the_allowed_actions_at_the_next_state_too():
     # The policy always wants action 1, which state 1 forbids: there, even a held action must give way.
-    allowed, gamma, walks = np.array([[1, 1], [1, 0], [1, 1], [1, 1]], bool), 0.5, random_walks(length=6)
+    allowed, gamma, walks = np.array([[1, 1], [1, 0], [1, 1], [1, 1]], bool), 0.5, random_walks(4000, length=6)
     states, reached = (array[:, 0].astype(int) for array in (walks.observations, walks.next_observations))
     strays = np.isin(walks.episode_ids, walks.episode_ids[~allowed[states, walks.actions]])
     logs = Memory.from_arrays(

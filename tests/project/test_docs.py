@@ -65,8 +65,15 @@ def test_the_tutorial_runs(cli):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/noisy-logs.md", "docs/noisy-tasks.md", "docs/evaluation.md"])
 def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, page):
-    outcomes = {command[0]: cli(*shortened(command), "--json").json for command in doc_commands(page)}
+    more = {"gen-dataset": ["--episodes", "12"]}  # enough for members
+    outcomes = {each[0]: cli(*shortened(each), *more.get(each[0], []), "--json").json for each in doc_commands(page)}
     assert outcomes["eval"][0]["regret"] >= 0
+
+
+def test_the_sureness_page_runs(cli):
+    more = {"gen-dataset": ["--episodes", "12"], "fit": ["--members", "2"]}
+    succeed(cli, (shortened(command) + more.get(command[0], []) for command in doc_commands("docs/sureness.md")))
+    assert len(run_python("docs/sureness.md")["actions"]) == len(pd.read_csv("verdicts.csv").verdict) == 100
 
 
 def test_the_noisy_tasks_page_steps_an_environment():

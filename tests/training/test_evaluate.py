@@ -70,7 +70,7 @@ def test_without_an_environment_the_return_is_left_out(cli, blank_plots):
     run = fit(small_logs(), algo="tabular", eval_dataset=small_logs().select(range(6)))
     (result,) = evaluate(run, plots=False)
     assert (result["return_mean"], result["agreement"], result["rows"]) == (None, None, 6)
-    assert "\nlogged behaviour's return " in cli("eval", run).out
+    assert "\nlogged episodes' return, undiscounted " in cli("eval", run).out
     with pytest.raises(DataError, match="CartPole-v1 gives"):
         evaluate(run, env="cartpole")
 

@@ -34,8 +34,8 @@ from action_gap.validation.history import check_history, history_warnings
 from action_gap.validation.outcomes import Advantages
 
 FIXED_RULE = (
-    "The logged action is all but a fixed function of the state, so the logs never show what another action would have "
-    "done there, and no gap can be known. Log some decisions that are made at random."
+    "The logged action is all but a fixed function of the state, so the logs hardly ever show what another action "
+    "would have done, and no gap can be known. Log more decisions that are made at random."
 )
 _MOST_DOUBTS = 10_000
 # Every learner but a table smooths, and is then biased in proportion to both its spread and the gap's size.

@@ -28,6 +28,8 @@ def refuse_members(data: Prepared, config: FitConfig) -> None:
             "Members must share one irresolution. Give a number, or compare several with `actiongap gaps`."
         )
     rows.spec.discrete_actions("--members")
+    if config.gamma == 1 and not rows.terminated.any() and getattr(config, "horizon", None) is None:
+        raise DataError("With gamma 1 and no episode that terminates, optimal values are unbounded. Lower --gamma.")
     if data.feed:
         raise DataError("Members are fitted in memory, and this dataset would be streamed. Raise --max-memory.")
     if reason := too_few_episodes(rows):

@@ -1,0 +1,88 @@
+"""Logged episodes as Bellman equations in a basis, from which the value of any policy that they cover is solved."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from action_gap.data.memory import Memory
+from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
+from action_gap.spec import Feature
+from action_gap.tabular.logged import distinct_rows
+from action_gap.validation import bases
+from action_gap.validation.outcomes import Visited
+from action_gap.validation.policy_values import Equations, Solution, Starts
+
+# If this share of the endings come at one step, it is the clock that ends episodes.
+_ON_SCHEDULE = 0.5
+
+
+class LoggedEquations:
+    """Values are less a constant that all policies share. `cells` [N] numbers the rows of a table that decide alike."""
+
+    def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float) -> None:
+        self._rows, self._gamma, self.counts = rows, gamma, _counts(rows)
+        spec, states = _with_clock(rows, visited)
+        index = bases.table_index(spec, states) if rows.spec.discrete else None
+        basis = bases.smooth_basis(spec, states, guesses) if index is None else bases.table_basis(index, guesses)
+        self.cells = None if index is None else _with_masks(index[: len(rows)], rows.allowed)
+        discounts = np.where(rows.terminated, 0.0, float(gamma) ** rows.durations)
+        level = 0.0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()
+        self._rewards, self._here = rows.rewards - level * (1 - discounts), basis[: len(rows)]
+        self._later = sparse.diags_array(discounts * (visited.reached >= 0)) @ basis[visited.reached]
+        self._equations = Equations(self._here, self._later, self._rewards, rows.episode_ids)
+        self._opens = np.flatnonzero(rows.steps == 0)
+
+    def value(self, ratios: np.ndarray) -> Solution:
+        """Of the policy whose chance of each logged action is `ratios` [N] times the behaviour's."""
+        return self._equations.solve(ratios * self.counts, Starts(self._opens, self._here[self._opens]))
+
+    def value_apart(self, departures: np.ndarray) -> Solution:
+        """Of the policy whose continuous actions differ from the logged ones by `departures` [N, A]."""
+        rows = self._rows
+        more = bases.departure_basis(rows.spec, rows.observations, departures)
+        later, starts = (np.pad(each, [(0, 0), (0, more.shape[1])]) for each in (self._later, self._here[self._opens]))
+        equations = Equations(np.hstack([self._here, more]), later, self._rewards, rows.episode_ids)
+        return equations.solve(self.counts, Starts(self._opens, starts))
+
+    def as_logged(self) -> Solution | None:
+        """The behaviour's value by its own returns, with only what follows a cut solved. None if episodes have holes.
+
+        That holds even if the behaviour depended on more than the state, as when episodes had different operators.
+        """
+        try:
+            paths = LoggedPaths.of(self._rows, self._gamma)
+        except NoEstimate:
+            return None
+        if paths.memory is not self._rows:
+            return None
+        last, shares = paths.last, np.ones(len(self._rows))
+        shares[last] = self.counts[last]
+        earned = np.add.reduceat(paths.discounts * shares * self._rewards, paths.first)
+        onward, stayed = (sparse.diags_array((paths.discounts * each)[last]) for each in (shares, 1 - shares))
+        return self._equations.solve(
+            self.counts, Starts(last, onward @ self._later[last] + stayed @ self._here[last], earned)
+        )
+
+
+def _counts(rows: Memory) -> np.ndarray:
+    """How much each row [N] counts. Where rows that go on lack a next state, as many of those that end are left out."""
+    kept, going_on = (np.bincount(rows.steps, each & ~rows.terminated) for each in (rows.usable, np.True_))
+    shares = np.divide(kept, going_on, out=np.ones(len(kept)), where=going_on > 0)
+    return np.where(rows.terminated, shares[rows.steps], rows.usable)
+
+
+def _with_clock(rows: Memory, visited: Visited) -> tuple[Any, np.ndarray]:
+    """The spec and the visited states, with the step as one more feature if episodes end on a schedule."""
+    endings = np.bincount(rows.steps[rows.terminated], minlength=1)
+    if not endings[1:].any() or endings[1:].max() < _ON_SCHEDULE * endings.sum():
+        return rows.spec, visited.states
+    steps = np.append(rows.steps, rows.steps[visited.reached >= len(rows)] + 1)
+    clock = Feature(max(rows.spec.feature_names, key=len) + " clock")
+    spec = replace(rows.spec, features=(*rows.spec.features, clock), parts=())
+    return spec, np.column_stack([visited.states, steps]).astype(np.float32)
+
+
+def _with_masks(index: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+    return index if allowed is None else distinct_rows(np.column_stack([index, distinct_rows(allowed)[2]]))[2]
