@@ -22,7 +22,8 @@ def compare_holds(fits: Mapping[int, Assembly], level: float) -> list[dict[str, 
     # A fit that is mostly noise claims a high value, as it maximises that noise. So its interval's lower end counts.
     best = max(fits, key=lambda hold: _interval(by_member[hold], fits[hold], level)[0])
     gain = _discounted_regret(practices[min(fits)], fits[best].objective.gamma)
-    tolerance, rows = min(_OF_VALUE * abs(by_member[best][0]), _OF_GAIN * gain), []
+    tolerance = min(_OF_VALUE * abs(by_member[best][0]), _OF_GAIN * gain)
+    rows: list[dict[str, Any]] = []
     for hold, fit in fits.items():
         lost, interval = (
             float(by_member[best][0] - by_member[hold][0]),

@@ -24,7 +24,7 @@ def page(fitted: Fitted, data: Prepared, gamma: float, practice: Practice | None
     actions = fitted.policy.spec.discrete_actions("").values
     environment.filters |= {"number": _number, "percent": _percent, "label": lambda index: _label(actions[index])}
     tree = practice.tree() if practice and practice.decided.any() else None
-    leaves = (
+    leaves: list[dict[str, Any]] = (
         [practice.advice_for(rows) | {"where": where} for where, rows in tree.leaves()] if practice and tree else []
     )
     costly = sorted(
