@@ -19,8 +19,12 @@ class Situation:
     parts: list["Situation"] = field(default_factory=list)
 
     def leaves(self, conditions: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], np.ndarray]]:
-        """Each one's conditions and rows."""
-        conditions += (self.condition,) if self.condition else ()
+        """Each one's conditions and rows. A bound replaces an earlier one on the same side of the same feature."""
+        if self.condition:
+            stem = self.condition.rpartition(" ")[0]
+            is_bound = stem.endswith((" is above", " is at most"))
+            kept = (each for each in conditions if not (is_bound and each.rpartition(" ")[0] == stem))
+            conditions = (*kept, self.condition)
         return [leaf for part in self.parts for leaf in part.leaves(conditions)] or [(conditions, self.rows)]
 
 

@@ -159,3 +159,12 @@ def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypa
     record = action_gap.learn(noisy_walks(100), **options).record
     assert (record.learner, record.details["refused"]) == ("trees", {"tabular": "No."})
     assert calls.count("trees") == 2
+
+
+def test_a_learner_that_refuses_is_not_tried_again_and_leaves_nothing(monkeypatch):
+    calls = []
+    monkeypatch.setattr(crew, "fit_member", lambda job, packs: calls.append(job) or crew.Refusal("DataError", "No."))
+    monkeypatch.setattr("action_gap.runs.workspace.Workspace.is_due", lambda space: True)
+    with pytest.raises(DataError, match="That was for a member"):
+        action_gap.gaps(noisy_walks(50), algo="tabular", out="run")
+    assert len(calls) == 1 and not list(Path().iterdir())

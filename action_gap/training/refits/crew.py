@@ -1,8 +1,8 @@
 """Running members' jobs side by side, and keeping those that have finished for a fit that resumes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from action_gap.gpus import available_gpus
 from action_gap.offline import LEARNERS
@@ -28,23 +28,35 @@ class Crew:
             name: Refusal(**state) if "message" in state else Member.from_state(state) for name, state in saved.items()
         }
 
-    def run(self, description: str, jobs: Mapping[str, MemberJob]) -> list[Member | Refusal]:
-        """A job whose name has been run before is not run again."""
+    def run(self, description: str, jobs: Mapping[str, MemberJob], needs_all: bool = True) -> list[Member | Refusal]:
+        """A job whose name has been run before is not run again. If it `needs_all`, the first refusal ends the work."""
         waiting = {name: job for name, job in jobs.items() if name not in self._done}
-        with progress_bar(description, len(waiting)) as advance:
-            for name, result in self._results(waiting):
+        with progress_bar(description, len(waiting)) as advance, closing(self._results(waiting)) as results:
+            for name, result in results:
                 self._done[name] = result
                 is_dear = isinstance(result, Member) and result.seconds > _SECONDS_WORTH_SAVING
                 if self._space and (is_dear or self._space.is_due()):
                     self._space.save({"members": {name: each.to_state() for name, each in self._done.items()}})
+                if needs_all and isinstance(result, Refusal):
+                    return [result]
                 advance(1)
         return [self._done[name] for name in jobs]
 
-    def _results(self, jobs: Mapping[str, MemberJob]) -> Iterator[tuple[str, Member | Refusal]]:
+    def give_up(self) -> None:
+        """Keep nothing to resume from, as the fit would only be refused again."""
+        if self._space:
+            self._space.discard()
+
+    def _results(self, jobs: Mapping[str, MemberJob]) -> Generator[tuple[str, Member | Refusal], None, None]:
         if self._pool is None:
-            return ((name, fit_member(job, self._space is not None)) for name, job in jobs.items())
+            yield from ((name, fit_member(job, self._space is not None)) for name, job in jobs.items())
+            return
         names = {self._pool.submit(limited, 1, fit_member, job, True): name for name, job in jobs.items()}
-        return ((names[future], future.result()) for future in as_completed(names))
+        try:
+            yield from ((names[future], future.result()) for future in as_completed(names))
+        finally:
+            for future in names:
+                future.cancel()
 
 
 @contextmanager

@@ -36,6 +36,7 @@ def fit_members(plan: Plan, crew: Crew) -> Refits:
     if isinstance(plan.config, AutoConfig):
         return _chosen(plan, plan.config, crew)
     if isinstance(found := _refits(plan, plan.algo, crew), Refusal):
+        crew.give_up()
         raise found.error("" if found.kind == "UsageError" else " That was for a member, with half of the episodes.")
     return found
 
@@ -56,12 +57,14 @@ def _chosen(plan: Plan, config: AutoConfig, crew: Crew) -> Refits:
     names = {name: LEARNERS[name] for name in config.learners or suited_learners(plan)}  # refuses a misspelt name
     jobs = {name: job for learner in names for name, job in plan.jobs(learner, range(1)).items()}
     rows, candidates, refused = plan.unseen_by(0), {}, {}
-    for name, first in zip(names, crew.run("Comparing learners", jobs), strict=True):
+    for name, first in zip(names, crew.run("Comparing learners", jobs, needs_all=False), strict=True):
         if isinstance(first, Member) and is_scorable(first.objective):
             candidates[name] = choosing.Candidate(first, _residuals(plan, first, rows), first.seconds)
         else:
             refused[name] = first.message if isinstance(first, Refusal) else NOT_SCORED
     while True:
+        if not candidates:
+            crew.give_up()
         best, details, warnings = choosing.choose(candidates, refused, plan.probe.episode_ids[rows])
         if isinstance(found := _refits(plan, best, crew), Refits):
             return found._replace(details=details, warnings=warnings)
