@@ -31,6 +31,8 @@ class Policy(ABC):
     _support: Any = None
     # Added last to every value, in double precision: the part of them that the learner never saw.
     _offset: float = 0.0
+    # Set for a fitted policy: from a DataFrame with the user's own columns to what `_read` gives.
+    _read_frame: Any = None
 
     @abstractmethod
     def decide(self, features: np.ndarray) -> np.ndarray:
@@ -75,6 +77,17 @@ class Policy(ABC):
             chosen[rows] = self._second_choice(features[rows], kept[rows])
         return chosen
 
+    def _read(self, observations: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Features [B, D], a mask [B, A] or None, and the rows [B] of a DataFrame that are unlike any in training."""
+        names = [f"obs_{name}" for name in self.spec.feature_names]
+        is_frame = self._read_frame is not None and hasattr(observations, "columns")
+        if is_frame and (not set(names) <= set(observations.columns) or observations[names].isna().any(axis=None)):
+            features, mask, unknown = self._read_frame(observations)
+        else:
+            features, mask = self.spec.flatten_batch(observations), None
+            unknown = np.zeros(len(features), bool)
+        return features, mask if allowed is None else checked_mask(allowed, len(features), self.spec), unknown
+
     def _raise_values(self, amount: float) -> None:
         object.__setattr__(self, "_offset", self._offset + amount)  # a user's class may be frozen
 
@@ -88,11 +101,12 @@ class Policy(ABC):
         """The policy's actions [B, ...], each ready for the environment's `step`.
 
         Args:
-            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
+                takes a DataFrame with the columns that its dataset was imported from.
             allowed: A flag for each discrete action, either [B, A] or one row [A] for all observations.
         """
-        features = self.spec.flatten_batch(observations)
-        return self.spec.actions.decode(self.choose(features, checked_mask(allowed, len(features), self.spec)))
+        features, mask, _ = self._read(observations, allowed)
+        return self.spec.actions.decode(self.choose(features, mask))
 
 
 class ValuePolicy(Policy):
@@ -113,11 +127,13 @@ class ValuePolicy(Policy):
         states.
 
         Args:
-            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
+                takes a DataFrame with the columns that its dataset was imported from.
             allowed: A flag for each action, either [B, A] or one row [A] for all observations.
         """
-        features = self.spec.flatten_batch(observations)
-        values = self._allowed_values(features, checked_mask(allowed, len(features), self.spec))
+        features, mask, unknown = self._read(observations, allowed)
+        values = self._allowed_values(features, mask)
+        values = np.where(unknown[:, None], -np.inf, values) if unknown.any() else values
         return np.asarray(values, np.float64) + self._offset if self._offset else values
 
     def _allowed_values(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -181,10 +197,11 @@ class ContinuousValuePolicy(Policy):
         """The value [B] of each action at its state, in reward units.
 
         Args:
-            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
+                takes a DataFrame with the columns that its dataset was imported from.
             actions: One action [B, ...] for each.
         """
-        features, actions = self.spec.flatten_batch(observations), np.asarray(actions, np.float32)
+        features, actions = self._read(observations, None)[0], np.asarray(actions, np.float32)
         shape = (len(features), len(self.action_range[0]))
         if actions.shape[:1] != shape[:1] or actions.size != shape[0] * shape[1] or not np.isfinite(actions).all():
             raise DataError(f"Expected one finite action for each observation, of shape {shape}, not {actions.shape}.")

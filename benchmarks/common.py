@@ -19,6 +19,8 @@ PEERS = {
     "minari": [["minari[create,hdf5]==0.5.4", "pillow"]],
     "econml": [["econml==0.17.1"]],
 }
+# A child's peak memory starts at its parent's size, so a small process stands between.
+_MEASURING = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss)"
 
 
 def peer_python(name: str, installs: Sequence[Sequence[str]] | None = None) -> Path:
@@ -41,11 +43,10 @@ def run_peer(python: Path, script: str, *arguments: Any) -> Any:
 
 def command(*arguments: Any, **environment: str) -> tuple[Any, float, float]:
     """Run a whole `actiongap` command: its JSON, its seconds and its peak gigabytes."""
-    start = time.perf_counter()
-    with subprocess.Popen(command_words(*arguments), stdout=subprocess.PIPE, env=os.environ | environment) as process:
-        printed = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    return json.loads(printed), time.perf_counter() - start, usage.ru_maxrss / 1e6
+    start, words = time.perf_counter(), [sys.executable, "-c", _MEASURING, *command_words(*arguments)]
+    printed = subprocess.run(words, stdout=subprocess.PIPE, env=os.environ | environment, text=True).stdout
+    document, _, kilobytes = printed.rstrip().rpartition("\n")
+    return json.loads(document), time.perf_counter() - start, int(kilobytes) / 1e6
 
 
 def command_words(*arguments: Any) -> list[str]:

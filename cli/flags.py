@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from action_gap.data.import_options import ImportOptions
 from action_gap.keywords import option_fields, option_help
 from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, Options, Rule, flag_name
 
@@ -28,6 +29,7 @@ class RuleType(click.ParamType):
             self.fail(f"it must be {self.rule.wanted}, not {value!r}.", param, ctx)
 
 
+OPPOSITES = {"discrete": "--continuous", "shift_rewards": "--no-shift-rewards"}
 _JSON_OBJECT = Rule(json.loads, lambda value: isinstance(value, dict), 'a JSON object, such as {"g": 9.81}', "JSON")
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -72,6 +74,20 @@ def config_flags(configs: Mapping[str, type[Options]]) -> Callable[[Any], Any]:
                 # Only read here: configs that share a name may differ in range, and each checks its own.
                 loose = dataclasses.replace(rule, accepts=lambda value: True)
                 function = click.option(flag, name, type=RuleType(loose), help=text)(function)
+        return function
+
+    return decorate
+
+
+def import_flags(*names: str) -> Callable[[Any], Any]:
+    """A flag for each of those options of an import, or for all."""
+
+    def decorate(function: Any) -> Any:
+        for field in reversed([each for each in dataclasses.fields(ImportOptions) if each.name in names or not names]):
+            rule = field.metadata["rule"]
+            flag = flag_name(field.name) + (f"/{OPPOSITES[field.name]}" if field.name in OPPOSITES else "")
+            kind: dict[str, Any] = {"is_flag": True} if rule is FLAG else {"type": RuleType(rule)}
+            function = click.option(flag, field.name, default=None, help=field.metadata["help"], **kind)(function)
         return function
 
     return decorate

@@ -1,4 +1,3 @@
-import dataclasses
 import shlex
 import warnings
 from typing import Any
@@ -6,35 +5,28 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import RuleType, force_flag, given, json_flag
+from action_gap.cli.flags import OPPOSITES, force_flag, given, import_flags, json_flag
 from action_gap.cli.notes import print_notes
 from action_gap.cli.output import print_written
-from action_gap.data.import_options import ImportOptions, MappingNeeded
+from action_gap.data.import_options import MappingNeeded
 from action_gap.errors import UsageError
-from action_gap.options import FLAG, flag_name
-
-
-def _import_flags(function: Any) -> Any:
-    for field in reversed(dataclasses.fields(ImportOptions)):
-        rule = field.metadata["rule"]
-        flag = "--discrete/--continuous" if field.name == "discrete" else flag_name(field.name)
-        kind: dict[str, Any] = {"is_flag": True} if rule is FLAG else {"type": RuleType(rule)}
-        function = click.option(flag, field.name, default=None, help=field.metadata["help"], **kind)(function)
-    return function
+from action_gap.options import flag_name
 
 
 @click.command("import")
 @click.argument("src")
 @click.argument("out", required=False)
-@_import_flags
+@import_flags()
 @force_flag
 @json_flag
 def command(src: str, out: str | None, force: bool, as_json: bool, **options: Any) -> None:
     """Make a dataset of your own table, or of another tool's files.
 
-    SRC is a CSV, TSV, JSON Lines or Parquet table; a Minari or RLlib folder; HDF5 or NPZ arrays from D4RL, d3rlpy or
-    stable-baselines; or an action_gap_rl pickle. Give a table without options to see its columns and a suggested
-    command. COLS is a comma-separated list, and may hold globs such as 'sensor_*'.
+    SRC is a CSV, TSV, Excel, JSON Lines or Parquet table, which may be in gzip or zip; a folder or quoted pattern of
+    such files; a Minari, LeRobot or RLlib folder; HDF5 or NPZ arrays from D4RL, d3rlpy or stable-baselines; or an
+    action_gap_rl pickle. Give a table without options to see its columns and a suggested command.
+
+    COLS is a comma-separated list, and may hold globs such as 'sensor_*'.
     """
     try:
         with warnings.catch_warnings(record=True) as cautions:
@@ -48,6 +40,7 @@ def command(src: str, out: str | None, force: bool, as_json: bool, **options: An
         )
         raise UsageError(
             f"{error.finding}\nCheck this guess from their names, and run it:\n\n  {suggested}\n"
+            + (f"\n{error.lack}" if error.lack else "")
         ) from None
     print_notes([] if as_json else dataset.metadata.notes, cautions)
     print_written({out: dataset}, as_json)
@@ -57,7 +50,7 @@ def _command_line(src: str, out: str, options: dict[str, Any]) -> str:
     words = ["actiongap", "import", *(f"./{path}" if path.startswith("-") else path for path in (src, out))]
     for name, value in given(options).items():
         if isinstance(value, bool):
-            words.append(flag_name(name if value else "continuous"))
+            words.append(flag_name(name) if value else OPPOSITES[name])
         else:
             words += [flag_name(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return shlex.join(words)

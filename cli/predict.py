@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import device_flag, force_flag, json_flag, level_flag, tolerance_flag
+from action_gap.cli.flags import device_flag, force_flag, given, import_flags, json_flag, level_flag, tolerance_flag
 from action_gap.cli.output import print_json, readable
 from action_gap.spec import listing
 
@@ -14,19 +14,24 @@ from action_gap.spec import listing
 @click.argument("out")
 @tolerance_flag
 @level_flag
+@import_flags("sheet", "encoding", "decimal", "separator", "names")
 @device_flag
 @force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Write every action's value for every row.
 
-    OUT is a .parquet or .csv file with episode, step, q_0, q_1, ..., best_action and gap, in reward units. A run
-    with members adds gap_low, gap_high, support and verdict. For continuous actions it has the logged action's
-    shortfall, the best action, and the range within --tolerance of it.
+    DATASET is a dataset, or any table that has the run's features under the names that they were imported from.
+
+    OUT is a .parquet or .csv file or, for a table, .xlsx. After the table's own columns, or a dataset's episode and
+    step, it has q_0, q_1, ..., best_action and gap, in reward units. A run with members adds gap_low, gap_high, support
+    and verdict. For continuous actions it has the best action, and the range within --tolerance of it.
     """
-    written = action_gap.write_predictions(**options)
+    written = action_gap.write_predictions(**given(options))
     if as_json:
         print_json(written)
+    elif "tolerance" in written and "shortfall" not in written["columns"]:
+        click.echo(f"Wrote {written['path']}: {written['rows']:,} rows with the best action and its value.")
     elif "tolerance" in written:
         click.echo(
             f"Wrote {written['path']}: {written['rows']:,} rows of shortfalls, and of the actions whose value is "

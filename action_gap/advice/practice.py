@@ -6,6 +6,7 @@ import numpy as np
 
 from action_gap.advice.situations import Situation, situations
 from action_gap.data.behaviour_model import row_groups
+from action_gap.data.reading import Reading
 from action_gap.members.evidence import DECIDED, VERDICTS
 from action_gap.metrics.gaps import unwidened
 from action_gap.metrics.intervals import most_doubt
@@ -26,6 +27,7 @@ class Practice:
     def __init__(self, assembly: Assembly, level: float) -> None:
         self._assembly, self._level, self.rows = assembly, level, assembly.plan.probe
         self.found = assembly.judged(level)
+        self._names = (self.rows.metadata.reading or Reading((), {})).user_names()
         self.decided = self.found.verdict == DECIDED
         self.beaten = self._clearly_beaten() | (self.decided & (self.rows.actions != self.found.best))
         self._values = unwidened(self.found.values, assembly.objective.alpha, assembly.objective.clip)
@@ -49,7 +51,8 @@ class Practice:
         return shares | {"loss": loss, "loss_interval": (low - luck, high)}
 
     def tree(self) -> Situation:
-        return situations(self.rows.spec, self.rows.observations, np.where(self.decided, self.found.best, -1))
+        labels = np.where(self.decided, self.found.best, -1)
+        return situations(self.rows.spec, self.rows.observations, labels, self._names)
 
     def advice_for(self, rows: np.ndarray) -> dict[str, Any]:
         """Of a situation: its commonest decided `action`, and whether that `holds` in more rows than stay open."""
@@ -89,7 +92,10 @@ class Practice:
             gains += trees.feature_importance("gain")
         shares = gains / (gains.sum() or 1.0)
         leading = [index for index in np.argsort(-shares)[:_MOST_DRIVERS] if shares[index] >= _LEAST_DRIVER]
-        return [{"feature": features[index].name, "share": float(shares[index])} for index in leading]
+        return [
+            {"feature": self._names.get(name := features[index].name, name), "share": float(shares[index])}
+            for index in leading
+        ]
 
     def _clearly_beaten(self) -> np.ndarray:
         """Among many similar actions the best may stay open, while the logged one is plainly not among them."""

@@ -1,7 +1,8 @@
 """A small tree that sorts logged states by the advice that they get."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,14 +29,18 @@ class Situation:
         return [leaf for part in self.parts for leaf in part.leaves(conditions)] or [(conditions, self.rows)]
 
 
-def situations(spec: Spec, states: np.ndarray, labels: np.ndarray) -> Situation:
-    """Split by Gini's impurity of the `labels` [N], at round numbers, until the parts would share their commonest."""
+def situations(spec: Spec, states: np.ndarray, labels: np.ndarray, names: Mapping[str, str]) -> Situation:
+    """Split by Gini's impurity of the `labels` [N], at round numbers, until the parts would share their commonest.
+
+    `names` are the user's for some features. One such as "site is North" is that of a 0-or-1 feature.
+    """
+    features = [replace(each, name=names.get(each.name, each.name)) for each in spec.features]
     found, counts = np.unique(labels, return_counts=True)
     flags = (labels[:, None] == found[np.argsort(-counts, kind="stable")[:_MOST_LABELS]]).astype(np.float64)
     least_rows, least_gain = max(_LEAST_SHARE * len(labels), 1), _LEAST_GAIN * len(labels) * flags.var(axis=0).sum()
 
     def grown(condition: str, rows: np.ndarray, depth: int) -> Situation:
-        splits = (_best_split(each, states[rows, at], flags[rows], least_rows) for at, each in enumerate(spec.features))
+        splits = (_best_split(each, states[rows, at], flags[rows], least_rows) for at, each in enumerate(features))
         gain, conditions, is_first = max(splits, key=lambda split: split[0]) if depth else (0.0, ("", ""), rows)
         if gain <= least_gain:
             return Situation(condition, rows)
@@ -61,6 +66,9 @@ def _best_split(
     cut = _text(cuts[best := int(gains.argmax())])
     if not by_value:
         return gains[best], (f"{name} is at most {cut}", f"{name} is above {cut}"), sides[:, best]
+    if " is " in name and set(distinct) == {0, 1}:
+        denied = name.replace(" is ", " is not ", 1)
+        return gains[best], (name, denied) if cuts[best] else (denied, name), sides[:, best]
     other = _text(distinct[distinct != cuts[best]][0]) if len(distinct) == 2 else f"not {cut}"
     return gains[best], (f"{name} is {cut}", f"{name} is {other}"), sides[:, best]
 

@@ -14,6 +14,7 @@ from action_gap.data.dataset import Dataset, common_irresolutions, part_count, r
 from action_gap.data.downsampling import exact_irresolutions
 from action_gap.data.episodes import episode_starts
 from action_gap.data.faults import Finding, is_whole
+from action_gap.data.formats.importing import is_foreign
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata, from_json, has_masks
 from action_gap.errors import ActionGapWarning, DataError, UsageError
@@ -98,8 +99,9 @@ class _Survey:
             next_observation=columns.next_observation.astype(np.float32, copy=False),
             action=columns.action.reshape(len(columns), -1),
         )
-        checks = (faults.value_faults, faults.action_faults, faults.mask_faults, faults.probability_faults)
-        found = [finding for check in checks for finding in check(columns, self._spec)]
+        checks = (faults.action_faults, faults.mask_faults, faults.probability_faults)
+        found = [*faults.value_faults(columns, self._spec, bool(self._metadata.time_unit))]
+        found += [finding for check in checks for finding in check(columns, self._spec)]
         timeline, order = _in_time_order(columns)
         if len(order):
             in_time = [*faults.boundary_faults(timeline), *faults.continuity_faults(timeline, self._spec)]
@@ -173,7 +175,7 @@ def _unvalidated(dataset: Any) -> tuple[Parts, Spec, Metadata]:
         spec, metadata = from_json(dataset.attrs["actiongap"])
         masked = has_masks(dataset.attrs["actiongap"])
         return lambda: iter([tables.from_table(building.table_from_frame(dataset), spec, masked)]), spec, metadata
-    if formats.is_foreign(dataset):
+    if is_foreign(dataset):
         try:
             with warnings.catch_warnings(action="ignore", category=ActionGapWarning):  # they become findings
                 return _unvalidated(formats.import_dataset(dataset))

@@ -111,7 +111,7 @@ def _flag_count(spec: Spec) -> int:
     return spec.actions.count
 
 
-def validated(columns: Columns, spec: Spec) -> Columns:
+def validated(columns: Columns, spec: Spec, clocked: bool = False) -> Columns:
     """Columns in the stored types, sorted and read-only, or an error that names the column and row."""
     rows = len(columns)
     if rows == 0:
@@ -130,7 +130,9 @@ def validated(columns: Columns, spec: Spec) -> Columns:
         next_observation=_features(columns.next_observation, spec, "next_obs_"),
         terminated=flags(columns.terminated, "terminated"),
         truncated=flags(columns.truncated, "truncated"),
-        duration=whole_numbers(columns.duration, "duration", low=1, high=2**31 - 1),
+        duration=_times(columns.duration)
+        if clocked
+        else whole_numbers(columns.duration, "duration", low=1, high=2**31 - 1),
         extras=columns.extras,
     )
     if (columns.allowed is None) != (columns.next_allowed is None):
@@ -141,6 +143,13 @@ def validated(columns: Columns, spec: Spec) -> Columns:
     for array in checked.arrays().values():
         array.flags.writeable = False
     return checked
+
+
+def _times(durations: np.ndarray) -> np.ndarray:
+    times = _reals(durations, ["duration"], np.float64)[:, 0]
+    if (times <= 0).any():
+        raise DataError(f"Column duration must be above 0, and is not at row {np.argmax(times <= 0)}.")
+    return times
 
 
 def _with_checked_masks(columns: Columns, allowed: np.ndarray, following: np.ndarray, count: int) -> Columns:

@@ -1,13 +1,15 @@
 """Reading one dataset in the terms of another's spec."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from action_gap.data import masks
 from action_gap.data.columns import Columns
-from action_gap.errors import DataError
-from action_gap.spec import DiscreteActions, Spec, feature_order, listing
+from action_gap.data.reading import Reading
+from action_gap.errors import DataError, warn
+from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec, feature_order, listing
 
 
 def matching_features(wanted: Spec, given: Spec) -> np.ndarray:
@@ -20,9 +22,35 @@ def matching_features(wanted: Spec, given: Spec) -> np.ndarray:
     return order
 
 
-def conform(columns: Columns, given: Spec, wanted: Spec) -> Columns:
+def feature_places(wanted: Spec, given: Spec, reading: Reading | None) -> np.ndarray:
+    """The same, but -1 for a category that the `given` rows lack. They may also have new ones."""
+    differing = set(wanted.feature_names) ^ set(given.feature_names)
+    if differing and reading and all(map(reading.is_indicator, differing)):
+        return places_by_name(wanted, given)
+    return matching_features(wanted, given)
+
+
+def places_by_name(wanted: Spec, given: Spec) -> np.ndarray:
+    place = {name: index for index, name in enumerate(given.feature_names)}
+    return np.array([place.get(name, -1) for name in wanted.feature_names])
+
+
+def picked(states: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Those columns of `states` [N, D], and 0 for a place of -1. A state that is unknown stays NaN."""
+    return states[:, places] if (places >= 0).all() else np.where(places >= 0, states[:, places], 0 * states[:, :1])
+
+
+def has_new_category(states: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The rows [N] with a value in a feature that is not among the `places`."""
+    return (np.delete(states, places[places >= 0], axis=1) != 0).any(axis=1)
+
+
+def conform(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None = None) -> Columns:
     """Features in the wanted order, and discrete actions renumbered by what they mean."""
-    order = matching_features(wanted, given)
+    order = feature_places(wanted, given, reading)
+    if count := int(has_new_category(columns.observation, order).sum()):
+        new = [name for name in given.feature_names if name not in wanted.feature_names]
+        warn(f"{count:,} row(s) have a category that the model does not know ({listing(new)}), and are read with none.")
     action, extras = columns.action, columns.extras
     if given.actions != wanted.actions:
         mine, theirs = wanted.actions, given.actions
@@ -44,8 +72,37 @@ def conform(columns: Columns, given: Spec, wanted: Spec) -> Columns:
         }  # numbered by action
     return replace(
         columns,
-        observation=columns.observation[:, order],
-        next_observation=columns.next_observation[:, order],
+        observation=picked(columns.observation, order),
+        next_observation=picked(columns.next_observation, order),
         action=action,
         extras=extras,
     )
+
+
+def united_spec(specs: Sequence[Spec]) -> Spec:
+    features: dict[str, Feature] = {}
+    for feature in (feature for spec in specs for feature in spec.features):
+        known = features.setdefault(feature.name, feature)
+        if known.categories and feature.categories:
+            start = min(known.start, feature.start)
+            stop = max(known.start + known.categories, feature.start + feature.categories)
+            features[feature.name] = Feature(feature.name, stop - start, start)
+    parts = specs[0].parts if len(features) == len(specs[0].features) else ()
+    return Spec(tuple(features.values()), _united_actions([spec.actions for spec in specs]), parts)
+
+
+def _united_actions(spaces: Sequence[DiscreteActions | ContinuousActions]) -> DiscreteActions | ContinuousActions:
+    if all(space == spaces[0] for space in spaces):
+        return spaces[0]
+    values = {value for space in spaces if isinstance(space, DiscreteActions) for value in space.values}
+    ranges = [space for space in spaces if isinstance(space, ContinuousActions)]
+    if not ranges and len({isinstance(value, str) for value in values}) == 1:
+        return DiscreteActions(tuple(sorted(values)))
+    if values or len({space.names for space in ranges}) > 1:
+        raise DataError(
+            "The kind of action changes along the rows, as from whole numbers to fractions or words. "
+            "Correct it, or pass --discrete or --continuous."
+        )
+    low, high = np.min([s.bounds[0] for s in ranges], axis=0), np.max([s.bounds[1] for s in ranges], axis=0)
+    lows, highs = (tuple(float(bound) if np.isfinite(bound) else None for bound in side) for side in (low, high))
+    return replace(ranges[0], low=lows, high=highs)

@@ -48,7 +48,7 @@ def is_whole(values: np.ndarray) -> np.ndarray:
     return (values == np.round(values)) & (np.abs(values) <= 2**62) if values.dtype.kind == "f" else values == values
 
 
-def value_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
+def value_faults(columns: Columns, spec: Spec, clocked: bool = False) -> Iterator[Finding]:
     has_next = ~np.isnan(columns.next_observation).all(axis=1, keepdims=True)
     states = [
         (columns.observation, observation_names(spec), np.True_),
@@ -70,7 +70,9 @@ def value_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
         "duration": (
             is_whole(columns.duration) & (columns.duration >= 1) & (columns.duration < 2**31),
             "a count of steps",
-        ),
+        )
+        if not clocked
+        else (np.isfinite(columns.duration) & (columns.duration > 0), "a time above 0"),
         "terminated": (np.isin(columns.terminated, (0, 1)), "true or false"),
         "truncated": (np.isin(columns.truncated, (0, 1)), "true or false"),
     }

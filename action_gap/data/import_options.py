@@ -3,13 +3,14 @@
 import codecs
 import io
 import math
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from action_gap.errors import UsageError
-from action_gap.options import COUNT, FLAG, Options, Rule, flag_name, one_of, option
+from action_gap.options import COUNT, FLAG, Options, Rule, flag_name, one_of, option, whole
 
 
 def _is_text_encoding(name: Any) -> bool:
@@ -35,6 +36,27 @@ def _are_bounds(value: Any) -> bool:
     return is_pair and all(isinstance(b, int | float) and math.isfinite(b) for b in value) and value[0] < value[1]
 
 
+def seconds_in(span: str) -> float:
+    """The length of a span such as 90s, 15min, 1.5h, 1d or 2w, or a plain number as it is. NaN if it is neither."""
+    found = re.fullmatch(r"\s*(\d*\.?\d+)?\s*([a-z]*)\s*", span.lower())
+    units = {name: seconds for names, seconds in _SECONDS.items() for name in names.split(" ")}
+    return float(found[1] or 1) * units.get(found[2], math.nan) if found and span.strip() else math.nan
+
+
+def _are_weights(value: Any) -> bool:
+    return isinstance(value, tuple) and all(isinstance(each, int | float) and math.isfinite(each) for each in value)
+
+
+_SECONDS = {
+    " s sec second seconds": 1, "ms": 1e-3, "min minute minutes": 60, "h hr hour hours": 3600, "d day days": 86_400,
+    "w week weeks": 604_800,
+}  # fmt: skip
+_SPAN = Rule(
+    str, lambda v: isinstance(v, str) and seconds_in(v) > 0, "a number, or a span such as 15min, 4h or 1d", "SPAN"
+)
+_WEIGHTS = Rule(lambda text: tuple(map(float, text.split(","))), _are_weights, "numbers, such as 1,0.5", "X,X")
+_NAME = Rule(str, lambda value: isinstance(value, str) and bool(value), "a name", "NAME")
+_DATASET = Rule(str, lambda value: isinstance(value, str | os.PathLike), "a dataset's path", "DATASET")
 _COLUMN = Rule(str, lambda value: isinstance(value, str) and bool(value.strip()), "a column's name", "COL")
 _COLUMNS = Rule(str, _are_names, "column names or globs", "COLS")
 _BOUNDS = Rule(lambda text: tuple(map(float, text.split(","))), _are_bounds, "two rising numbers", "LOW,HIGH")
@@ -42,6 +64,8 @@ _ENCODING = Rule(str, _is_text_encoding, "a text encoding, such as cp1252 or utf
 _DECIMAL = Rule(str, lambda value: value in (".", ","), "a point or a comma", ".|,")
 _DATE_FORMAT = Rule(str, _is_date_format, "a strftime format, such as '%d/%m/%Y %H:%M'", "FORMAT")
 
+# With --episode-per-file, the column that names the file of each row.
+FILE_COLUMN = "source_file"
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
 
 Names = str | Sequence[str] | None
@@ -49,11 +73,19 @@ Names = str | Sequence[str] | None
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions(Options):
-    obs: Names = option(None, _COLUMNS, "Observation columns.")
-    action: Names = option(None, _COLUMNS, "Action columns.")
-    reward: str | None = option(None, _COLUMN, "Reward column.")
+    obs: Names = option(None, _COLUMNS, "Observation columns, or none for a log without features.")
+    action: Names = option(None, _COLUMNS, "Action columns. Several discrete ones make one action.")
+    reward: Names = option(None, _COLUMNS, "Reward column, or several with --weights.")
+    cost: Names = option(None, _COLUMNS, "Cost column, or several with --weights. Costs are taken from the reward.")
+    weights: tuple[float, ...] | None = option(None, _WEIGHTS, "A factor for each column of --reward, then of --cost.")
+    outcome: str | None = option(None, _COLUMN, "One result for each episode, which its last action earns.")
     episode: str | None = option(None, _COLUMN, "Episode ids: numbers or text.")
     step: str | None = option(None, _COLUMN, "Order within an episode: numbers or dates.")
+    episode_per_file: bool = option(False, FLAG, "Each of several files is one episode.")
+    duration: str | None = option(None, _COLUMN, "How long each row lasts. Gamma then discounts by the clock.")
+    time: str | None = option(None, _COLUMN, "When each row starts, from which its duration follows: numbers or dates.")
+    time_unit: str | None = option(None, _SPAN, "The time for which gamma discounts once, such as 1h. [default: 1]")
+    resample: str | None = option(None, _SPAN, "Turn rows that have a --time or --duration into steps of this length.")
     terminated: str | None = option(None, _COLUMN, "Flags rows after which nothing more can be earned.")
     truncated: str | None = option(None, _COLUMN, "Flags rows at which an episode was cut short.")
     done: str | None = option(None, _COLUMN, "Flags both kinds of end; --horizon or --truncated tells them apart.")
@@ -64,18 +96,30 @@ class ImportOptions(Options):
         None, _COLUMNS, "The same flags for the next state. Without them, the following row's."
     )
     categorical: Names = option(None, _COLUMNS, "Observation columns that hold categories, not amounts.")
+    missing: str | None = option(
+        None,
+        one_of("error", "indicate", "carry"),
+        "For a blank observation: stop, fill and flag it, or take its episode's last reading. [default: error]",
+    )
+    history: int | None = option(None, whole(1, 100), "Add this many earlier observations and actions as features.")
     horizon: int | None = option(None, COUNT, "The time limit: no episode has more steps.")
     ends: str | None = option(
         None, one_of("truncated", "terminated"), "What an unflagged end before the horizon is. [default: truncated]"
     )
-    shift_rewards: bool = option(False, FLAG, "Each reward is logged on the row after its action.")
+    shift_rewards: bool | None = option(None, FLAG, "Each reward is logged on the row after its action.")
+    shift_actions: bool = option(False, FLAG, "Each row holds the action and the reward that led to its state.")
     ignore_gaps: bool = option(False, FLAG, "A jump in the step column does not mean that rows are missing.")
     discrete: bool | None = option(None, FLAG, "The kind of action. Without it, the values decide.")
     bounds: tuple[float, float] | None = option(None, _BOUNDS, "The range of continuous actions.")
     encoding: str | None = option(None, _ENCODING, "Encoding of a text file. [default: utf-8]")
     decimal: str | None = option(None, _DECIMAL, "Decimal mark. Once given, the other mark may group thousands.")
-    date_format: str | None = option(None, _DATE_FORMAT, "How --step spells dates, if that is ambiguous: '%d/%m/%Y'.")
+    date_format: str | None = option(
+        None, _DATE_FORMAT, "How --step or --time spells dates, if that is ambiguous: '%d/%m/%Y'."
+    )
     separator: str | None = option(None, one_of(*SEPARATORS), "Between the cells of a text file. Found if left out.")
+    names: Names = option(None, _COLUMNS, "Names for the columns of a text file or sheet that has no header.")
+    sheet: str | None = option(None, _NAME, "The sheet of an Excel workbook. [default: the first]")
+    like: Any = option(None, _DATASET, "Read with the roles, categories and fills of this dataset, which was imported.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +129,25 @@ class ImportOptions(Options):
             raise UsageError("--next-allowed needs --allowed, the flags of the states that the rows leave.")
         if self.bounds and self.discrete:
             raise UsageError("--bounds is for continuous actions. Leave out --bounds or --discrete.")
+        if self.time and self.duration:
+            raise UsageError("Give --time or --duration, not both.")
+        if (self.time_unit or self.resample) and not (self.time or self.duration):
+            raise UsageError("--time-unit and --resample need the column of --time or --duration.")
+        if self.episode_per_file and self.episode not in (None, FILE_COLUMN):
+            raise UsageError("Give --episode or --episode-per-file, not both.")
+        if self.shift_actions and self.next_obs:
+            raise UsageError(
+                "With --shift-actions, each next observation is the following row's. Leave out --next-obs."
+            )
+
+    @property
+    def allows_blanks(self) -> bool:
+        return self.missing in ("indicate", "carry")
+
+    @property
+    def pays_late(self) -> bool:
+        """Whether a row's reward is that of the action before it."""
+        return bool(self.shift_rewards or self.shift_actions)
 
     def given(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not f.default}
@@ -92,16 +155,20 @@ class ImportOptions(Options):
     def allow_only(self, names: Collection[str], source: str) -> None:
         """Refuse an option that would have no effect."""
         for name, value in self.given().items():
-            if name not in names:
+            if name not in (*names, "history", "like") and (name, value) != ("shift_rewards", False):
                 flag = "--continuous" if (name, value) == ("discrete", False) else flag_name(name)
                 raise UsageError(f"{flag} does not apply to {source}. Leave it out.")
 
 
 class MappingNeeded(UsageError):
-    """A table came without `obs`. `suggestion` holds the options that its columns' names point to."""
+    """A table came without `obs`. `suggestion` holds the options that its columns' names point to.
 
-    def __init__(self, columns: Sequence[str], suggestion: dict[str, str]) -> None:
+    `lack` says why those would not be enough, if they would not.
+    """
+
+    def __init__(self, columns: Sequence[str], suggestion: dict[str, str], lack: str = "") -> None:
+        self.columns, self.lack = columns, lack
         self.finding = f"The table's columns need roles. They are: {', '.join(map(repr, columns))}."
         self.suggestion = suggestion
         arguments = ", ".join(f"{name}={value!r}" for name, value in suggestion.items())
-        super().__init__(f"{self.finding} Check this guess, and pass it: {arguments}")
+        super().__init__(f"{self.finding} Check this guess, and pass it: {arguments}" + (f". {lack}" if lack else ""))

@@ -13,7 +13,8 @@ import pyarrow as pa
 from action_gap.data import binning, building, conforming, downsampling, masks, parquet, tables
 from action_gap.data.columns import Columns, Fingerprint, validated
 from action_gap.data.episodes import episode_starts
-from action_gap.data.metadata import Metadata, from_json, has_masks, to_json
+from action_gap.data.metadata import Metadata, described, from_json, has_masks, to_json
+from action_gap.data.reading import Reading
 from action_gap.data.targets import horizon_returns
 from action_gap.data.transitions import Transitions, to_transitions, usable
 from action_gap.errors import DataError, UsageError, warn
@@ -38,7 +39,7 @@ class Memory:
     """
 
     def __init__(self, columns: Columns, spec: Spec, metadata: Metadata | None = None) -> None:
-        self._columns = validated(columns, spec)
+        self._columns = validated(columns, spec, bool(metadata and metadata.time_unit))
         self.spec = spec
         self.metadata = metadata or Metadata()
 
@@ -207,7 +208,9 @@ class Memory:
 
     @property
     def durations(self) -> np.ndarray:
-        """The number of environment steps [N] that each row spans. It is 1 before downsampling."""
+        """The number of environment steps [N] that each row spans. It is 1 before downsampling, unless the rows
+        were imported with a clock.
+        """
         return self._columns.duration
 
     @property
@@ -326,11 +329,12 @@ class Memory:
         """The same rows with another order of features and numbering of actions.
 
         Args:
-            spec: The order and numbering to use. It is an error if its features or actions are not this data's.
+            spec: The order and numbering to use. It is an error if its features or actions are not this data's,
+                except for the categories of an imported table, of which either may have more.
         """
         if spec == self.spec:
             return self
-        return Memory(conforming.conform(self._columns, self.spec, spec), spec, self.metadata)
+        return Memory(conforming.conform(self._columns, self.spec, spec, self.metadata.reading), spec, self.metadata)
 
     def exact_irresolutions(self) -> list[int] | None:
         """Every irresolution at which no window mixes actions. None if all do, as no action ever changes."""
@@ -357,17 +361,21 @@ class Memory:
         """All the episodes of several datasets, renumbered from 0 in the order given.
 
         Args:
-            memories: Datasets that have the same spec and were downsampled alike.
+            memories: Datasets that have the same spec and were downsampled alike. Those that were imported from tables
+                with the same columns may differ in their categories and actions.
         """
         if not memories:
             raise UsageError("Give at least one dataset to merge.")
+        if Reading.common([memory.metadata.reading for memory in memories]):
+            spec = conforming.united_spec([memory.spec for memory in memories])
+            memories = [memory.conform(spec) for memory in memories]
         parts, offset = [], 0
         for memory in memories:
             if memory.spec != memories[0].spec:
-                described = [
+                spaces = [
                     f"{listing(m.spec.feature_names)}; {m.spec.actions.describe()}" for m in (memories[0], memory)
                 ]
-                raise DataError(f"Cannot merge datasets with different spaces: {' against '.join(described)}.")
+                raise DataError(f"Cannot merge datasets with different spaces: {' against '.join(spaces)}.")
             numbers = np.cumsum(episode_starts(memory._columns)) - 1 + offset
             parts.append(replace(memory._columns, episode=numbers))
             offset = numbers[-1] + 1
@@ -398,5 +406,5 @@ class Memory:
             "masked": self._columns.masked,
             "extras": list(self._columns.extras),
             "exact_irresolutions": self.exact_irresolutions(),
-            **vars(self.metadata),
+            **{name: value for name, value in described(self.metadata).items() if name != "reading"},
         }

@@ -1,9 +1,10 @@
 """What a dataset records about itself, and its versioned JSON form."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from action_gap.data.reading import Reading
 from action_gap.documents import typed
 from action_gap.errors import DataError, brief, warn
 from action_gap.options import COUNT, FRACTION, one_of
@@ -29,6 +30,9 @@ class Metadata:
         gamma: The discount that was applied inside windows. It is None before downsampling.
         reducers: How each extra column's values were joined within a window.
         notes: The decisions that an import made.
+        time_unit: For rows that were imported with a clock, the time that a duration of 1 stands for. Durations are
+            then real numbers.
+        reading: How a table's columns became the features, so that later rows can be read in the same way.
     """
 
     environment: str | None = None
@@ -40,6 +44,8 @@ class Metadata:
     gamma: float | None = None
     reducers: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    time_unit: str | None = None
+    reading: Reading | None = None
 
     def __post_init__(self) -> None:
         COUNT.check("hold", self.hold)
@@ -74,15 +80,25 @@ class Metadata:
         if "irresolution" not in shared or "gamma" not in shared:
             found = "; ".join(f"irresolution {r.irresolution}, gamma {r.gamma}" for r in records)
             raise DataError(f"Cannot merge datasets that were downsampled differently ({found}).")
+        if "time_unit" not in shared:
+            found = " and ".join(dict.fromkeys(str(record.time_unit or "none") for record in records))
+            raise DataError(f"Cannot merge datasets with different time units ({found}). Import one --like the other.")
+        shared["reading"] = Reading.common([record.reading for record in records])
         if "environment" not in shared or "env_kwargs" not in shared:
             warn("The datasets come from different environments or settings, so the merge records none.")
             shared |= {"environment": None, "env_kwargs": {}}
         return cls(**shared)
 
 
+def described(metadata: Metadata) -> dict[str, Any]:
+    """As JSON values. What only some imports record is left out elsewhere."""
+    optional = {"time_unit": metadata.time_unit, "reading": metadata.reading and asdict(metadata.reading)}
+    return {name: value for name, value in (vars(metadata) | optional).items() if name not in optional or value}
+
+
 def to_json(spec: Spec, metadata: Metadata, masked: bool = False) -> dict[str, Any]:
     marks = {"masked": True} if masked else {}
-    return {"format_version": FORMAT_VERSION, "spec": spec.to_json(), **vars(metadata), **marks}
+    return {"format_version": FORMAT_VERSION, "spec": spec.to_json(), **described(metadata), **marks}
 
 
 def has_masks(stored: Mapping[str, Any]) -> bool:

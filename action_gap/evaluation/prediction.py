@@ -1,163 +1,209 @@
-"""`predict`: for every row, each discrete action's value, or the logged continuous action's shortfall."""
+"""`predict`: for every row of a dataset or a table, each action's value or the best continuous action."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pyarrow as pa
 
-from action_gap.data.conforming import matching_features
+from action_gap.data.conforming import feature_places, has_new_category, picked
 from action_gap.data.dataset import opened, parts_of
+from action_gap.data.formats.importing import frame_table
+from action_gap.data.formats.tables.files import PARQUET, table_files
+from action_gap.data.formats.tables.new_rows import warn_of_unknown
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError, warn
-from action_gap.evaluation.near_best import NO_CRITIC, near_best
+from action_gap.evaluation.columns import Predictor, labels_of
 from action_gap.evaluation.subject import Subject, allowed_for
-from action_gap.files import PathLike
+from action_gap.evaluation.table_prediction import TablePredictor
+from action_gap.files import Output, PathLike
+from action_gap.files.kinds import stored_attributes
 from action_gap.members.policy import MembersPolicy
-from action_gap.metrics import action_gaps
-from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL
-from action_gap.policy import ContinuousValuePolicy, Policy
+from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL, flag_name
+from action_gap.policy import Policy
 from action_gap.runs.alignment import refuse_other_environment
 from action_gap.runs.results import table_output, write_table
-from action_gap.spec import ContinuousActions
+from action_gap.runs.table_files import write_tables
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# The columns of one part of a dataset, after `episode` and `step`, and what the table's `attrs` say of them.
-_Part = tuple[Memory, dict[str, Any], dict[str, Any]]
-
 
 def predict(
     run: PathLike | Policy,
-    dataset: PathLike | Memory,
+    dataset: "PathLike | Memory | pd.DataFrame",
     *,
     tolerance: float | None = None,
     level: float | None = None,
     device: str = "auto",
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    separator: str | None = None,
+    names: str | Sequence[str] | None = None,
 ) -> "pd.DataFrame":
-    """A policy's values at every row of a dataset, in reward units.
+    """A policy's values at every row of a dataset or a table, in reward units.
 
     Args:
         run: A run folder or a `Policy`.
-        dataset: A dataset's path, or a `Memory`.
+        dataset: A dataset's path or a `Memory`. Or any table that has the features under the names that they were
+            imported from: a DataFrame, or a path as `import_dataset` takes.
         tolerance: For continuous actions, the loss of value within which an action is nearly best. By default a tenth
             of the logged actions' median shortfall.
         level: For a policy with members, the confidence of its intervals and verdicts. By default 0.95.
         device: Where networks compute: "auto", "/CPU:0", "/GPU:0" or "/TPU:0".
+        sheet: The sheet of an Excel workbook. By default the first.
+        encoding: That of a text file. By default, as for the import of the run's dataset.
+        decimal: Its decimal mark, likewise.
+        separator: What is between its cells: "comma", "semicolon", "tab" or "bar". By default it is found.
+        names: Names for the columns of a file that has no header.
 
     Returns:
-        A table that starts with `episode` and `step`. For discrete actions it has `q_0`, `q_1`, ..., `best_action`
-        and `gap`, and an action that is forbidden or has no value is null. Members add `gap_low`, `gap_high`,
-        `support` and `verdict`, as in `GapIntervals`. For continuous actions it has `q_logged`,
-        `q_best` and `shortfall`, and then `best_action_NAME`, `low_action_NAME` and `high_action_NAME` for each
-        dimension. Between low and high, with the other dimensions at their best, the loss is within the tolerance.
+        For a dataset, a table that starts with `episode` and `step`. For discrete actions it has `q_0`, `q_1`, ...,
+        `best_action` and `gap`, and an action that is forbidden or has no value is null. Members add `gap_low`,
+        `gap_high`, `support` and `verdict`, as in `GapIntervals`. For continuous actions it has `q_logged`, `q_best`
+        and `shortfall`, and then `best_action_NAME`, `low_action_NAME` and `high_action_NAME` for each dimension.
+        Between low and high, with the other dimensions at their best, the loss is within the tolerance.
+
+        For another table, its own rows and columns come first, in their order. There is also `best_label`, and a
+        `verdict` that is "unsupported" for a row which is unlike any in training. No logged action is compared.
     """
     import pandas as pd
 
-    return pd.concat(_tables(run, dataset, tolerance, level, device), ignore_index=True)
+    reading = _reading_options(
+        dataset, sheet=sheet, encoding=encoding, decimal=decimal, separator=separator, names=names
+    )
+    predictor = _predictor(run, tolerance, level, device)
+    if _is_dataset(dataset):
+        return pd.concat(_of_dataset(predictor, dataset), ignore_index=True)
+    if not isinstance(dataset, str | os.PathLike):
+        return TablePredictor(_ready(predictor)).of_frame(dataset)
+    parts = TablePredictor(_ready(predictor)).of_files(Path(dataset), reading, as_written=False)
+    frame = pa.concat_tables(parts, promote_options="permissive").to_pandas()
+    frame.attrs = predictor.facts
+    return frame
 
 
 def write_predictions(
     run: PathLike | Policy,
-    dataset: PathLike | Memory,
+    dataset: "PathLike | Memory | pd.DataFrame",
     out: PathLike,
     *,
     tolerance: float | None = None,
     level: float | None = None,
     device: str = "auto",
     force: bool = False,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    separator: str | None = None,
+    names: str | Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """Write the table of `predict`, a part at a time, so that the dataset need not fit in memory.
+    """Write the table of `predict`, a part at a time, so that the rows need not fit in memory.
 
     Args:
         run: A run folder or a `Policy`.
-        dataset: A dataset's path, or a `Memory`.
-        out: A .parquet or .csv file.
+        dataset: As for `predict`.
+        out: A .parquet or .csv file or, for a table that is not a dataset, an .xlsx one.
         tolerance: As for `predict`.
         level: As for `predict`.
         device: As for `predict`.
         force: Whether `out` may replace a file.
+        sheet: As for `predict`.
+        encoding: As for `predict`.
+        decimal: As for `predict`.
+        separator: As for `predict`.
+        names: As for `predict`.
 
     Returns:
         What `predict --json` prints.
     """
-    output = table_output(out, force, [run, dataset])
-    return {"path": str(out), **write_table(_tables(run, dataset, tolerance, level, device), output)}
+    reading = _reading_options(
+        dataset, sheet=sheet, encoding=encoding, decimal=decimal, separator=separator, names=names
+    )
+    if _is_dataset(dataset):
+        output = table_output(out, force, [run, dataset])
+        return {
+            "path": str(out),
+            **write_table(_of_dataset(_predictor(run, tolerance, level, device), dataset), output),
+        }
+    if (suffix := Path(out).suffix.lower()) not in (".parquet", ".csv", ".xlsx"):
+        raise UsageError(f"A table is written as .parquet, .csv or .xlsx, and {out} ends in none of those.")
+    is_file = isinstance(dataset, str | os.PathLike)
+    output = Output(out, force=force, inputs=[run, *(table_files(Path(dataset)) if is_file else [])])  # type: ignore[arg-type]
+    predictor = _ready(_predictor(run, tolerance, level, device))
+    if isinstance(dataset, str | os.PathLike):
+        parts = TablePredictor(predictor).of_files(Path(dataset), reading, as_written=suffix == ".csv")
+    else:
+        parts = iter([frame_table(TablePredictor(predictor).of_frame(dataset))])
+    with output.draft() as draft:
+        return {"path": str(out), **write_tables(parts, draft, predictor.facts)}
 
 
-def _tables(
-    run: PathLike | Policy, dataset: PathLike | Memory, tolerance: float | None, level: float | None, device: str
-) -> Iterator["pd.DataFrame"]:
-    import pandas as pd
+def _is_dataset(source: Any) -> bool:
+    """Parquet files are, unless they are whole and lack our metadata. A damaged one is reported as a dataset."""
+    if not isinstance(source, str | os.PathLike):
+        if not isinstance(source, Memory) and not hasattr(source, "columns"):
+            raise UsageError(f"predict takes a path, a Memory or a DataFrame, not a {type(source).__name__}.")
+        return isinstance(source, Memory)
+    if not (found := table_files(path := Path(source))):
+        return path.is_dir() or path.suffix.lower() in PARQUET
+    attributes = stored_attributes(found[0])
+    return path.exists() and (
+        "actiongap" in attributes if attributes is not None else found[0].suffix.lower() in PARQUET
+    )
 
-    subject, data = Subject.of(run, device), opened(dataset)
+
+def _reading_options(dataset: Any, **options: Any) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and (_is_dataset(dataset) or not isinstance(dataset, str | os.PathLike)):
+        raise UsageError(f"{flag_name(next(iter(given)))} is for text files and workbooks. Leave it out.")
+    return given
+
+
+def _predictor(run: PathLike | Policy, tolerance: float | None, level: float | None, device: str) -> Predictor:
+    subject = Subject.of(run, device)
     if subject.spec.discrete and subject.objective is None:
         raise DataError(f"{subject} does not learn action values, so it has no gaps. Fit a value learner.")
     if tolerance is not None and subject.spec.discrete:
         raise UsageError(f"--tolerance is for continuous actions, and those of {subject} are discrete.")
     tolerance = None if tolerance is None else POSITIVE.check("--tolerance", tolerance)
-    level = None if level is None else LEVEL.check("--level", level)
-    refuse_other_environment(data.metadata, subject.record.environment)
-    order = matching_features(subject.spec, data.spec)
     if level is not None and not isinstance(subject.policy, MembersPolicy):
         raise UsageError(f"--level needs members, and {subject} has none. Fit it with --members 8.")
-    subject.repeat_warnings()
-    if subject.caveat:
-        warn(subject.caveat)
-    parts = parts_of(data)
-    found = (
-        _values(subject, parts, order, level or USUAL_LEVEL)
-        if subject.spec.discrete
-        else _shortfalls(subject, parts, tolerance)
-    )
-    for part, columns, facts in found:
+    return Predictor(subject, USUAL_LEVEL if level is None else LEVEL.check("--level", level), tolerance)
+
+
+def _ready(predictor: Predictor) -> Predictor:
+    predictor.subject.repeat_warnings()
+    if caveat := predictor.subject.caveat:
+        warn(caveat)
+    return predictor
+
+
+def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
+    import pandas as pd
+
+    subject, data = predictor.subject, opened(dataset)
+    refuse_other_environment(data.metadata, subject.record.environment)
+    places, count, first = feature_places(subject.spec, data.spec, data.metadata.reading), 0, ""
+    _ready(predictor)
+    for part in parts_of(data):
+        if subject.spec.discrete:
+            is_new = has_new_category(part.observations, places)
+            first, count = (
+                first or f"episode {part.episode_ids[is_new.argmax()]}" * bool(is_new.any()),
+                count + int(is_new.sum()),
+            )
+            columns = predictor.values(picked(part.observations, places), allowed_for(part, subject.spec), is_new)
+        else:
+            columns = predictor.shortfalls(*subject.reads(part).state_actions)
         table = pd.DataFrame({"episode": part.episode_ids, "step": part.steps, **columns})
-        table.attrs = {
-            "operator": subject.record.objective.operator if subject.record.objective else subject.record.algo,
-            "gamma": subject.record.gamma if subject.states_gamma else None,
-            "irresolution": subject.irresolution,
-            **facts,
-        }
+        if subject.spec.discrete and subject.record.reading:
+            labels = labels_of(subject.spec.discrete_actions(""))
+            if labels != list(range(len(labels))):  # an index could be misread as one of them
+                table["best_label"] = pd.Series(labels).convert_dtypes().reindex(table.best_action).array
+        table.attrs = predictor.facts
         yield table
-
-
-def _values(subject: Subject, parts: Iterator[Memory], order: np.ndarray, level: float) -> Iterator[_Part]:
-    for part in parts:
-        features, allowed = part.observations[:, order], allowed_for(part, subject.spec)
-        policy, sureness, facts = subject.policy, {}, {}
-        if isinstance(policy, MembersPolicy):
-            found = policy.gap_intervals(features, allowed, level=level)
-            sureness = {
-                "gap_low": found.low,
-                "gap_high": found.high,
-                "support": found.support,
-                "verdict": found.verdict,
-            }
-            facts = {"level": level, "members": len(policy.members)}
-        values = found.values if sureness else subject.values(features, allowed)
-        if values is None:
-            raise DataError(f"{subject} does not give action values, so it has no gaps. Fit a value learner.")
-        known = np.isfinite(values)
-        columns = {f"q_{action}": column for action, column in enumerate(np.where(known, values, np.nan).T)}
-        columns |= {"best_action": _nullable(values.argmax(axis=1), known.any(axis=1)), "gap": action_gaps(values)}
-        labels = subject.spec.actions.decode(np.arange(values.shape[1])).tolist()
-        yield part, columns | sureness, {"actions": labels, **facts}
-
-
-def _shortfalls(subject: Subject, parts: Iterator[Memory], tolerance: float | None) -> Iterator[_Part]:
-    policy, space = subject.policy, subject.spec.actions
-    assert isinstance(space, ContinuousActions)
-    if not isinstance(policy, ContinuousValuePolicy):
-        raise DataError(f"{subject} has no gaps: {NO_CRITIC}")
-    for part in map(subject.reads, parts):
-        found = near_best(policy, part.observations, part.actions, tolerance)
-        tolerance = found.tolerance  # the first part's default holds for all
-        columns = {"q_logged": found.logged_values, "q_best": found.best_values, "shortfall": found.shortfalls}
-        for dimension, name in enumerate(space.names):
-            ends = {"best": found.best, "low": found.low, "high": found.high}
-            columns |= {f"{end}_action_{name}": actions[:, dimension] for end, actions in ends.items()}
-        yield part, columns, {"actions": list(space.names), "tolerance": tolerance}
-
-
-def _nullable(indices: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return indices if known.all() else np.where(known, indices, np.nan)
+    new = [name for name in data.spec.feature_names if name not in subject.spec.feature_names]
+    warn_of_unknown(count, new, first, "They have no values.")

@@ -1,9 +1,9 @@
 """From the members' values at a state to a verdict on its gap."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,13 @@ class GapIntervals:
     high: np.ndarray
     support: np.ndarray
     verdict: np.ndarray
+
+    def without(self, unknown: np.ndarray) -> "GapIntervals":
+        nothing = {"values": -np.inf, "gap": np.nan, "low": -np.inf, "high": np.inf, "support": 0.0}
+        columns: dict[str, Any] = {
+            name: np.where(unknown, each, getattr(self, name).T).T for name, each in nothing.items()
+        }
+        return replace(self, verdict=np.where(unknown, UNSUPPORTED, self.verdict), **columns)
 
 
 class Opinions(NamedTuple):

@@ -12,7 +12,7 @@ from action_gap.members.cautious import CautiousPolicy
 from action_gap.members.evidence import Evidence, GapIntervals, Opinions
 from action_gap.metrics.intervals import mean_values
 from action_gap.options import LEVEL
-from action_gap.policy import ValuePolicy, checked_mask
+from action_gap.policy import ValuePolicy
 from action_gap.runs.storage import read_part, write_policy
 from action_gap.spec import Spec
 
@@ -48,17 +48,20 @@ class MembersPolicy(ValuePolicy):
         """An interval for the gap at each state, and a verdict on whether the best action is known.
 
         Args:
-            observations: A batch of observations, in any form that `Spec.flatten_batch` takes.
+            observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
+                takes a DataFrame with the columns that its dataset was imported from.
             allowed: A flag for each action, either [B, A] or one row [A] for all observations.
             level: The confidence. About that share of intervals hold the true gap, and at least that share of decided
                 states have the right action.
         """
-        features, level = self.spec.flatten_batch(observations), LEVEL.check("--level", level)
+        (features, masks, unknown), level = self._read(observations, allowed), LEVEL.check("--level", level)
         parts = [
             vars(self._evidence.judge(self.spec, states, mask, self._opinions(states, mask), level))
-            for states, mask in self._batches(features, checked_mask(allowed, len(features), self.spec))
+            for states, mask in self._batches(features, masks)
         ]
-        return GapIntervals(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        return GapIntervals(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}).without(
+            unknown
+        )
 
     def cautious(self, level: float = 0.95, *, seed: int = 0) -> CautiousPolicy:
         """The policy that departs from the logged behaviour only where the verdict is "decided".

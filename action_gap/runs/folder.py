@@ -12,7 +12,7 @@ from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
 from action_gap.options import COUNT, FRACTION
 from action_gap.runs import storage
-from action_gap.runs.record import ConfigLayout, ProvenanceLayout, Record
+from action_gap.runs.record import ConfigLayout, ProvenanceLayout, Record, attach
 from action_gap.spec import Spec
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ class Run:
         self.irresolution: int = COUNT.check("irresolution", self.config["irresolution"])
         self._kind, self._created = layout.kind, datetime.fromisoformat(layout.created).timestamp()
         FRACTION.check("gamma", self._record.gamma)
+        if (ranges := self._record.ranges) and {len(ranges.low), len(ranges.high)} != {len(self.spec.features)}:
+            raise ValueError("ranges: they are not one for each feature")
         if self._record.objective:
             FRACTION.check("objective.gamma", self._record.objective.gamma)
 
@@ -116,7 +118,7 @@ class Run:
         policy = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
         if self._record.details.get("unsupported_pairs") and policy._support is None:
             raise DataError(f"{self.path} has lost its support.npz, so it would act differently. Copy or fit it again.")
-        object.__setattr__(policy, "record", self._record)  # a user's class may be frozen
+        attach(self._record, policy)
         return policy
 
 

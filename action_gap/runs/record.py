@@ -1,9 +1,17 @@
 """What a run's config.json and provenance.json hold. A field that is added needs a default, for the runs without it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from action_gap.data.ranges import Ranges
+from action_gap.data.reading import Reading
 from action_gap.offline.objective import Objective
+from action_gap.policy import Policy
+from action_gap.spec import Spec
+
+if TYPE_CHECKING:
+    from action_gap.data.formats.tables.new_rows import RowReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +20,8 @@ class Record:
 
     `objective` is None for a policy whose outputs are not values. `dataset` and `held_out` are references to
     datasets. `warnings` are repeated whenever the run is evaluated. A run that is not `finished` is a checkpoint.
-    `learner` made the policy, and differs from `algo` where that chose among learners.
+    `learner` made the policy, and differs from `algo` where that chose among learners. `reading` and `ranges` say how
+    its dataset was imported and what its features were like, for reading later rows.
     """
 
     algo: str
@@ -27,11 +36,29 @@ class Record:
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     finished: bool = True
+    reading: Reading | None = None
+    ranges: Ranges | None = None
 
     @property
     def is_oracle(self) -> bool:
         """Whether `oracle` solved it. A user's learner may have that name too, but is fitted to a dataset."""
         return self.algo == "oracle" and self.dataset is None
+
+
+def attach(record: Record, policy: Policy) -> None:
+    """Let `evaluate` know what the policy's values mean, and the policy read DataFrames. Its class may be frozen."""
+    object.__setattr__(policy, "record", record)
+    object.__setattr__(policy, "_read_frame", partial(_read_frame, policy.spec, record))
+
+
+def row_reader(spec: Spec, record: Record) -> "RowReader":
+    from action_gap.data.formats.tables.new_rows import RowReader
+
+    return RowReader(spec, record.reading, record.ranges)
+
+
+def _read_frame(spec: Spec, record: Record, frame: Any) -> Any:
+    return row_reader(spec, record)(frame)
 
 
 @dataclass(frozen=True)

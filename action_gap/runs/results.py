@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from action_gap.errors import UsageError, warn
 from action_gap.files import Output, PathLike
 from action_gap.runs.folder import Run, record_of
+from action_gap.runs.table_files import without_formulas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,11 +25,13 @@ def table_output(path: PathLike, force: bool, inputs: Iterable[object]) -> Outpu
 
 
 def write_table(parts: Iterable["pd.DataFrame"], output: Output) -> dict[str, Any]:
-    """Returns the count of rows, the columns and the `attrs`. No users' text: a spreadsheet could run it."""
+    """Returns the count of rows, the columns and the `attrs`."""
     rows, writer = 0, None
     with output.draft() as draft, ExitStack() as stack:
         for part in parts:
             if draft.suffix.lower() == ".csv":
+                if "best_label" in part and part.best_label.dtype == "string":
+                    part = part.assign(best_label=without_formulas(pa.array(part.best_label)).to_pylist())
                 part.to_csv(draft, mode="a", header=not rows, index=False)
             else:
                 table = pa.Table.from_pandas(part, preserve_index=False)

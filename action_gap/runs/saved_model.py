@@ -1,58 +1,86 @@
-"""`export_policy`: a run as a TensorFlow SavedModel, which needs none of this package to act."""
+"""`export_policy`: a run as a SavedModel or an ONNX model, which needs none of this package to act."""
 
+import importlib.util
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from action_gap.errors import DataError
-from action_gap.files import SAVED_MODEL, Output, PathLike
+from action_gap.files import FILE, SAVED_MODEL, Output, PathLike
+from action_gap.options import one_of
 from action_gap.runs.folder import Run, record_of
 from action_gap.runs.results import repeat_warnings
 from action_gap.runs.storage import on_device
 
+FORMAT = one_of("savedmodel", "onnx")
+_CHECKED_STATES = 500
 _DESCRIPTION = Path("assets.extra", "policy.json")
 
 
-def export_policy(run: PathLike, out: PathLike, *, force: bool = False) -> dict[str, Any]:
-    """Write a run's policy as a TensorFlow SavedModel, and return the description in its assets.extra/policy.json.
+def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, force: bool = False) -> dict[str, Any]:
+    """Write a run's policy as a TensorFlow SavedModel or an ONNX model, and return the description that it holds.
 
-    The model's `serve` takes raw float32 features [B, D], and gives a dict: `action`, ready for the environment;
+    A SavedModel's `serve` takes raw float32 features [B, D], and gives a dict: `action`, ready for the environment;
     `action_index` if actions are discrete; `q_values` [B, A] in reward units if the run learned them. For
     discrete actions, `serve_allowed` does the same, and also takes the booleans `allowed` [B, A].
 
+    An ONNX model has the same outputs. Its input is `observations` and, if its dataset had them, `allowed`.
+
     Args:
         run: A run folder.
-        out: The folder to write.
+        out: The folder to write or, for ONNX, the file.
+        format: "savedmodel" or "onnx". By default it is ONNX only if `out` ends in .onnx.
         force: Replace an export that is at `out`.
     """
-    output = Output(out, SAVED_MODEL, force=force, inputs=[run])
+    is_onnx = (
+        FORMAT.check("--format", format or ("onnx" if Path(out).suffix.lower() == ".onnx" else "savedmodel")) == "onnx"
+    )
+    if is_onnx and not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
+        raise DataError("--format onnx needs the onnx extra. Install it with `pip install 'actiongap[onnx]'`.")
+    output = Output(out, FILE if is_onnx else SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)
     record = record_of(opened)
     if "members" in record.details:
         raise DataError(
-            f"{run} is made of members, so it cannot be a SavedModel. Serve it from Python with "
-            "action_gap.load_policy, or fit again without --members."
+            f"{run} is made of members, so it cannot be exported. Serve it from Python with "
+            "action_gap.load_policy, score tables with predict, or fit again without --members."
         )
     if opened.config["kind"] not in ("network", "actor", "actor-critic"):
         learner = record.learner or record.algo
         refit = "planner --distill" if learner == "planner" else "fqi" if opened.spec.discrete else "iql"
         raise DataError(
-            f"The {learner} policy of {run} is not a network alone, so it cannot be a SavedModel. Serve it from Python "
-            f"with action_gap.load_policy, or fit one that is, such as --algo {refit}."
+            f"The {learner} policy of {run} is not a network alone, so it cannot be exported. Serve it from Python "
+            f"with action_gap.load_policy, score tables with predict, or fit one that is, such as --algo {refit}."
         )
     repeat_warnings(opened)
-    with on_device("/CPU:0"), output.draft() as folder:
+    description = {
+        "algo": record.algo,
+        "features": opened.spec.feature_names,
+        "actions": opened.spec.to_json()["actions"],
+        "irresolution": opened.irresolution,
+        "gamma": record.gamma,
+    }
+    with on_device("/CPU:0"), output.draft() as draft:
         from action_gap.nn.runtime.export import write_saved_model
+        from action_gap.nn.runtime.onnx_export import write_onnx
 
-        outputs = write_saved_model(opened.policy("/CPU:0"), folder)
-        description = {
-            "algo": record.algo,
-            "features": opened.spec.feature_names,
-            "actions": opened.spec.to_json()["actions"],
-            "irresolution": opened.irresolution,
-            "gamma": record.gamma,
-            "outputs": outputs,
-        }
-        (folder / _DESCRIPTION).parent.mkdir()
-        (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+        policy, masked = opened.policy("/CPU:0"), bool(record.ranges and record.ranges.masked)
+        if is_onnx:
+            return description | {"outputs": write_onnx(policy, draft, _some_states(opened), masked, description)}
+        description["outputs"] = write_saved_model(policy, draft)
+        (draft / _DESCRIPTION).parent.mkdir()
+        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     return description
+
+
+def _some_states(run: Run) -> np.ndarray:
+    """Drawn evenly from the training ranges or, for a run that has none, near 0."""
+    ranges, rng = record_of(run).ranges, np.random.default_rng(0)
+    low, high = (ranges.low, ranges.high) if ranges else ((-1.0,), (1.0,))
+    states = rng.uniform(low, high, (_CHECKED_STATES, len(run.spec.features)))
+    for feature, column in zip(run.spec.features, states.T, strict=True):
+        if feature.categories:
+            column[:] = feature.start + rng.integers(feature.categories, size=len(column))
+    return states.astype(np.float32)

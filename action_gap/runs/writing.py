@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,8 @@ def write_run(
             "irresolution": policy.irresolution,
             **vars(record),
             "objective": record.objective and record.objective.to_json(),
+            "reading": record.reading and asdict(record.reading),
+            "ranges": record.ranges and asdict(record.ranges),
             "spec": policy.spec.to_json(),
         }
         provenance = {

@@ -15,6 +15,7 @@ from action_gap.tabular.table import TablePolicy
 MAX_TABLE_CELLS = 50_000_000
 # Trust depends on the noise in the values, and the values on trust. A few turns bring them together.
 _TURNS = 4
+_MOST_KEPT = 0.999
 
 
 def max_q_iteration(memory: Memory, gamma: float = 0.99) -> TablePolicy:
@@ -82,7 +83,10 @@ def _luck(table: "_Table", q: np.ndarray, trust: np.ndarray, outcomes: np.ndarra
             np.where(has_two[chosen], valuing[chosen], state_means(problem, problem.pair_means(outcomes))[chosen])
         )
     at_once = np.where(best >= 0, q[best] - np.mean(fair, axis=0), 0.0)
-    return fixed_point(lambda luck: problem.moves @ (at_once + np.where(best >= 0, luck[best], 0.0)), 0 * q, 1e-6)
+    # With gamma 1, the logs may show a loop that never ends, in which luck would add up for ever.
+    moves, (low, high) = problem.moves * min(1, _MOST_KEPT / (problem.discount.max() or 1)), problem.value_range
+    luck = fixed_point(lambda luck: moves @ (at_once + np.where(best >= 0, luck[best], 0.0)), 0 * q, 1e-6)
+    return luck.clip(low - high, high - low)
 
 
 class _Table:

@@ -5,13 +5,14 @@ from contextlib import ExitStack, closing
 from typing import Any, Literal
 
 from action_gap.data.memory import Memory
+from action_gap.data.ranges import Ranges
 from action_gap.errors import UsageError, warn
 from action_gap.files import PathLike
 from action_gap.keywords import documenting, given_options
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
-from action_gap.runs.record import Record
+from action_gap.runs.record import Record, attach
 from action_gap.runs.storage import on_device
 from action_gap.training.choices import learner_and_config, with_preset
 from action_gap.training.monitor import Monitor
@@ -109,8 +110,7 @@ def learn(
     else:
         with on_device(device, LEARNERS[algo].neural):
             fitted = run_learner(algo, config, data, Monitor(data, None))
-    # As a run's policy has, so that `evaluate` knows what its values mean. Its class may be a frozen dataclass.
-    object.__setattr__(fitted.policy, "record", record_of_fit(algo, config, data, fitted))
+    attach(record_of_fit(algo, config, data, fitted), fitted.policy)
     return fitted.policy
 
 
@@ -151,4 +151,6 @@ def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted, 
         dataset=data.source.reference(folder),
         details=fitted.details,
         warnings=fitted.warnings,
+        reading=data.source.memory.metadata.reading,
+        ranges=Ranges.of(data.traced["train"], data.feed is not None, data.source.memory.allowed is not None),
     )

@@ -55,6 +55,7 @@ def test_old_d4rl_needs_a_horizon():
 
 def test_d3rlpy_1():
     more = {"actions": np.float32(ACTIONS), "episode_terminals": [0, 1, 0, 0, 1], "discrete_action": True}
+    more["version"] = b"1.0"
     assert_is_the_log(import_dataset(write("log.h5", FLAT | more)))
 
 

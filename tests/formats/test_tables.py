@@ -1,6 +1,7 @@
 """Tables as people really save them."""
 
 import io
+import re
 import shlex
 from pathlib import Path
 
@@ -55,6 +56,7 @@ VARIANTS = {
     "semicolons": (CLEAN.replace(",", ";"), {}),
     "tabs": (CLEAN.replace(",", "\t"), {"name": "log.tsv"}),
     "decimal comma": (EUROPEAN, {"decimal": ","}),
+    "decimal comma, unasked": (EUROPEAN, {}),
     "thousands": (EUROPEAN.replace("1138", "1.138"), {"decimal": ","}),
     "cp1252": (CLEAN, {"written_as": "cp1252", "encoding": "cp1252"}),
     "unicode text": (CLEAN.replace(",", "\t"), {"name": "log.txt", "written_as": "utf-16", "encoding": "utf-16"}),
@@ -84,7 +86,11 @@ def test_a_variant_gives_the_clean_dataset(variant):
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
-        (EUROPEAN, {}, "--decimal"),
+        (
+            re.sub(r",(\d+)", lambda found: f",{found[1]:0<3}", re.sub(r";-?(0|1138),", ";1,", EUROPEAN)),
+            {},
+            "--decimal",
+        ),
         (CLEAN, {"written_as": "cp1252"}, "--encoding cp1252"),
         (with_visits("03/01/2024", "02/02/2024", "01/03/2024"), {}, "either way round"),
         (CLEAN.replace("118.25", "118 mmHg"), {}, r"bp has '118 mmHg' at row 1 \(line 3\)"),

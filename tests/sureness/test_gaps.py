@@ -67,7 +67,7 @@ def test_the_tree_finds_a_rule_in_the_features_own_units():
     states = np.random.default_rng(0).uniform([900, 0], [1100, 2], (4000, 2)).astype(np.float32)
     states[:, 1] = states[:, 1].astype(int)
     spec = one_step_logs(2, names=("pressure", "night")).spec
-    leaves = situations(spec, states, ((states[:, 0] > 950) & (states[:, 1] == 1)) * 1).leaves()
+    leaves = situations(spec, states, ((states[:, 0] > 950) & (states[:, 1] == 1)) * 1, {}).leaves()
     (night, pressure), _ = max(leaves, key=lambda leaf: states[leaf[1]].prod(axis=1).mean())
     assert len(leaves) == 3 and night == "night is 1"
     assert float(pressure.removeprefix("pressure is above ")) == pytest.approx(950, abs=4)

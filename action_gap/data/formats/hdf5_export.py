@@ -85,12 +85,14 @@ class Layout:
 
     def __init__(self) -> None:
         self.needed: set[str] = set()
+        self.whole: set[str] = set()
         self.extras: dict[str, tuple[np.dtype, tuple[int, ...]] | None] = {}
 
     def add(self, part: Exported) -> None:
         self.needed |= part.needed
         for name, column in part.columns.extras.items():
             array = _array(column)
+            self.whole |= {name} if pa.types.is_integer(column.type) and column.null_count else set()
             kind = None if array is None else (array.dtype, array.shape[1:])
             earlier, self.extras[name] = self.extras.get(name, kind), None
             if kind and earlier and kind[1] == earlier[1]:
@@ -103,11 +105,14 @@ class Layout:
         """Extras as HDF5 can hold them: a null number is NaN, and null text is empty."""
         if left_out := [name for name, kind in self.extras.items() if kind is None]:
             notes.caution(f"Left out, as HDF5 has no such type: {listing(left_out)}.")
-        columns = part.columns.extras
+        columns = dict(part.columns.extras)
+        for name in self.whole:  # another part may have needed text
+            if (kind := self.extras[name]) and kind[0].kind == "O":
+                columns[name] = columns[name].cast(pa.large_string())
         return {_hdf5_name(n): np.asarray(_array(columns[n]), kind[0]) for n, kind in self.extras.items() if kind}
 
     def description(self, spec: Spec, metadata: Metadata) -> str:
-        return json.dumps({**to_json(spec, metadata), "extras": list(self.extras)})
+        return json.dumps({**to_json(spec, metadata), "extras": list(self.extras), "whole": sorted(self.whole)})
 
 
 def note_indices(spec: Spec, notes: Notes) -> None:
@@ -159,6 +164,7 @@ def restored(
     extras = {
         unquote(name): pc.if_else(pc.equal(c, ""), None, c) if is_text(c) else c for name, c in plain.extras.items()
     }
+    extras |= {name: _whole_again(extras[name]) for name in extras if name in stored.get("whole", ())}
     columns = replace(
         plain,
         **{name: arrays[name] for name in ("episode", "step", "duration") if name in arrays},
@@ -172,16 +178,30 @@ def restored(
     return finish(columns, spec, notes, metadata)
 
 
+def _whole_again(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    try:
+        return (column if is_text(column) else pc.if_else(pc.is_nan(column), None, column)).cast(pa.int64())
+    except pa.ArrowException:  # unsigned, or edited since
+        return column
+
+
 def _hdf5_name(name: str) -> str:
     """A slash would make a group, and a few whole names are taken."""
     return f"%{ord(name[0]):X}{name[1:]}" if name in (".", OWN) else quote(name, safe=" =")
+
+
+def _loses_digits(column: pa.ChunkedArray) -> bool:
+    """Whole numbers with a blank are written as floats, unless they are too large for those."""
+    if not (pa.types.is_integer(column.type) and 0 < column.null_count < len(column)):
+        return False
+    return max(abs(end) for end in pc.min_max(column).as_py().values()) > 2**53
 
 
 def _array(column: pa.ChunkedArray) -> np.ndarray | None:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _array(column.cast(kind.value_type))
-    if is_text(column) or pa.types.is_temporal(kind):
+    if is_text(column) or pa.types.is_temporal(kind) or _loses_digits(column):
         return pc.replace_substring(pc.fill_null(column.cast(pa.large_string()), ""), "\0", "").to_numpy()
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return (

@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from action_gap.data.columns import Columns
+from action_gap.data.conforming import picked, places_by_name, united_spec
 from action_gap.data.formats.limits import resumed
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
+from action_gap.data.reading import Reading
 from action_gap.errors import DataError
-from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec
+from action_gap.spec import DiscreteActions, Spec
 
 
 def united(pieces: Iterator[Memory], notes: Notes) -> Iterator[Memory]:
@@ -27,11 +29,12 @@ def united(pieces: Iterator[Memory], notes: Notes) -> Iterator[Memory]:
         return
     specs: list[Spec] = []
     types: dict[str, pa.DataType] = {}
-    irresolution, before = 1, None
+    irresolution, before, readings = 1, None, []
     with tempfile.TemporaryDirectory() as scratch:
         for piece in resumed(waiting, pieces):
             piece.save(Path(scratch, str(len(specs))))
             specs.append(piece.spec)
+            readings.append(piece.metadata.reading)
             if piece.allowed is not None and piece.spec.actions != specs[0].actions:
                 raise DataError(
                     "It is unclear which action each flag of --allowed is for, as the actions change along the rows. "
@@ -40,7 +43,10 @@ def united(pieces: Iterator[Memory], notes: Notes) -> Iterator[Memory]:
             irresolution = max(irresolution, piece.irresolution)
             for name, column in piece._columns.extras.items():
                 types[name] = _wider(types.get(name, column.type), column.type)
-        spec, metadata = _united_spec(specs), piece.metadata
+        spec, metadata = united_spec(specs), replace(piece.metadata, reading=Reading.common(readings))
+        not_in_all = set(spec.feature_names) - set.intersection(*(set(each.feature_names) for each in specs))
+        if not all(metadata.reading and metadata.reading.is_indicator(name) for name in not_in_all):
+            raise DataError("The number of observation features changes along the rows. Give every row the same.")
         metadata = replace(metadata, irresolution=irresolution, notes=[*metadata.notes, *_closed(notes, spec)])
         for index in range(len(specs)):
             piece = _in_terms_of(Memory.load(Path(scratch, str(index))), spec, types, before)
@@ -61,46 +67,12 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         return pa.large_string()
 
 
-def _united_spec(specs: Sequence[Spec]) -> Spec:
-    features: dict[str, Feature] = {}
-    for feature in (feature for spec in specs for feature in spec.features):
-        known = features.setdefault(feature.name, feature)
-        if known.categories and feature.categories:
-            start = min(known.start, feature.start)
-            stop = max(known.start + known.categories, feature.start + feature.categories)
-            features[feature.name] = Feature(feature.name, stop - start, start)
-    not_in_all = set(features) - set.intersection(*(set(spec.feature_names) for spec in specs))
-    if any(name.rpartition("_")[2].isdigit() for name in not_in_all):  # a list's member, not a category
-        raise DataError("The number of observation features changes along the rows. Give every row the same.")
-    parts = specs[0].parts if len(features) == len(specs[0].features) else ()
-    return Spec(tuple(features.values()), _united_actions([spec.actions for spec in specs]), parts)
-
-
-def _united_actions(spaces: Sequence[DiscreteActions | ContinuousActions]) -> DiscreteActions | ContinuousActions:
-    if all(space == spaces[0] for space in spaces):
-        return spaces[0]
-    values = {value for space in spaces if isinstance(space, DiscreteActions) for value in space.values}
-    ranges = [space for space in spaces if isinstance(space, ContinuousActions)]
-    if not ranges and len({isinstance(value, str) for value in values}) == 1:
-        return DiscreteActions(tuple(sorted(values)))
-    if values or len({space.names for space in ranges}) > 1:
-        raise DataError(
-            "The kind of action changes along the rows, as from whole numbers to fractions or words. "
-            "Correct it, or pass --discrete or --continuous."
-        )
-    low, high = np.min([s.bounds[0] for s in ranges], axis=0), np.max([s.bounds[1] for s in ranges], axis=0)
-    lows, highs = (tuple(float(bound) if np.isfinite(bound) else None for bound in side) for side in (low, high))
-    return replace(ranges[0], low=lows, high=highs)
-
-
 def _in_terms_of(piece: Memory, spec: Spec, types: dict[str, pa.DataType], before: Columns | None) -> Memory:
     """`before` is the row that precedes the piece."""
     columns = piece._columns
     if piece.spec.feature_names != spec.feature_names:  # a category that the piece lacks is 0 throughout
-        places = [spec.feature_names.index(name) for name in piece.spec.feature_names]
-        states = np.zeros((2, len(piece), len(spec.features)), np.float32)
-        states[:, :, places] = columns.observation, columns.next_observation
-        states[1, np.isnan(columns.next_observation[:, 0])] = np.nan
+        places = places_by_name(spec, piece.spec)
+        states = picked(columns.observation, places), picked(columns.next_observation, places)
         columns = replace(columns, observation=states[0], next_observation=states[1])
     if isinstance(spec.actions, DiscreteActions) and isinstance(own := piece.spec.actions, DiscreteActions):
         indices = np.array([spec.actions.values.index(value) for value in own.values])
@@ -112,4 +84,4 @@ def _in_terms_of(piece: Memory, spec: Spec, types: dict[str, pa.DataType], befor
     copies = {f"source_{name}": pa.chunked_array([getattr(piece._columns, name)]) for name in ("episode", "step")}
     found, nulls = copies | columns.extras, pa.chunked_array([pa.nulls(len(piece))])
     extras = {name: found.get(name, nulls).cast(kind, safe=False) for name, kind in types.items()}
-    return Memory(replace(columns, extras=extras), spec)
+    return Memory(replace(columns, extras=extras), spec, piece.metadata)

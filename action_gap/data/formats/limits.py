@@ -23,12 +23,14 @@ def check_declared_bytes(declared: int, stored: int) -> None:
         raise DataError(f"The file declares {declared:,} bytes of data, more than it can hold. It is damaged.")
 
 
-def batches(items: Iterable[Any], size: Callable[[Any], int] = lambda item: item.nbytes) -> Iterator[list[Any]]:
+def batches(
+    items: Iterable[Any], size: Callable[[Any], int] = lambda item: item.nbytes, limit: int | None = None
+) -> Iterator[list[Any]]:
     """Consecutive items, until their sizes make a piece."""
     batch, total = [], 0
     for item in items:
         batch.append(item)
-        if (total := total + size(item)) >= PIECE_BYTES:
+        if (total := total + size(item)) >= (limit or PIECE_BYTES):
             yield batch
             batch, total = [], 0
     if batch:

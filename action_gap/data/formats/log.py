@@ -13,6 +13,8 @@ from action_gap.data.masks import with_masks
 from action_gap.data.notes import Notes, counted
 from action_gap.errors import DataError
 
+_LED_TO = "If each row holds the action and the reward that led to it, pass --shift-actions."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Log:
@@ -33,6 +35,7 @@ class Log:
     ends: np.ndarray | None = None
     episode: np.ndarray | None = None
     counter: np.ndarray | None = None
+    duration: np.ndarray | None = None
     actionless: np.ndarray | None = None
     allowed: np.ndarray | None = None
     next_allowed: np.ndarray | None = None
@@ -58,7 +61,7 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Columns:
         next_observation=observation,
         terminated=log.mask("terminated"),
         truncated=log.mask("truncated"),
-        duration=np.ones(len(step), np.int64),
+        duration=np.ones(len(step), np.int64) if log.duration is None else log.duration,
         extras=log.extras,
     )
     if log.next_observation is None:
@@ -80,6 +83,26 @@ def whole_episodes(log: Log, options: ImportOptions) -> int:
     return int(np.flatnonzero(np.append(True, episode[1:] != episode[:-1]))[-1])
 
 
+def with_actions_moved_up(log: Log, notes: Notes) -> Log:
+    """For rows that hold the action which led to them. An episode's last row is then its end state."""
+    notes.append("Each action is moved up one row, to the state in which it was taken.")
+    actionless = np.roll(log.mask("actionless"), -1)
+    ends = actionless | log.mask("terminated") | log.mask("truncated") if log.ends is None else log.mask("ends")
+    ends[-1], later = True, np.roll(np.arange(len(ends)), -1)
+    extras = {name: column.take(later) if name == "action_prob" else column for name, column in log.extras.items()}
+    duration = None if log.duration is None else log.duration[later]
+    return replace(
+        log, action=log.action[later], duration=duration, ends=ends, actionless=actionless | ends, extras=extras
+    )
+
+
+def stretch_starts(log: Log, options: ImportOptions) -> tuple[np.ndarray, np.ndarray]:
+    """The rows [N] that start an episode, and those that follow no row directly."""
+    episode, step = _episodes_and_steps(log, options, Notes())
+    starts = np.append(True, episode[1:] != episode[:-1])
+    return starts, starts | (np.diff(step, prepend=0) != 1)
+
+
 def _marked_ends(log: Log, options: ImportOptions, notes: Notes) -> np.ndarray:
     actionless = log.mask("actionless")
     if log.ends is not None:
@@ -97,7 +120,8 @@ def _marked_ends(log: Log, options: ImportOptions, notes: Notes) -> np.ndarray:
     if (stray := np.flatnonzero(actionless & ~ends)).size:
         raise DataError(
             f"There is no action at {log.where(stray[0])}. Only an episode's last row may lack one, "
-            "to hold the end state. Fill it in, or remove the row."
+            "to hold the end state. "
+            + (_LED_TO if stray[0] == 0 or ends[stray[0] - 1] else "Fill it in, or remove the row.")
         )
     return ends
 
@@ -107,7 +131,7 @@ def _episodes_and_steps(log: Log, options: ImportOptions, notes: Notes) -> tuple
     step = _steps(starts, log, options, notes)
     episode = log.episode
     if options.horizon is not None:
-        length = options.horizon + options.shift_rewards
+        length = options.horizon + options.pays_late
         # An end state stays with the steps that led to it.
         piece = (step - log.mask("actionless")).clip(0) // length
         cuts = (np.diff(piece, prepend=0) != 0) & ~starts
@@ -132,7 +156,7 @@ def _steps(starts: np.ndarray, log: Log, options: ImportOptions, notes: Notes) -
         "The step count jumps at {count}, first at {first}. Rows are taken to be missing there, and no transition "
         "crosses a jump. If each row does follow the last, pass --ignore-gaps."
     )
-    notes.tally(template, jumps.size, "place", log.where(jumps[0]), caution=True)
+    notes.tally(template, jumps.size, "place", f"{log.where(jumps[0])}, after {log.where(jumps[0] - 1)}", caution=True)
     total = np.cumsum(advance)
     return total - total[np.arange(len(total)) - position]
 
@@ -140,9 +164,9 @@ def _steps(starts: np.ndarray, log: Log, options: ImportOptions, notes: Notes) -
 def _without_closing_rows(columns: Columns, log: Log, options: ImportOptions, notes: Notes) -> Columns:
     """Fold each row that only reports the outcome of the one before it into that row."""
     has_next, reward = continued(columns), columns.reward
-    closing = ~has_next if options.shift_rewards else log.mask("actionless")
+    closing = ~has_next if options.pays_late else log.mask("actionless")
     hint = "If each reward is logged on the row after its action, pass --shift-rewards."
-    if options.shift_rewards:
+    if options.pays_late:
         notes.append("Each reward is moved up one row, to the action that earned it.")
         if (unearned := np.flatnonzero(~np.roll(has_next, 1) & (np.nan_to_num(reward) != 0))).size:
             template = "Dropped {count} with no action on the row before, first at {first}."
@@ -151,7 +175,7 @@ def _without_closing_rows(columns: Columns, log: Log, options: ImportOptions, no
     elif (unearned := np.flatnonzero(closing & (np.nan_to_num(reward) != 0))).size:
         raise DataError(f"There is a reward but no action at {log.where(unearned[0])}. {hint}")
     if (missing := np.flatnonzero(np.isnan(reward) & ~closing)).size:
-        raise DataError(f"The reward is missing or NaN at {log.where(missing[0] + options.shift_rewards)}. {hint}")
+        raise DataError(f"The reward is missing or NaN at {log.where(missing[0] + options.pays_late)}. {hint}")
     if not closing.any():
         return columns
     if closing.all():
@@ -182,8 +206,15 @@ def _flagged(columns: Columns, log: Log, options: ImportOptions, notes: Notes) -
             notes.append("A done flag is a truncation at the time limit, and a termination elsewhere.")
     unflagged = ends & ~terminated & ~truncated
     if options.ends == "terminated":
-        terminated = terminated | unflagged & ~at_limit
-        notes.tally("Took {count} as terminated, as --ends says.", (unflagged & ~at_limit).sum(), "unflagged end")
+        # Where only the horizon marks episodes, it is their length and not a limit that some of them reach.
+        is_length = options.horizon == 1 or (log.ends is None and log.terminated is None and log.truncated is None)
+        ended = unflagged & (is_length | ~at_limit)
+        terminated = terminated | ended
+        notes.tally("Took {count} as terminated, as --ends says.", ended.sum(), "unflagged end")
+        if not terminated.any() and unflagged.any():
+            notes.caution(
+                "--ends has no effect, as every episode reaches the time limit. Leave out --horizon if they end."
+            )
     cut_short, template = unflagged & ~terminated, "Took {count} as truncated."
     if log.terminated is None and options.ends is None:
         template += " The source cannot tell termination from truncation: if nothing follows, pass --ends terminated."

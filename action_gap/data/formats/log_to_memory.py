@@ -24,6 +24,7 @@ from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Part, S
 
 # Up to this many different whole numbers are taken for labels. More could as well be amounts.
 _MOST_GUESSED_LABELS = 64
+_MOST_COMPARED = 10_000
 
 
 def action_space(
@@ -102,8 +103,8 @@ def memory_from_arrays(log: Log, options: ImportOptions, notes: Notes, stated: t
 
 
 def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None = None) -> Memory:
-    """Validate, and record what was decided. `metadata` is that of a dataset which this package exported."""
-    reserved = {*required_names(spec, columns.masked), *([] if metadata else [PLAIN_REWARD])}
+    """Validate, and record what was decided. `metadata` is a table's, or that of one of our exports."""
+    reserved = {*required_names(spec, columns.masked), *([] if metadata and not metadata.reading else [PLAIN_REWARD])}
     extras: dict[str, pa.ChunkedArray] = {}
     for name, column in columns.extras.items():
         while name in reserved:
@@ -140,7 +141,14 @@ def note_rounding(parts: Sequence[np.ndarray], features: Sequence[str], notes: N
 def _blurred(values: np.ndarray) -> np.ndarray:
     if values.dtype.itemsize <= 2 or values.dtype == np.float32:
         return np.zeros(values.shape[1], bool)
-    low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+    low, high = (extreme.reduce(values).astype(np.float64) for extreme in (np.fmin, np.fmax))
     resolution = np.spacing(np.maximum(np.abs(low), np.abs(high)).astype(np.float32))
     # The second test passes over columns that are constant but for rounding error.
-    return (resolution > (high - low) / 1000) & (high - low > resolution / 1000)
+    is_blurred = (resolution > (high - low) / 1000) & (high - low > resolution / 1000)
+    # A wide range can hide it too, as with clock times that are days apart between episodes and seconds within.
+    for index in np.flatnonzero(~is_blurred & (resolution > 1e-3)):
+        moves = np.abs(np.diff(values[:_MOST_COMPARED, index].astype(np.float64)))
+        moves = moves[moves > resolution[index] / 1000]
+        stored = np.spacing(np.float32(np.nanmedian(np.abs(values[:_MOST_COMPARED, index]))))
+        is_blurred[index] = len(moves) > 0 and np.median(moves) < 4 * stored
+    return is_blurred

@@ -23,20 +23,20 @@ def write_saved_model(policy: Any, folder: Path) -> list[str]:
     signature = tf.TensorSpec([None, len(policy.spec.features)], tf.float32, name="observations")
     module = tf.Module()
     module.weights = [weight.value for weight in policy.model.weights]
-    module.serve = tf.function(lambda observations: _outputs(policy, observations), [signature], autograph=False)
+    module.serve = tf.function(lambda observations: served(policy, observations), [signature], autograph=False)
     serve = module.serve.get_concrete_function()
     signatures = {"serving_default": serve}
     if policy.spec.discrete:
         flags = tf.TensorSpec([None, policy.spec.actions.count], tf.bool, name="allowed")
         module.serve_allowed = tf.function(
-            lambda observations, allowed: _outputs(policy, observations, allowed), [signature, flags], autograph=False
+            lambda observations, allowed: served(policy, observations, allowed), [signature, flags], autograph=False
         )
         signatures["serve_allowed"] = module.serve_allowed.get_concrete_function()
     tf.saved_model.save(module, str(folder), signatures=signatures)
     return sorted(serve.structured_outputs)
 
 
-def _outputs(policy: Any, observations: Tensor, allowed: Tensor | None = None) -> dict[str, Any]:
+def served(policy: Any, observations: Tensor, allowed: Tensor | None = None) -> dict[str, Any]:
     model, space = policy.model, policy.spec.actions
     # Unchecked, a NaN or an unknown category would still yield an action.
     observations = tf.debugging.check_numerics(observations, "Observations must be finite")

@@ -30,8 +30,17 @@ def _class_chances(trees: FlatTrees, features: Tensor) -> Tensor:
         keys = tf.reshape(
             nodes * MAX_CATEGORIES + tf.cast(tf.clip_by_value(value, 0, MAX_CATEGORIES - 1), tf.int64), [-1]
         )
-        is_listed = tf.reshape(tf.gather(left_keys, tf.searchsorted(left_keys, keys)) == keys, tf.shape(nodes))
+        is_listed = tf.reshape(tf.gather(left_keys, _first_at_least(left_keys, keys)) == keys, tf.shape(nodes))
         goes_left = is_listed | (value <= tf.gather(trees.threshold, nodes))
         nodes = tf.where(goes_left, tf.gather(trees.left, nodes), tf.gather(trees.right, nodes))
     scores = tf.reshape(tf.gather(trees.value, nodes), [-1, *trees.roots.shape])
     return tf.nn.softmax(tf.reduce_sum(scores, axis=1))
+
+
+def _first_at_least(ordered: np.ndarray, keys: Tensor) -> Tensor:
+    """A binary search, written out because ONNX has none. The last of `ordered` is above every key."""
+    place = tf.zeros_like(keys)
+    for bit in reversed(range((len(ordered) - 1).bit_length())):
+        probe = tf.minimum(place + (2**bit - 1), len(ordered) - 1)
+        place += tf.cast(tf.gather(ordered, probe) < keys, tf.int64) * 2**bit
+    return place

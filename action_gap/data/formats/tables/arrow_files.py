@@ -22,11 +22,11 @@ def files_under(folder: Path, suffix: str) -> list[Path]:
     return [folder / path for path in sorted(visible, key=natural_order)]
 
 
-def read_tables(paths: Sequence[Path]) -> Iterator[pa.Table]:
-    """The rows of all files, a row group at a time."""
+def read_tables(paths: Sequence[Path], rows: int | None = None, left_out: Sequence[str] = ()) -> Iterator[pa.Table]:
+    """The rows of all files, a row group at a time or else that many `rows`."""
     for path in paths:
         try:
-            yield from [_read_arrow(path)] if path.suffix == ".arrow" else _read_parquet(path)
+            yield from [_read_arrow(path)] if path.suffix == ".arrow" else _read_parquet(path, rows, left_out)
         except DataError:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -40,17 +40,21 @@ def is_own_dataset(table: pa.Table) -> bool:
         return False
 
 
-def _read_parquet(path: Path) -> Iterator[pa.Table]:
+def _read_parquet(path: Path, rows: int | None, left_out: Sequence[str]) -> Iterator[pa.Table]:
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         chunks = (group.column(index) for group in groups for index in range(group.num_columns))
         declared = sum(max(chunk.num_values * _VALUE_BYTES, chunk.total_uncompressed_size) for chunk in chunks)
         check_declared_bytes(declared, path.stat().st_size)
+        names = [name for name in file.schema_arrow.names if name not in left_out]
         for index in range(file.num_row_groups):
             refuse_above(file.metadata.row_group(index).total_byte_size, MAX_BYTES, "bytes in a row group")
-            table = file.read_row_group(index)
-            # pandas saves the row labels of a filtered or shuffled frame.
-            yield table.drop_columns([name for name in table.column_names if name == "__index_level_0__"])
+            parts = (
+                file.iter_batches(rows, [index]) if rows else [file.read_row_group(index, names if left_out else None)]
+            )
+            for table in map(pa.table, parts):
+                # pandas saves the row labels of a filtered or shuffled frame.
+                yield table.drop_columns([name for name in table.column_names if name == "__index_level_0__"])
 
 
 def _read_arrow(path: Path) -> pa.Table:

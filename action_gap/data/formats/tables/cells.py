@@ -53,7 +53,14 @@ def _first(column: pa.ChunkedArray) -> str:
 class Cells:
     source: TableSource
     name: str
-    decimal: str | None = None
+
+    @property
+    def decimal(self) -> str | None:
+        return self.source.decimal
+
+    @property
+    def header(self) -> str:
+        return self.source.headers.get(self.name, self.name)
 
     @property
     def column(self) -> pa.ChunkedArray:
@@ -134,7 +141,7 @@ class Cells:
             text = self._plain(self.column)
             if _all_match(text, _WHOLE):
                 return pc.replace_substring_regex(text, r"\.0+$", "").cast(pa.int64())
-            if _all_match(text, _PLAIN_NUMBER):
+            if _all_match(text, _PLAIN_NUMBER) and not self.merged_as_numbers():
                 return text.cast(pa.float64())
             if _all_match(text, _TRUTH):
                 return pc.match_substring_regex(text, "(?i)^[ty]")
@@ -145,6 +152,23 @@ class Cells:
         # Actions often have few values, and to find them is quicker than to match every cell.
         has_few = len(self.column[:1000].unique()) < 100
         return _all_match(pa.chunked_array([self.column.unique()]) if has_few else self.column, _PLAIN_NUMBER)
+
+    def merged_as_numbers(self) -> tuple[str, str] | None:
+        """Two cells that differ, and would be one as floats: 1.1 and 1.10, or ids past 2**53. 20 and 20.0 are alike."""
+        if pa.types.is_integer(self.column.type):
+            column = self.column.unique().drop_null().cast(pa.large_string())
+        elif is_text(self.column) and not self.holds_lists():
+            column = self._plain(pa.chunked_array([self.column.unique()])).drop_null().combine_chunks()
+        else:
+            return None
+        texts = pc.replace_substring_regex(column, r"^\+|\.0*$", "").unique()
+        try:
+            numbers = texts.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        order = np.argsort(numbers, kind="stable")
+        twins = np.flatnonzero((numbers[order][1:] == numbers[order][:-1]) & (numbers[order][1:] != 0))
+        return (texts[order[twins[0]]].as_py(), texts[order[twins[0] + 1]].as_py()) if len(twins) else None
 
     def looks_numeric(self) -> np.ndarray:
         """Which cells [N] are missing, or written as a number in any country's way."""
@@ -234,7 +258,7 @@ class Cells:
             shape.append(int(lengths[0]))
             column = pc.list_flatten(column)
         check_observation_shape(shape)
-        found = replace(self.source, columns={self.name: self.column}).take(present)
+        found = replace(self.source, columns={self.name: self.column}, decimal=None).take(present)
         values = Cells(found, self.name)._scalars(column, width=len(column) // len(present)).reshape(-1, *shape)
         if len(present) == len(self.source):
             return values

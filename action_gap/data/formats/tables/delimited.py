@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,14 @@ import pyarrow.compute as pc
 from action_gap.data.formats import limits
 from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.source import TableSource, blank_cells, match_key
+from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSource, blank_cells
 from action_gap.data.formats.tables.text import line_number, open_text
 from action_gap.data.import_options import SEPARATORS, ImportOptions
 from action_gap.data.notes import Notes, counted
+from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
-from action_gap.spec import refuse_above
+from action_gap.spec import listing, refuse_above
 
-# An observation, an action and a reward. A row with fewer cells cannot be the header.
-_LEAST_CELLS = 3
 _MOST_TITLE_LINES = 20
 _MOST_REJECTS = 100_000
 _ROWS_AT_ONCE = 16_384
@@ -41,7 +41,7 @@ _FILE = """$path, all_varchar = true, header = false, comment = '', quote = '"',
 _READING = f"store_rejects = true, rejects_limit = {_MOST_REJECTS}, buffer_size = {2**22}"
 
 
-def read_delimited(path: Path, options: ImportOptions, notes: Notes) -> Iterator[TableSource]:
+def read_delimited(path: Path, options: ImportOptions, notes: Notes, blocking: Blocking) -> Iterator[TableSource]:
     separator = SEPARATORS.get(options.separator or "", "\t" if path.suffix.lower() == ".tsv" else None)
     with tempfile.TemporaryDirectory() as folder:
         # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
@@ -51,25 +51,66 @@ def read_delimited(path: Path, options: ImportOptions, notes: Notes) -> Iterator
             _check_top(top)
             plain.writelines(top)
             shutil.copyfileobj(file, plain, 2**16)
-        with _split(copy, separator) as (skipped, tables):
+        with _split(copy, separator, blocking) as (skipped, tables):
             first = next(tables)
-            header = _header_row(first)
-            names = [column[header].as_py() or "" for column in first.columns]
+            header = _header_row(first, blocking.least_columns)
+            names, start = _names(first[header:], options), header + (not options.names)
             if skipped:
                 _check_skip(names, skipped, separator)
             if skipped + header:
                 notes.append(f"Skipped {counted(skipped + header, 'line')} above the header, as a title.")
 
             def line(row: int) -> int | None:
-                return line_number(path, options.encoding, header + 1 + row, skipped, quoted=True)
+                return line_number(path, options.encoding, start + row, skipped, quoted=True)
 
-            rows = (_named(table, names) for table in itertools.chain([first[header + 1 :]], tables))
-            is_doubtful = options.decimal is None and ";" in top[min(skipped + header, len(top) - 1)]
-            for source in TableSource.blocks(rows, line, untyped=True):
+            rows = (_named(table, names) for table in itertools.chain([first[start:]], tables))
+            decimal, headers = options.decimal, {match_key(name): name.strip() for name in names if name.strip()}
+            top_line = top[min(skipped + header, len(top) - 1)]
+            for source in TableSource.blocks(rows, line, untyped=True, blocking=blocking):
                 _refuse_totals(source)
-                if is_doubtful:
+                if decimal is None and re.search("[;\t|]", top_line) and _has_decimal_commas(source):
+                    decimal = ","
+                    notes.append("The decimal mark is a comma, as some numbers can be read in no other way.")
+                if decimal is None and ";" in top_line:
                     _refuse_doubtful_points(source)
-                yield source
+                yield replace(source, decimal=decimal, headers=headers)
+
+
+def _names(rows: pa.Table, options: ImportOptions) -> list[str]:
+    """From the first of the rows, unless they are given."""
+    first = [column[0].as_py() or "" for column in rows.columns]
+    if options.names:
+        names = options.names.split(",") if isinstance(options.names, str) else list(options.names)
+        if len(names) != len(first):
+            raise DataError(f"--names gives {counted(len(names), 'name')} for {counted(len(first), 'column')}.")
+        return names
+    numeric = [name for name, c in zip(first, rows.columns, strict=True) if len(c) > 1 and _is_number(c[1].as_py())]
+    # pandas numbers the columns of a bare array from 0.
+    if numeric and all(map(_is_number, numeric)) and first != [str(number) for number in range(len(first))]:
+        raise DataError(
+            f"The header is missing: the first line holds values ({listing(first, 4)}). Add one, or name the "
+            f"{len(first)} columns as in --names a,b,c."
+        )
+    return first
+
+
+def _is_number(text: str | None) -> bool:
+    return bool(re.fullmatch(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", text or ""))
+
+
+def _has_decimal_commas(source: TableSource) -> bool:
+    """1418,86 cannot be thousands. A column of such cells shows the mark, unless another has decimal points."""
+
+    def any_cell(pattern: str, unless: str) -> bool:
+        for column in (column[:_ROWS_AT_ONCE] for column in source.columns.values()):
+            found = pc.and_not(pc.match_substring_regex(column, pattern), pc.match_substring_regex(column, unless))
+            if pc.any(found).as_py() and not pc.any(pc.match_substring_regex(column, r"\d,\d+,\d")).as_py():
+                return True
+        return False
+
+    grouped = r"^\s*[-+\x{{2212}}]?[1-9]\d{{0,2}}{}\d{{3}}\s*$"
+    has_commas = any_cell(r"^\s*[-+\x{2212}]?[\d.\p{Zs}]*,\d+([eE][-+]?\d+)?\s*$", grouped.format(","))
+    return has_commas and not any_cell(r"^\s*-?[\d,]*\.\d+\s*$", grouped.format(r"\."))
 
 
 def _named(cells: pa.Table, names: list[str]) -> pa.Table:
@@ -84,7 +125,7 @@ def _named(cells: pa.Table, names: list[str]) -> pa.Table:
 
 def _check_top(lines: list[str]) -> None:
     if not lines:
-        raise DataError("The file is empty.")
+        raise EmptyTable("The file is empty.")
     if "\0" in "".join(lines):
         raise DataError("The file is binary, or text in another encoding. If it is text, try --encoding utf-16-le.")
     # DuckDB's time grows with the square of the width.
@@ -92,20 +133,20 @@ def _check_top(lines: list[str]) -> None:
 
 
 @contextmanager
-def _split(path: Path, separator: str | None) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+def _split(path: Path, separator: str | None, blocking: Blocking) -> Iterator[tuple[int, Iterator[pa.Table]]]:
     """How many lines were skipped, and the cells of the rest. A line of another width is an error, unless blank."""
     import duckdb
 
     def tables() -> Iterator[pa.Table]:
         query = connection.sql(f"FROM read_csv({file}, skip = {skipped}, {_READING})", params=parameters)
-        is_small = path.stat().st_size < limits.PIECE_BYTES  # all at once is faster
+        is_small = path.stat().st_size < (blocking.size or limits.PIECE_BYTES)  # all at once is faster
         ready = None
         for batch in [query.to_arrow_table()] if is_small else query.to_arrow_reader(_ROWS_AT_ONCE):
             if ready is not None:
                 yield ready
             ready = pa.table(batch)
         if ready is None:
-            raise DataError("The table has no rows.")
+            raise EmptyTable
         _refuse_rejects(connection, skipped, ready.num_columns)
         yield ready
 
@@ -144,14 +185,14 @@ def _check_skip(names: list[str], skipped: int, separator: str | None) -> None:
         )
 
 
-def _header_row(cells: pa.Table) -> int:
+def _header_row(cells: pa.Table, least: int) -> int:
     """A spreadsheet pads its title to the table's width, so it arrives as rows."""
     filled = np.sum([~blank_cells(column) for column in cells[: _MOST_TITLE_LINES + 1].columns], axis=0)
-    is_wide = (filled >= _LEAST_CELLS) & (filled > np.max(filled) / 2)
+    is_wide = (filled >= least) & (filled > np.max(filled) / 2)
     if not is_wide.any():
         raise DataError(
-            "There is no header of at least three names, separated by commas, semicolons, tabs or bars. If there is, "
-            "look for a quotation mark that is never closed."
+            f"There is no header of at least {counted(least, 'name')}, separated by commas, semicolons, tabs or bars. "
+            "If there is, look for a quotation mark that is never closed."
         )
     return int(np.argmax(is_wide))
 

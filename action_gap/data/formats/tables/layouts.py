@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.source import TableSource, is_text
@@ -13,7 +14,11 @@ Layout = Mapping[str, Sequence[str]]
 # Beside the indices in an exported CSV file, what each discrete action means.
 ACTION_LABEL = "action_label"
 _RLLIB = {"episode": "eps_id", "obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs"}
-_RLLIB_OPTIONAL = {"terminated": "terminateds", "truncated": "truncateds", "step": "t"}
+_RLLIB_OPTIONAL = {"terminated": "terminateds", "truncated": "truncateds", "done": "dones", "step": "t"}
+_RLLIB_RECIPE = (
+    "Record again with output_write_episodes=False, output_compress_columns=[] and an output_max_rows_per_file, or "
+    "with an older RLlib, only output_compress_columns=[]."
+)
 
 
 def own_layout(source: TableSource) -> Layout:
@@ -36,7 +41,7 @@ def own_layout(source: TableSource) -> Layout:
 
 def rllib_layout(source: TableSource) -> Layout:
     if list(source.columns) == ["item"] and pa.types.is_binary(source.columns["item"].type):
-        raise DataError("RLlib wrote whole episodes as packed objects. Record again with output_write_episodes=False.")
+        raise DataError(f"RLlib wrote whole episodes as packed objects. {_RLLIB_RECIPE}")
     layout = {
         role: [name for name in source.columns if name.partition(".")[0] == stem]
         for role, stem in (_RLLIB | _RLLIB_OPTIONAL).items()
@@ -46,8 +51,30 @@ def rllib_layout(source: TableSource) -> Layout:
     for name in (*layout["obs"], *layout["action"]):
         column = source.columns[name]
         if pa.types.is_binary(column.type) or (is_text(column) and not Cells(source, name).seems_numeric()):
-            raise DataError(
-                f"RLlib stored {name} as compressed pickles, which could run code. "
-                "Record again with output_compress_columns=[]."
-            )
+            raise _packed(name)
+    if layout["terminated"]:
+        layout["done"] = []
     return {role: names for role, names in layout.items() if names}
+
+
+def is_rllib_batches(table: pa.Table) -> bool:
+    return "type" in table.column_names and table["type"][0].as_py() in ("SampleBatch", "MultiAgentBatch")
+
+
+def unbatched(batches: pa.Table) -> pa.Table:
+    """A row for each entry of the lists that run in parallel with the rewards."""
+    if "rewards" not in batches.column_names or not pa.types.is_list(batches["rewards"].type):
+        raise DataError("These RLlib batches have no list of rewards, as with several agents. Record one agent's.")
+    if packed := [name for name in _RLLIB.values() if name in batches.column_names and is_text(batches[name])]:
+        raise _packed(packed[0])
+    lengths = pc.list_value_length(batches["rewards"])
+    lists = {name: batches[name] for name in batches.column_names if pa.types.is_list(batches[name].type)}
+    if uneven := [name for name, column in lists.items() if not pc.list_value_length(column).equals(lengths)]:
+        if required := set(uneven) & {*_RLLIB.values(), *_RLLIB_OPTIONAL.values()}:
+            raise DataError(f"In some RLlib batch, {min(required)} and rewards differ in length.")
+        lists = {name: column for name, column in lists.items() if name not in uneven}
+    return pa.table({name: pc.list_flatten(column) for name, column in lists.items()})
+
+
+def _packed(name: str) -> DataError:
+    return DataError(f"RLlib stored {name} as compressed pickles, which could run code. {_RLLIB_RECIPE}")

@@ -3,11 +3,14 @@
 import fnmatch
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.source import TableSource, match_key, natural_order
+from action_gap.data.formats.tables.source import TableSource, is_text, natural_order
 from action_gap.data.import_options import ImportOptions, MappingNeeded
 from action_gap.data.notes import Notes
+from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
 from action_gap.options import flag_name
 from action_gap.spec import listing
@@ -15,23 +18,33 @@ from action_gap.spec import listing
 # Role to its columns, and each of those to the name that it will have in the dataset.
 Roles = dict[str, dict[str, str]]
 
-_ONE_COLUMN = ("reward", "episode", "step", "terminated", "truncated", "done", "action_prob")
+# A column with one of these names has that role unasked.
+_STANDARD = ("reward", "episode", "step", "terminated", "truncated", "action_prob", "action")
+_ONE_COLUMN = ("episode", "step", "terminated", "truncated", "done", "action_prob", "outcome", "duration", "time")
 # A glob takes only what the roles before it have left.
-ROLES = (*_ONE_COLUMN, "next_allowed", "allowed", "action", "next_obs", "obs")
-_SHOWN = ("obs", "action", *_ONE_COLUMN, "next_obs", "allowed", "next_allowed")
+ROLES = ("reward", "cost", *_ONE_COLUMN, "next_allowed", "allowed", "action", "next_obs", "obs")
+_SHOWN = ("obs", "action", "reward", "cost", *_ONE_COLUMN, "next_obs", "allowed", "next_allowed")
+NO_COLUMNS, PLACEHOLDER = "none", "COLUMN"
+_FEW = 20
 _NEXT = re.compile(r"^(next|new)_|_(next|new)(?=_|$)|'$")
 # Only ever suggested. The more telling names come first.
 _LIKELY_NAMES = {
-    "reward": ("rewards?", "r|rew", "outcome|payoff|profit|revenue|score"),
+    "reward": (r"(next\.)?rewards?", "r|rew", "outcome|payoff|profit|revenue|score"),
+    "cost": ("costs?",),
+    "duration": ("durations?|dt|delta_t|elapsed(_time)?",),
     "episode": (
         "(episode|eps?|traj|trajectory|rollout)(_?(id|index|number))?",
         "(session|stay|game|run)(_?id)?",
         "(patient|user|customer|subject)(_?id)?",
     ),
-    "step": ("(time_?)?step|(step|transition)_(id|index|number)", "t|visit|turn", "timestamp|time|datetime|date|day"),
+    "step": (
+        "(time_?)?step|(step|transition|frame)_(id|index|number)",
+        "t|visit|turn",
+        "timestamp|time|datetime|date|day",
+    ),
     "terminated": ("terminateds?|terminals?|terminations?|is_terminal|game_over",),
     "truncated": ("truncateds?|truncations?|time_?outs?",),
-    "done": ("dones?|is_done|is_last",),
+    "done": (r"(next\.)?dones?|is_done|is_last",),
     "action_prob": ("action_prob|propensity", "(all_)?action_probabilit(y|ies)", "prob|probability|chance"),
     "allowed": (r"(allowed|action_mask|legal_actions?)([_.].+|\d*)", "can_.+"),
     "next_allowed": (r"next_(allowed|action_mask|legal_actions?)([_.].+|\d*)", "next_can_.+"),
@@ -46,37 +59,54 @@ def assign_roles(
     """`layout` holds the columns that a known layout gives each role. The user's choices come before it."""
     names = list(source.columns)
     wanted = {role: getattr(options, role) for role in ROLES if getattr(options, role) is not None}
-    if "obs" not in wanted and not layout:
-        raise MappingNeeded(names, _suggestion(source))
     by_key = {match_key(name): name for name in names}
     roles: Roles = {}
+    if wanted.get("obs") == NO_COLUMNS and NO_COLUMNS not in by_key:
+        wanted["obs"] = ()
     for role, patterns in wanted.items():
         if role not in ("obs", "next_obs"):
             roles[role] = _select(role, patterns, by_key, _taken(roles))
-    standard = {role: [by_key[role]] for role in (*_ONE_COLUMN, "action") if role in by_key and role != "done"}
+    standard = {role: [by_key[role]] for role in _STANDARD if role in by_key}
     named = {*_taken(roles), *(by_key.get(match_key(p)) for p in _split(wanted.get("obs", ()), by_key))}
     for role, columns in {**standard, **layout}.items():
         overruled = (role == "terminated" and "done" in wanted) or (role == "next_obs" and "obs" in wanted)
+        overruled |= role == "done" and "terminated" in wanted
         overruled |= role == "next_allowed" and "allowed" in wanted
         if role not in wanted and not overruled and not named & set(columns):
             roles[role] = {name: name for name in columns}
+    if "obs" not in wanted and not layout:
+        if not wanted or set(names) - _taken(roles):
+            raise MappingNeeded(
+                names, _suggestion(source, {role: list(roles[role]) for role in wanted if role in roles})
+            )
+        roles["obs"] = {}
     for role in ("next_obs", "obs"):
         if role in wanted:
             roles[role] = _select(role, wanted[role], by_key, _taken(roles))
-    if missing := [flag_name(role) for role in ("action", "reward") if role not in roles]:
+    settled = {*roles, *(["reward"] if {"cost", "outcome"} & set(roles) else [])}
+    if missing := [flag_name(role) for role in ("action", "reward") if role not in settled]:
         raise UsageError(f"Say which column is which with {' and '.join(missing)}. There are: {listing(names, 40)}.")
     if "next_obs" in roles:
         roles["next_obs"] = _paired(roles["obs"], roles["next_obs"])
     if "next_allowed" in roles:
         roles["next_allowed"] = _paired(roles.get("allowed", {}), roles["next_allowed"])
-    notes.append("Columns: " + "; ".join(f"{r} from {listing(list(roles[r]))}" for r in _SHOWN if r in roles) + ".")
-    _note_overlooked(names, roles, notes)
+    notes.append("Columns: " + "; ".join(f"{r} from {listing(list(roles[r]))}" for r in _SHOWN if roles.get(r)) + ".")
+    _note_overlooked([name for name in names if not (layout and name == "duration")], roles, notes)
     return roles
 
 
 def select_categorical(roles: Roles, options: ImportOptions) -> Collection[str]:
     by_key = {match_key(name): name for name in roles["obs"]}
     return _select("categorical", options.categorical, by_key, ()) if options.categorical else ()
+
+
+def spelt_out(options: ImportOptions, roles: Roles, categorical: Collection[str]) -> ImportOptions:
+    """The options with the columns that each role got, and no pattern or default left to find."""
+    chosen = {role: tuple(roles.get(role, ())) or None for role in ROLES} | {"categorical": tuple(categorical) or None}
+    chosen["action"] = tuple(roles["action"].values())  # as the user spelt them, which names the dimensions
+    named: dict[str, Any] = {role: each[0] if each and role in _ONE_COLUMN else each for role, each in chosen.items()}
+    named |= {"obs": named["obs"] or NO_COLUMNS, "ends": options.ends or ("terminated" if options.outcome else None)}
+    return replace(options, **named)
 
 
 def _taken(roles: Roles) -> set[str]:
@@ -127,9 +157,9 @@ def _likely(role: str, names: Sequence[str]) -> list[str]:
     if role == "next_obs":
         keys = set(map(match_key, names))
         return [n for n in names if _NEXT.search(match_key(n)) and _NEXT.sub("", match_key(n)) in keys]
-    for pattern in _LIKELY_NAMES[role]:
+    for pattern in _LIKELY_NAMES.get(role, ()):
         if found := [name for name in names if re.fullmatch(pattern, match_key(name))]:
-            return found[:1] if role in _ONE_COLUMN else found
+            return found[:1] if role in (*_ONE_COLUMN, "reward") else found
     return []
 
 
@@ -138,17 +168,27 @@ def _note_overlooked(names: Sequence[str], roles: Roles, notes: Notes) -> None:
     taken = _taken(roles)
     spare = [name for name in names if name not in taken]
     settled = {*roles, *(["done"] if "terminated" in roles else []), *(["terminated"] if "done" in roles else [])}
-    for role in ("episode", "step", "terminated", "truncated", "done", "next_obs"):
+    for role in (
+        "episode",
+        "step",
+        "terminated",
+        "truncated",
+        "done",
+        "next_obs",
+        *([] if "time" in roles else ["duration"]),
+    ):
         found = _likely(role, [*spare, *roles["obs"]] if role == "next_obs" else spare)
         if role not in settled and found:
             notes.caution(f"{listing(found)} was not used. If it should be, pass it as {flag_name(role)}.")
 
 
-def _suggestion(source: TableSource) -> dict[str, str]:
+def _suggestion(source: TableSource, given: Mapping[str, list[str]]) -> dict[str, str]:
+    """A column that has a `given` role, or is named like the outcome of an action, is never made a feature."""
     # True values are for judging a policy, which must not see them.
     spare, found = [name for name in source.columns if not match_key(name).startswith("true_q")], {}
+    spare = [name for name in spare if not any(name in columns for columns in given.values())]
     for role in ROLES[:-1]:
-        found[role] = _likely(role, spare)
+        found[role] = given.get(role) or _likely(role, spare)
         spare = [name for name in spare if name not in found[role]]
     if not found["allowed"]:
         found["next_allowed"] = []
@@ -160,10 +200,22 @@ def _suggestion(source: TableSource) -> dict[str, str]:
         or [name for name in spare if _LIKELY_OBSERVATION.fullmatch(match_key(name))]
         or [name for name in spare if not name.startswith("column_") and Cells(source, name).seems_numeric()]
     )
+    if not found["obs"]:
+        found["obs"] = [
+            name for name in spare if is_text(column := source.columns[name]) and 1 < len(column.unique()) <= _FEW
+        ]
+    found["categorical"] = [name for name in found["obs"] if not Cells(source, name).seems_numeric()]
+    if "reward" in given or "outcome" in given or ("cost" in given and "reward" not in map(match_key, found["reward"])):
+        found |= {role: given.get(role, []) for role in ("reward", "cost")}
+    elif found["reward"] and "cost" not in given:  # the reward may count it already
+        found["cost"] = []
+    blanks = {"obs": NO_COLUMNS, "action": PLACEHOLDER} | (
+        {} if found["cost"] or found["outcome"] else {"reward": PLACEHOLDER}
+    )
     return {
-        role: _pattern(found[role], list(source.columns)) or "COLUMN"
-        for role in _SHOWN
-        if found[role] or role in ("obs", "action", "reward")
+        role: _pattern(found[role], list(source.columns)) or blanks[role]
+        for role in (*_SHOWN, "categorical")
+        if found[role] or role in blanks
     }
 
 

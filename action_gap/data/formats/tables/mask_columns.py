@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from action_gap.data import masks
 from action_gap.data.columns import Columns, forbidden_rows, refuse_bad_masks
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.source import is_text, match_key
+from action_gap.data.formats.tables.source import is_text
 from action_gap.data.notes import Notes
+from action_gap.data.reading import match_key
 from action_gap.errors import DataError
 from action_gap.spec import MAX_ACTIONS, ContinuousActions, DiscreteActions, listing, refuse_above
 
@@ -122,3 +123,12 @@ def _number(stem: str, like: Any) -> Any:
     if values.dtype.kind not in "biuf" or values.size != np.size(like) or not np.isfinite(values).all():
         return None
     return tuple(values.tolist()) if isinstance(like, tuple) else values.item()
+
+
+def flag_order(names: Sequence[str], space: DiscreteActions, count: int) -> list[int]:
+    """Which of `count` flags is for each action."""
+    if flagged := named_actions(names, space) if len(names) == count else None:
+        return [flagged.values.index(value) for value in space.values]
+    if count != space.count:
+        raise DataError(f"There are {count} flags of allowed actions, and the run has {space.count} actions.")
+    return list(range(count))

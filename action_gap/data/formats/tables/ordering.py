@@ -1,18 +1,24 @@
 """Putting a table's rows in order: by episode, then by time."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.source import natural_order
+from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
-from action_gap.errors import DataError
+from action_gap.data.tables import extra_column
+from action_gap.errors import DataError, UsageError
 
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0+)?")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]{2}")
+# Times count as steps if this share of them are one usual interval apart, and the rest nearly a multiple of it.
+_REGULAR, _JITTER = 0.85, 0.1
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,31 @@ class Order:
     ends: np.ndarray | None = None
     episode: np.ndarray | None = None
     counter: np.ndarray | None = None
+
+
+def order_of(
+    cells: Mapping[str, Sequence[Cells]],
+    actionless: np.ndarray,
+    states: tuple[np.ndarray, np.ndarray] | None,
+    options: ImportOptions,
+    notes: Notes,
+) -> tuple[Order, dict[str, pa.ChunkedArray]]:
+    """The order, and the columns that gave it, which stay as extras so that rows can be traced back."""
+    order, ids, keys = Order(), None, {}
+    if options.date_format and not {"step", "time"} & set(cells):
+        raise UsageError("--date-format describes the column of --step or --time. Name that too.")
+    for episodes in cells.get("episode", []):
+        ids, keys[episodes.name] = episode_ids(episodes, notes)
+        if "step" not in cells:
+            notes.append("Rows of an episode are taken in the order written.")
+            order = order_as_written(ids, None if options.time else episodes, states)
+    for steps in cells.get("step", []):
+        is_clock = not options.time or options.time == options.step
+        times = read_times(steps, options.date_format if is_clock else None, notes)
+        order = order_by_time(ids, times, steps, actionless, Notes() if options.time or options.duration else notes)
+        keys[steps.name] = extra_column(steps.name, times)
+    # With a clock, a long wait is a long row and not a missing one.
+    return replace(order, counter=None) if options.time or options.duration else order, keys
 
 
 def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray]:
@@ -72,21 +103,24 @@ def order_by_time(
             _refuse_repeat(steps, rows[repeats[0] :], "Both are in one episode, so remove or correct one.")
     if rows is not None and (np.diff(rows) < 0).any():
         notes.append(f"Rows are sorted by {'' if ids is None else 'episode and '}{steps.name}.")
-    counter = _counter(times, unknown)
+    counter = _counter(times, unknown, ends)
     if counter is None:
-        notes.append(f"{steps.name} gives only the order: each row is one step, however much time passed.")
+        notes.append(f"{steps.name} gives only the order: each row is one step, however much time passed (see --time).")
     return Order(rows, ends, ids, counter)
 
 
-def order_as_written(ids: np.ndarray, cells: Cells, states: tuple[np.ndarray, np.ndarray] | None) -> Order:
-    """`states` are the observations and the logged next ones, which can prove that an episode's pieces join up."""
+def order_as_written(ids: np.ndarray, cells: Cells | None, states: tuple[np.ndarray, np.ndarray] | None) -> Order:
+    """`states` are the observations and the logged next ones, which can prove that an episode's pieces join up.
+
+    Without the ids' `cells`, a clock will prove that instead.
+    """
     rows = None if (ids[1:] >= ids[:-1]).all() else np.argsort(ids, kind="stable")
     if rows is not None:
         ids = ids[rows]
         joins = np.flatnonzero((ids[1:] == ids[:-1]) & (np.diff(rows) > 1))
         if states is not None:
             joins = joins[(states[0][rows[joins + 1]] != states[1][rows[joins]]).any(axis=1)]
-        if joins.size:
+        if cells and joins.size:
             cells.refuse(
                 rows[joins[0] + 1],
                 f"That episode was last seen at {cells.source.where(rows[joins[0]])}, with others between. "
@@ -121,11 +155,21 @@ def _refuse_repeat(steps: Cells, rows: np.ndarray, advice: str) -> None:
     raise DataError(f"{steps.name} {steps.column[int(rows[0])].as_py()} is repeated: {first} and {second}. {advice}")
 
 
-def _counter(times: np.ndarray, unknown: np.ndarray) -> np.ndarray | None:
-    """The steps, if they are whole numbers. An end state without one is numbered after the row before."""
+def _counter(times: np.ndarray, unknown: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
+    """The steps, if they are whole numbers or regular times. An end state without one comes after the row before."""
     if times.dtype.kind in "mM":
-        return None
+        return _ticks(np.diff(times) / np.timedelta64(1, "s"), ends)
     if unknown.any():
         times = np.where(unknown, np.nan_to_num(np.roll(times, 1)) + 1, times)
     is_whole = times.dtype.kind != "f" or ((times == np.round(times)).all() and np.abs(times).max() < 2**53)
-    return times.astype(np.int64) if is_whole else None
+    return times.astype(np.int64) if is_whole else _ticks(np.where(unknown[1:], np.nan, np.diff(times)), ends)
+
+
+def _ticks(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
+    """A count [N] of the clock's usual intervals, so that a dropped frame shows. None if it has no usual one."""
+    is_inside = ~np.isnan(intervals) & (True if ends is None else ~ends[:-1])
+    if not is_inside.any():
+        return None
+    ticks = np.where(is_inside, intervals / np.median(intervals[is_inside]), 1.0)
+    is_regular = np.mean(np.abs(ticks[is_inside] - 1) < _JITTER) >= _REGULAR and ticks.min() > 1 - 3 * _JITTER
+    return np.append(0, np.cumsum(ticks.round().clip(max=2**20))).astype(np.int64) if is_regular else None

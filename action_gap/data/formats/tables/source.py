@@ -1,10 +1,9 @@
 """A foreign table, as its reader hands it over."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Self
 
 import numpy as np
@@ -12,13 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import MAX_COLUMNS, batches
+from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
 from action_gap.spec import refuse_above
 
 
-def match_key(name: str) -> str:
-    """What a column's name is matched by: letter case and the kind of spacing do not count."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
+class EmptyTable(DataError):
+    def __init__(self, message: str = "The table has no rows.") -> None:
+        super().__init__(message)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """How to cut a table up: into blocks of `size` bytes, read `rows` at a time. By default, as an import does."""
+
+    size: int | None = None
+    rows: int | None = None
+    keeps_blank_rows: bool = False
+    # An observation, an action and a reward. A row with fewer cells cannot be the header.
+    least_columns: int = 3
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -31,7 +42,7 @@ def blank_cells(column: pa.ChunkedArray) -> np.ndarray:
     return pc.is_null(column, nan_is_null=True).to_numpy()
 
 
-def natural_order(name: str | Path) -> list[str | int]:
+def natural_order(name: str | PurePath) -> list[str | int]:
     """A sort key under which part-2 comes before part-10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split("([0-9]{1,18})", str(name)))]
 
@@ -41,6 +52,8 @@ class TableSource:
     """Columns by name. `rows` are their rows' numbers in the whole table, and `line` finds one in a text file.
 
     `untyped` says that the file has no types, so that text may stand for numbers, save in the columns `known_text`.
+    Those numbers have the `decimal` mark, if it is known. `headers` has the names as they were written, where they
+    differ, and `place` names a row of a table that is several files.
     """
 
     columns: dict[str, pa.ChunkedArray]
@@ -48,32 +61,42 @@ class TableSource:
     line: Callable[[int], int | None] | None = None
     untyped: bool = False
     known_text: frozenset[str] = frozenset()
+    decimal: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    place: Callable[[int], str] | None = None
 
     @classmethod
     def blocks(
-        cls, tables: Iterable[pa.Table], line: Callable[[int], int | None] | None = None, untyped: bool = False
+        cls,
+        tables: Iterable[pa.Table],
+        line: Callable[[int], int | None] | None = None,
+        untyped: bool = False,
+        blocking: Blocking | None = None,
     ) -> Iterator[Self]:
         """Consecutive tables, joined into blocks of about the size that is read at once. Blank rows go."""
-        first, any_rows = 0, False
-        for batch in batches(tables):
+        first, any_rows, blocking = 0, False, blocking or Blocking()
+        for batch in batches(tables, limit=blocking.size):
             table = cls._flat(joined_tables(batch))
-            if len(kept := _filled_rows(table)):
+            if len(kept := np.arange(len(table)) if blocking.keeps_blank_rows and not untyped else _filled_rows(table)):
                 filled, any_rows = table.take(kept) if len(kept) < len(table) else table, True
                 yield cls(dict(zip(table.column_names, filled.columns, strict=True)), first + kept, line, untyped)
             first += len(table)
         if not any_rows:
-            raise DataError("The table has no rows.")
+            raise EmptyTable
 
     @classmethod
     def joined(cls, sources: Sequence[Self]) -> Self:
         table = joined_tables([pa.table(source.columns) for source in sources])
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        return replace(sources[0], columns=columns, rows=np.concatenate([source.rows for source in sources]))
+        decimal = next((source.decimal for source in sources if source.decimal), None)
+        return replace(
+            sources[0], columns=columns, rows=np.concatenate([each.rows for each in sources]), decimal=decimal
+        )
 
     @staticmethod
     def _flat(table: pa.Table) -> pa.Table:
         """Struct members become columns."""
-        while any(pa.types.is_struct(field.type) for field in table.schema):
+        while any(pa.types.is_struct(each.type) for each in table.schema):
             table = table.flatten()
         refuse_above(table.num_columns, MAX_COLUMNS, "columns")
         seen: dict[str, str] = {}
@@ -95,6 +118,8 @@ class TableSource:
 
     def where(self, row: int) -> str:
         """A row as the user would find it."""
+        if self.place:
+            return self.place(int(self.rows[row]))
         number = self.line(int(self.rows[row])) if self.line else None
         return f"row {self.rows[row]}" + (f" (line {number})" if number else "")
 

@@ -37,8 +37,8 @@ def write_text_safely(tables: Iterable[pa.Table], path: Path) -> None:
         file.write("\ufeff".encode())  # without it, Excel does not read UTF-8
         for index, table in enumerate(tables):
             names = _marked(pa.array(table.column_names)).to_pylist()
-            printable = pa.table([_printable(column) for column in table.columns], names=names)
-            csv.write_csv(printable, file, csv.WriteOptions(include_header=index == 0))
+            columns = [_marked(column) if is_text(column) else column for column in map(printable, table.columns)]
+            csv.write_csv(pa.table(columns, names=names), file, csv.WriteOptions(include_header=index == 0))
 
 
 def _table(part: Memory, notes: Notes) -> pa.Table:
@@ -79,7 +79,8 @@ def _marked(text: Any) -> Any:
     return pc.if_else(pc.match_substring_regex(text, _NOT_LEFT_AS_TEXT), pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
-def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers, dates and text as they are, and anything else as JSON text."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
@@ -90,4 +91,4 @@ def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
             for value in column.to_pylist()
         ]
         column = pa.chunked_array([texts], pa.large_string())
-    return _marked(column)
+    return column

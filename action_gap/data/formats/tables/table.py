@@ -1,7 +1,7 @@
 """A table with a row for each step, whichever file it came from, as a dataset."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,33 +10,38 @@ import pyarrow as pa
 
 from action_gap.data.columns import Columns, whole_numbers
 from action_gap.data.formats.limits import resumed, within_limit
-from action_gap.data.formats.log import Log, to_columns, whole_episodes
+from action_gap.data.formats.log import Log, stretch_starts, to_columns, whole_episodes, with_actions_moved_up
 from action_gap.data.formats.log_to_memory import action_space, finish
-from action_gap.data.formats.tables import grouping, mask_columns, ordering
+from action_gap.data.formats.tables import clock, grouping, mask_columns, ordering
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.layouts import ACTION_LABEL, own_layout, rllib_layout
-from action_gap.data.formats.tables.mapping import assign_roles, select_categorical
+from action_gap.data.formats.tables.mapping import PLACEHOLDER, Roles, assign_roles, select_categorical, spelt_out
+from action_gap.data.formats.tables.observations import NO_FEATURE, Observed, read_observations, without_blanks
+from action_gap.data.formats.tables.rewards import read_rewards, with_outcomes
 from action_gap.data.formats.tables.source import TableSource
 from action_gap.data.formats.tables.spreadsheet import without_text_marks
 from action_gap.data.formats.tables.table_values import (
     FINITE,
     LoggedActions,
     read_actions,
-    read_observations,
     read_probabilities,
     too_large,
 )
-from action_gap.data.import_options import ImportOptions
+from action_gap.data.import_options import ImportOptions, MappingNeeded
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.notes import Notes
+from action_gap.data.reading import Reading, Source, match_key
+from action_gap.data.regular_steps import in_regular_steps
 from action_gap.data.tables import extra_column
-from action_gap.errors import UsageError
-from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec
+from action_gap.errors import DataError, UsageError
+from action_gap.options import flag_name, plain_json
+from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
-# Options that leave a dataset's own rows, steps and durations meaning what they did.
-_READING_OPTIONS = {"discrete", "bounds", "encoding", "decimal", "separator", "categorical"}
+_READING_OPTIONS = {"discrete", "bounds", "encoding", "decimal", "separator", "categorical", "sheet", "history"}
+
+_FOR_ONE_FILE = {"like", "sheet"}
 
 # An extra that follows each row through sorting and filtering, so that errors can name it. No column has this name.
 _PLACE = "\0place"
@@ -44,52 +49,88 @@ _PLACE = "\0place"
 Extras = dict[str, pa.ChunkedArray]
 
 
-def read_table(blocks: Iterator[TableSource], options: ImportOptions, notes: Notes) -> Iterator[Memory]:
-    """`blocks` are the table's rows in order. Each Memory holds whole episodes."""
+def read_table(
+    blocks: Iterator[TableSource], options: ImportOptions, notes: Notes, like: Reading | None = None
+) -> Iterator[Memory]:
+    """`blocks` are the table's rows in order. Each Memory holds whole episodes, and is read `like` those before it."""
     read = list(itertools.islice(blocks, 2))
-    if len(read) == 1:
-        yield _memory(read.pop(), options, notes)
-        return
-    roles = assign_roles(read[0], options, own_layout(read[0]) or rllib_layout(read[0]), Notes())
+    roles, known = (
+        _roles_or_advice(read[0], options),
+        {match_key(each.column): each for each in like.sources} if like else {},
+    )
     blocks = resumed(read, blocks)
-    if "episode" in roles:
+    if len(read) == 1:
+        pieces = blocks
+    elif "episode" in roles:
         pieces = grouping.by_episode(blocks, *roles["episode"])
     elif "step" in roles:  # it may order the whole table
         pieces = iter([TableSource.joined(list(within_limit(blocks)))])
     else:
-        pieces = grouping.in_order(blocks, lambda rows: whole_episodes(_parsed(rows, options, Notes()).log, options))
+        pieces = grouping.in_order(
+            blocks, lambda rows: whole_episodes(_parsed(rows, options, known, Notes()).log, options)
+        )
     for piece in pieces:
-        yield _memory(piece, options, notes)
+        memory = _memory(piece, options, known, notes)
+        known |= {match_key(each.column): each for each in (memory.metadata.reading or Reading((), {})).sources}
+        yield memory
+
+
+def _roles_or_advice(source: TableSource, options: ImportOptions) -> Roles:
+    """A suggestion is tried, so that the advice can say what it still lacks."""
+    try:
+        return assign_roles(source, options, own_layout(source) or rllib_layout(source), Notes())
+    except MappingNeeded as needed:
+        lack = ""
+        if unknown := [flag_name(role) for role, names in needed.suggestion.items() if names == PLACEHOLDER]:
+            lack = f"Put a column's name for {PLACEHOLDER} after {' and '.join(unknown)}."
+        else:
+            try:
+                tried: dict[str, Any] = needed.suggestion | options.given()
+                _memory(source, ImportOptions(**tried), {}, Notes())
+            except (DataError, UsageError) as error:
+                lack = f"It needs more than that. {error}"
+        raise MappingNeeded(needed.columns, needed.suggestion, lack) from None
 
 
 class _Parsed(NamedTuple):
+    """`options` name each role's columns in full."""
+
     log: Log
-    features: tuple[Feature, ...]
+    observed: Observed
     actions: LoggedActions
     options: ImportOptions
     is_own: bool
     probabilities: tuple[Cells, np.ndarray] | None
-    flag_names: list[str]
 
 
-def _memory(source: TableSource, options: ImportOptions, notes: Notes) -> Memory:
-    log, features, actions, options, is_own, probabilities, flag_names = _parsed(source, options, notes)
-    if flag_names:
+def _memory(source: TableSource, options: ImportOptions, known: Mapping[str, Source], notes: Notes) -> Memory:
+    log, observed, actions, options, is_own, probabilities = _parsed(source, options, known, notes)
+    if options.allowed:
         log = replace(log, extras={**log.extras, _PLACE: extra_column(_PLACE, np.arange(len(log.reward)))})
     columns = to_columns(log, options, notes)
-    columns, metadata = _with_own_timing(columns) if is_own else (columns, None)
+    columns, metadata = _with_own_timing(columns) if is_own else (columns, Metadata())
     space, stored = _stored_actions(columns.action, actions, options, notes)
     if probabilities:
         _check_probabilities(*probabilities, actions, isinstance(space, DiscreteActions))
     columns = replace(columns, action=stored)
-    if flag_names:
+    if options.allowed:
         places = columns.extras.pop(_PLACE).to_numpy()
-        columns, space = mask_columns.matched(columns, space, flag_names, lambda row: log.where(places[row]), notes)
-    return finish(_without_copies(columns), Spec(features, space), notes, metadata)
+        columns, space = mask_columns.matched(
+            columns, space, options.allowed, lambda row: log.where(places[row]), notes
+        )
+    if options.resample:
+        columns = in_regular_steps(columns, notes)
+    elif log.duration is not None:
+        metadata = replace(metadata, time_unit=clock.time_unit(options))
+    if not is_own:
+        kept = {name: value for name, value in options.given().items() if name not in _FOR_ONE_FILE}
+        kept = plain_json(kept | {"discrete": isinstance(space, DiscreteActions)})
+        metadata = replace(metadata, reading=Reading(observed.sources, kept))
+    return finish(_without_copies(columns), Spec(observed.features, space), notes, metadata)
 
 
-def _parsed(source: TableSource, options: ImportOptions, notes: Notes) -> _Parsed:
-    layout = own_layout(source)
+def _parsed(source: TableSource, options: ImportOptions, known: Mapping[str, Source], notes: Notes) -> _Parsed:
+    layout, source = own_layout(source), replace(source, decimal=source.decimal or options.decimal)
     is_own = bool(layout) and set(options.given()) <= _READING_OPTIONS
     if layout and source.untyped:
         source = without_text_marks(source)
@@ -98,61 +139,82 @@ def _parsed(source: TableSource, options: ImportOptions, notes: Notes) -> _Parse
     roles = assign_roles(source, options, layout or rllib_layout(source), notes)
     if "allowed" in roles and options.discrete is None and not options.bounds:
         options = replace(options, discrete=True)
-    cells = {role: [Cells(source, name, options.decimal) for name in names] for role, names in roles.items()}
-    features, observation, following = read_observations(
-        cells["obs"], cells.get("next_obs", []), roles["obs"], select_categorical(roles, options), notes
-    )
+    cells = {role: [Cells(source, name) for name in names] for role, names in roles.items()}
+    categorical = select_categorical(roles, options)
+    options = spelt_out(options, roles, categorical)
+    observed = Observed((), (NO_FEATURE,), np.zeros((len(source), 1), np.float32))
+    if cells["obs"]:
+        given = cells["obs"], cells.get("next_obs", []), roles["obs"], categorical, known, options.allows_blanks
+        observed = read_observations(*given, notes)
     actions = read_actions(cells["action"], roles["action"], False if options.bounds else options.discrete)
     used = {name for names in roles.values() for name in names} | ({"action"} if is_own else set())
-    spare = [Cells(source, name, options.decimal) for name in source.columns if name not in used]
+    spare = [Cells(source, name) for name in source.columns if name not in used]
     probabilities = _probabilities(cells.get("action_prob", []), spare, actions, notes)
     extras = {column.name: column.as_extra() for column in spare}
     if probabilities is not None:
         extras = {f"source_{name}" if name == "action_prob" else name: column for name, column in extras.items()}
         extras["action_prob"] = extra_column("action_prob", probabilities)
-    log = _log(cells, observation, following, actions, extras, options, notes)
+    log = _log(cells, observed, actions, extras, options, notes)
+    if options.allows_blanks and observed.sources:
+        starts = stretch_starts(log, options)[0] if options.missing == "carry" else None
+        observed = without_blanks(
+            replace(observed, states=log.observation, reached=log.next_observation), starts, notes
+        )
+        log = replace(log, observation=observed.states, next_observation=observed.reached)
     mapped = (cells["action_prob"][0], probabilities) if probabilities is not None and "action_prob" in cells else None
-    return _Parsed(log, features, actions, options, is_own, mapped, list(roles.get("allowed", ())))
+    return _Parsed(log, observed, actions, options, is_own, mapped)
 
 
 def _log(
     cells: dict[str, list[Cells]],
-    observation: np.ndarray,
-    following: np.ndarray | None,
+    observed: Observed,
     actions: LoggedActions,
     extras: Extras,
     options: ImportOptions,
     notes: Notes,
 ) -> Log:
     """Values are checked in the table's order, so that errors name its rows, and only then sorted."""
-    (rewards,) = cells["reward"]
-    reward = rewards.scalars().astype(np.float64, copy=False)
-    rewards.refuse_any(too_large(reward), FINITE)
+    reward, source = read_rewards(cells, options, notes), cells["action"][0].source
     flags = {r: _flags(cells[r][0], actions.missing, notes) for r in ("terminated", "truncated", "done") if r in cells}
-    states = None if following is None else (observation, following)
-    order, keys = _order(cells, actions.missing, states, options, notes)
+    states = None if observed.reached is None else (observed.states, observed.reached)
+    order, keys = ordering.order_of(cells, actions.missing, states, options, notes)
+    times = read_times(cells["time"][0], options.date_format, notes) if "time" in cells else None
+    keys |= {} if times is None else {cells["time"][0].name: extra_column("time", times)}
     rows = order.rows
 
     def ordered(values: np.ndarray | None) -> Any:
         return values if values is None or rows is None else values[rows]
 
-    return Log(
-        observation=ordered(observation),
+    log = Log(
+        observation=ordered(observed.states),
         action=ordered(actions.values),
         reward=ordered(reward),
-        next_observation=ordered(following),
+        next_observation=ordered(observed.reached),
         terminated=ordered(flags.get("terminated", flags.get("done"))),
         truncated=ordered(flags.get("truncated")),
         done="done" in flags,
         ends=order.ends,
         episode=order.episode,
         counter=order.counter,
+        duration=ordered(
+            clock.read_durations(cells["duration"][0], actions.missing, options) if options.duration else None
+        ),
         actionless=ordered(actions.missing),
         allowed=ordered(mask_columns.read_mask(cells.get("allowed", []))),
         next_allowed=ordered(mask_columns.read_mask(cells.get("next_allowed", []))),
         extras={name: column if rows is None else column.take(rows) for name, column in (keys | extras).items()},
-        where=lambda row: rewards.source.where(row if rows is None else rows[row]),
+        where=lambda row: source.where(row if rows is None else rows[row]),
     )
+    log = with_actions_moved_up(log, notes) if options.shift_actions else log
+    if times is not None:
+        starts = stretch_starts(log, options)[0]
+        log = replace(
+            log, duration=clock.durations_between(ordered(times), str(options.time), starts, log.where, options, notes)
+        )
+    for column in cells.get("outcome", []):
+        column.refuse_any(too_large(outcomes := column.scalars().astype(np.float64)), FINITE)
+        log = with_outcomes(log, ordered(outcomes), column.name, stretch_starts(log, options)[0], options)
+    return log
 
 
 def _flags(cells: Cells, actionless: np.ndarray, notes: Notes) -> np.ndarray:
@@ -165,29 +227,6 @@ def _flags(cells: Cells, actionless: np.ndarray, notes: Notes) -> np.ndarray:
     elif blank.any():
         notes.append(f"Blank cells of {cells.name} are taken as false.")
     return values == 1
-
-
-def _order(
-    cells: dict[str, list[Cells]],
-    actionless: np.ndarray,
-    states: tuple[np.ndarray, np.ndarray] | None,
-    options: ImportOptions,
-    notes: Notes,
-) -> tuple[ordering.Order, Extras]:
-    """The order, and the columns that gave it, which stay as extras so that rows can be traced back."""
-    order, ids, keys = ordering.Order(), None, {}
-    if options.date_format and "step" not in cells:
-        raise UsageError("--date-format describes the column of --step. Name that too.")
-    for episodes in cells.get("episode", []):
-        ids, keys[episodes.name] = ordering.episode_ids(episodes, notes)
-        if "step" not in cells:
-            notes.append("Rows of an episode are taken in the order written.")
-            order = ordering.order_as_written(ids, episodes, states)
-    for steps in cells.get("step", []):
-        times = read_times(steps, options.date_format, notes)
-        order = ordering.order_by_time(ids, times, steps, actionless, notes)
-        keys[steps.name] = extra_column(steps.name, times)
-    return order, keys
 
 
 def _probabilities(mapped: list[Cells], spare: list[Cells], actions: LoggedActions, notes: Notes) -> np.ndarray | None:
@@ -223,7 +262,9 @@ def _with_own_timing(columns: Columns) -> tuple[Columns, Metadata]:
     step = whole_numbers(extras.pop("step").to_numpy(), "step", low=0)
     duration = columns.duration
     if "duration" in extras:
-        duration = whole_numbers(extras.pop("duration").to_numpy(), "duration", low=1, high=2**31 - 1)
+        if (duration := extras.pop("duration").to_numpy()).dtype.kind == "f" and (duration != duration.round()).any():
+            return replace(columns, step=step, duration=duration, extras=extras), Metadata(time_unit="1")
+        duration = whole_numbers(duration, "duration", low=1, high=2**31 - 1)
     return replace(columns, step=step, duration=duration, extras=extras), Metadata(irresolution=int(duration.max()))
 
 

@@ -1,0 +1,212 @@
+"""Features out of the columns that hold the observations: amounts, categories and blanks."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from action_gap.data.episodes import positions
+from action_gap.data.formats.log_to_memory import note_rounding
+from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.source import is_text
+from action_gap.data.formats.tables.table_values import (
+    FINITE,
+    OBSERVATION_PREFIX,
+    distinct_labels,
+    read_numbers,
+    side_by_side,
+    stems,
+    too_large,
+)
+from action_gap.data.notes import Notes
+from action_gap.data.reading import Source, match_key
+from action_gap.errors import DataError
+from action_gap.spec import MAX_CATEGORIES, MAX_FEATURES, Feature, listing, refuse_above
+
+NO_FEATURE = Feature("constant")
+_BLANK = "Fill it in or remove the row, or import with --missing indicate or --missing carry."
+# Whole numbers count as a range of categories while they fill this share of it. Postal codes do not.
+_LEAST_FILLED, _SHORT_RANGE, _LARGEST_CODE = 0.05, 32, 2**24
+
+
+@dataclass(frozen=True)
+class Observed:
+    """`states` [N, D] and any `reached` ones are NaN where blank. The features of the `sources` are in their order."""
+
+    sources: tuple[Source, ...]
+    features: tuple[Feature, ...]
+    states: np.ndarray
+    reached: np.ndarray | None = None
+
+    def parts(self) -> list[tuple[Source, slice]]:
+        ends = np.cumsum([len(source.names) for source in self.sources]).tolist()
+        return [(source, slice(end - len(source.names), end)) for source, end in zip(self.sources, ends, strict=True)]
+
+
+def read_observations(
+    columns: Sequence[Cells],
+    following: Sequence[Cells],
+    names: Mapping[str, str],
+    categorical: Collection[str],
+    known: Mapping[str, Source],
+    allows_blanks: bool,
+    notes: Notes,
+) -> Observed:
+    """A column whose key is `known` is read as it was before, and has a feature for each earlier label too."""
+    refuse_above(len(columns), MAX_FEATURES, "observation features")
+    if categorical and following and len(following) != len(columns):
+        raise DataError("With --categorical, --next-obs needs one column for each of --obs.")
+    partners = dict(zip((cells.name for cells in columns), following, strict=False))
+    pairs = [[cells, partners[cells.name]] if cells.name in partners else [cells] for cells in columns]
+    earlier = [known.get(match_key(cells.name)) for cells in columns]
+    worded = {
+        cells.name
+        for pair, before in zip(pairs, earlier, strict=True)
+        if pair[0].name in categorical and (_are_labels(pair) if before is None else before.labels is not None)
+        for cells in pair
+    }
+    numeric = [cells for cells in (*columns, *following) if cells.name not in worded]
+    values = dict(zip((cells.name for cells in numeric), read_numbers(numeric, _amounts), strict=True))
+    features: list[Feature] = []
+    sources = []
+    for pair, before, stem in zip(pairs, earlier, stems(list(names.values()), OBSERVATION_PREFIX), strict=True):
+        cells = pair[0]
+        source = before or Source(cells.header, stem, values[cells.name][0].size if cells.name in values else 1)
+        if cells.name in worded:
+            source, indicators = _indicators(source, pair)
+            values |= zip((member.name for member in pair), indicators, strict=True)
+        elif (width := values[cells.name][0].size) != source.width:
+            raise DataError(f"Column {cells.name} has {width} values in each row, and had {source.width} before.")
+        span = _span(pair, values) if cells.name in categorical and cells.name not in worded else (None, 0)
+        features += [Feature(name, *span) for name in source.names]
+        refuse_above(len(features), MAX_FEATURES, "observation features")
+        _refuse_unusable(cells, values[cells.name], allows_blanks)
+        sources.append(source)
+    note_rounding([values[cells.name] for cells in columns], [feature.name for feature in features], notes)
+    found = Observed(tuple(sources), tuple(features), side_by_side([values[c.name] for c in columns], np.float32))
+    if not following:
+        return found
+    reached = side_by_side([values[cells.name] for cells in following], np.float32)
+    if reached.shape != found.states.shape:
+        raise DataError(f"--obs gives {len(features)} features, and --next-obs {reached.shape[1]}. They must agree.")
+    is_logged = ~np.isnan(reached).all(axis=1)
+    for cells in following:
+        own = values[cells.name].reshape(len(reached), -1)
+        _refuse_unusable(cells, np.where(is_logged[:, None], own, 0), allows_blanks)
+    return replace(found, reached=reached)
+
+
+def without_blanks(found: Observed, starts: np.ndarray | None, notes: Notes) -> Observed:
+    """Rows are in time order. Given the rows that `starts` [N] episodes, a blank takes its episode's last reading.
+
+    Any other blank gets its column's fill, and the column a feature that flags it.
+    """
+    states = _carried(found.states, starts, notes)
+    reached = found.reached
+    is_logged = None if reached is None else ~np.isnan(reached).all(axis=1, keepdims=True)
+    if reached is not None and is_logged is not None:
+        reached = np.where(np.isnan(reached) & is_logged & (starts is not None), states, reached)
+    both, sources, features, flags = np.stack([states] if reached is None else [states, reached]), [], [], []
+    for source, part in found.parts():
+        is_blank = np.isnan(both[..., part])
+        if is_logged is not None:
+            is_blank[1] &= is_logged
+        source = replace(source, fill=source.fill or _fill(source, found.features[part][0], found.states[:, part]))
+        both[..., part] = np.where(is_blank, source.fill or 0.0, both[..., part])
+        sources.append(source)
+        if is_blank.any():
+            features.append(Feature(source.flag))
+            flags.append(is_blank.any(axis=2, keepdims=True))
+            how = "no category" if source.labels is not None else listing([f"{each:g}" for each in source.fill or ()])
+            notes.append(f"Blanks in {source.column} are filled with {how}, and flagged by {source.flag}.")
+    both = np.concatenate([both, *flags], axis=2, dtype=np.float32)
+    reached = None if is_logged is None else np.where(is_logged, both[1], np.float32(np.nan))
+    return Observed(tuple(sources), (*found.features, *features), both[0], reached)
+
+
+def _carried(states: np.ndarray, starts: np.ndarray | None, notes: Notes) -> np.ndarray:
+    if starts is None:
+        return states
+    carried, rows = states.copy(), np.arange(len(states))
+    for column in carried.T:
+        column[:] = column[rows - positions(starts | ~np.isnan(column))]
+    count = (np.isnan(states) & ~np.isnan(carried)).any(axis=1).sum()
+    notes.tally("In {count}, a blank takes its episode's last reading.", count, "row")
+    return carried
+
+
+def _fill(source: Source, feature: Feature, values: np.ndarray) -> tuple[float, ...] | None:
+    """The median, which is itself a logged value, or the commonest category."""
+    if source.labels is not None:
+        return None
+    known = [column[~np.isnan(column)] for column in values.T]
+    if not all(map(len, known)):
+        raise DataError(f"Column {source.column} is blank on every row. Leave it out of --obs.")
+    if feature.categories:
+        return tuple(
+            float(codes[counts.argmax()]) for codes, counts in (np.unique(c, return_counts=True) for c in known)
+        )
+    return tuple(float(np.quantile(column, 0.5, method="lower")) for column in known)
+
+
+def _refuse_unusable(cells: Cells, values: np.ndarray, allows_blanks: bool) -> None:
+    if not too_large(np.nan_to_num([values.min(initial=0), values.max(initial=0)], nan=np.inf)).any():
+        return
+    cells.refuse_any(too_large(values), FINITE)
+    if not allows_blanks:
+        cells.refuse_any(np.isnan(values), _BLANK)
+
+
+def _amounts(cells: Cells) -> np.ndarray:
+    """An observation's numbers. A column with no number at all more likely holds categories than misspelt amounts."""
+    try:
+        return cells.numbers()
+    except DataError:
+        if is_text(cells.column) and (is_word := ~cells.looks_numeric()).any() and (is_word | cells.missing()).all():
+            cells.refuse(
+                int(is_word.argmax()),
+                "That is not a number. If the column holds categories, name it in --categorical. If it holds "
+                "amounts, write them without units or words.",
+            )
+        raise
+
+
+def _are_labels(pair: Sequence[Cells]) -> bool:
+    """Whether categories are words, or numbers that are only names, as opposed to a range of small whole numbers."""
+    if pair[0].holds_lists():
+        return False
+    if (is_text(pair[0].column) and not pair[0].looks_numeric().all()) or pair[0].merged_as_numbers():
+        return True
+    codes = np.unique(np.concatenate([cells.scalars().astype(np.float64) for cells in pair]))
+    if not len(codes := codes[~np.isnan(codes)]):
+        return False
+    is_range = np.ptp(codes) < max(len(codes) / _LEAST_FILLED, _SHORT_RANGE)
+    return not (is_range and (codes == codes.round()).all() and np.abs(codes).max() <= _LARGEST_CODE)
+
+
+def _indicators(source: Source, pair: Sequence[Cells]) -> tuple[Source, list[np.ndarray]]:
+    """A 0-or-1 feature for each label, so that the features' names keep the labels."""
+    found = [distinct_labels(cells, MAX_FEATURES, "categories", as_codes=True) for cells in pair]
+    by_key = {
+        match_key(label): label for label in [*(label for own, _ in found for label in own), *(source.labels or ())]
+    }
+    labels = sorted(by_key.values())
+    refuse_above(len(labels), MAX_FEATURES, f"categories in column {pair[0].name}")
+    if not labels:
+        raise DataError(f"Column {pair[0].name} is blank on every row. Leave it out of --obs.")
+    place = {match_key(label): index for index, label in enumerate(labels)}
+    rows = np.vstack([np.eye(len(labels), dtype=np.float32), np.full(len(labels), np.nan, np.float32)])
+    indicators = [rows[np.array([*(place[match_key(label)] for label in own), -1])[codes]] for own, codes in found]
+    return replace(source, labels=tuple(labels)), indicators
+
+
+def _span(pair: Sequence[Cells], values: Mapping[str, np.ndarray]) -> tuple[int | None, int]:
+    for cells in pair:
+        own = np.nan_to_num(values[cells.name])
+        is_odd = (own != np.round(own)) | (np.abs(own) > _LARGEST_CODE)
+        cells.refuse_any(is_odd, "This column's categories are small whole numbers.")
+    codes = np.concatenate([values[cells.name].ravel() for cells in pair])
+    codes = codes[~np.isnan(codes)]
+    low, high = (int(codes.min()), int(codes.max())) if len(codes) else (0, 0)
+    refuse_above(high - low + 1, MAX_CATEGORIES, f"categories in {listing([cells.name for cells in pair])}")
+    return high - low + 1, low

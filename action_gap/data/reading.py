@@ -1,0 +1,94 @@
+"""How a user's table became a dataset. Datasets and runs keep it, so that later rows can be read in the same way."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+_PAST = re.compile(r"_lag\d+$")
+ACTION_PREFIX = "action_"
+# What must agree for two tables' features to mean the same.
+_SHAPING = ("history", "resample")
+
+
+def match_key(name: str) -> str:
+    """What a column's name is matched by: letter case and the kind of spacing do not count."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
+
+
+@dataclass(frozen=True)
+class Source:
+    """One `column` of the observations, named as the user wrote it. Its features' names start with the `stem`.
+
+    It holds `width` numbers, or else one of the `labels`, each of which has a 0-or-1 feature. A blank becomes `fill`.
+    """
+
+    column: str
+    stem: str
+    width: int = 1
+    labels: tuple[str, ...] | None = None
+    fill: tuple[float, ...] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        if self.labels is not None:
+            return [self.indicator(label) for label in self.labels]
+        if self.stem and self.width == 1:
+            return [self.stem]
+        return [f"{self.stem}_{index}" if self.stem else str(index) for index in range(self.width)]
+
+    @property
+    def flag(self) -> str:
+        """The name of the feature that marks a blank."""
+        return f"{self.stem}_is_missing".lstrip("_")
+
+    def indicator(self, label: str) -> str:
+        return f"{self.stem}_{match_key(label)}".lstrip("_")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`options` are those of the import, with each role's columns spelt out."""
+
+    sources: tuple[Source, ...]
+    options: dict[str, Any]
+
+    def is_indicator(self, feature: str) -> bool:
+        """Whether such a feature marks a label, a blank or an earlier action, and so is 0 wherever it was left out."""
+        name = _PAST.sub("", feature)
+        if any(source.labels is None and name in (*source.names, f"{source.stem}_change") for source in self.sources):
+            return False
+        if name != feature and name.startswith(ACTION_PREFIX) and self.options.get("discrete"):
+            return True
+        return any(
+            name == source.flag or (source.labels is not None and name.startswith(source.indicator("")))
+            for source in self.sources
+        )
+
+    def user_names(self) -> dict[str, str]:
+        """Features as the user would call them."""
+        names = {source.flag: f"{source.column} is blank" for source in self.sources}
+        for source in self.sources:
+            names |= {source.indicator(label): f"{source.column} is {label}" for label in source.labels or ()}
+            names |= {source.stem: source.column} if source.labels is None and source.width == 1 else {}
+        return names
+
+    @classmethod
+    def common(cls, readings: Sequence["Reading | None"]) -> "Reading | None":
+        """The first, with the labels of all. None unless they read the same columns in the same way."""
+        known = [reading for reading in readings if reading is not None]
+        if len(known) < len(readings) or len({reading._shape() for reading in known}) > 1:
+            return None
+        labels: dict[str, set[str]] = {}
+        for source in (source for reading in known for source in reading.sources):
+            labels.setdefault(source.stem, set()).update(source.labels or ())
+        sources = (
+            source if source.labels is None else replace(source, labels=tuple(sorted(labels[source.stem])))
+            for source in known[0].sources
+        )
+        return replace(known[0], sources=tuple(sources))
+
+    def _shape(self) -> tuple[Any, ...]:
+        columns = frozenset((source.stem, source.width, source.labels is None) for source in self.sources)
+        return columns, *(self.options.get(name) for name in _SHAPING)

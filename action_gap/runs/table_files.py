@@ -1,0 +1,95 @@
+"""Writing a table that holds users' text, a part at a time. No text becomes a formula in a spreadsheet."""
+
+import datetime
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from action_gap.data.formats.tables.source import is_text
+from action_gap.data.formats.tables.spreadsheet import printable
+from action_gap.errors import DataError
+
+# What starts a formula, also in full-width signs, unless the whole is a number.
+_FORMULA = r"^([\t\r\n]|\s*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}])"
+_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?\s*$"
+_SHEET_ROWS, _CELL_CHARACTERS, _CELL_DIGITS = 1_048_576, 32_767, 15
+
+
+def write_tables(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -> dict[str, Any]:
+    """In the format of the path's suffix. Parquet also keeps the `facts`, which are known once there is a part."""
+    found: dict[str, Any] = {"rows": 0}
+
+    def counted() -> Iterator[pa.Table]:
+        for part in parts:
+            found.update(rows=found["rows"] + len(part), columns=part.column_names)
+            yield part
+
+    if (suffix := path.suffix.lower()) == ".parquet":
+        _write_parquet(counted(), path, facts)
+    else:
+        (_write_csv if suffix == ".csv" else _write_sheet)(counted(), path)
+    return found | facts
+
+
+def without_formulas(text: Any) -> Any:
+    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+    return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def _write_parquet(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -> None:
+    with ExitStack() as stack:
+        writer = None
+        for part in parts:
+            schema = part.schema.with_metadata({"PANDAS_ATTRS": json.dumps(facts)})
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, schema))
+            try:
+                writer.write_table(part.cast(writer.schema))
+            except (pa.ArrowException, ValueError) as error:
+                raise DataError("A column changes its type along the rows. Write a .csv file instead.") from error
+
+
+def _write_csv(parts: Iterator[pa.Table], path: Path) -> None:
+    from pyarrow import csv
+
+    with path.open("wb") as file:
+        for number, part in enumerate(parts):
+            names = without_formulas(pa.array(part.column_names)).to_pylist()
+            columns = [without_formulas(c) if is_text(c) else c for c in map(printable, part.columns)]
+            csv.write_csv(pa.table(columns, names=names), file, csv.WriteOptions(include_header=number == 0))
+
+
+def _write_sheet(parts: Iterator[pa.Table], path: Path) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    def cell(value: Any) -> Any:
+        is_zoned = isinstance(value, datetime.datetime | datetime.time) and value.tzinfo is not None
+        is_long = isinstance(value, int) and abs(value) >= 10**_CELL_DIGITS
+        if is_zoned or is_long or (isinstance(value, float) and abs(value) == float("inf")):
+            value = str(value)
+        if not isinstance(value, str):
+            return None if value != value else value
+        if len(value) > _CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(value):
+            raise DataError(f"A workbook cannot hold the text {value[:40]!r}. Write .parquet or .csv instead.")
+        text = WriteOnlyCell(sheet, value)
+        text.data_type = "s"
+        return text
+
+    book, rows = openpyxl.Workbook(write_only=True), 1
+    sheet = book.create_sheet("predictions")
+    try:
+        for part in parts:
+            if rows == 1:
+                sheet.append(list(map(cell, part.column_names)))
+            if (rows := rows + len(part)) > _SHEET_ROWS:
+                raise DataError(f"A sheet has at most {_SHEET_ROWS:,} rows. Write .parquet or .csv instead.")
+            for row in zip(*(printable(column).to_pylist() for column in part.columns), strict=True):
+                sheet.append(list(map(cell, row)))
+    finally:
+        book.save(path)  # which also removes openpyxl's own scratch file

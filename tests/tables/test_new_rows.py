@@ -1,0 +1,113 @@
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import action_gap
+from action_gap import ActionGapWarning, DataError, Memory, import_dataset
+from action_gap.data.formats.tables.source import Blocking
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(not settled|blur states|overfitted)")
+TREES = {"algo": "trees", "gamma": 0.5, "rounds": 1}
+
+
+@pytest.fixture(scope="module")
+def fitted(plant, roles, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plant")
+    plant.to_csv(folder / "plant.csv", index=False)
+    action_gap.import_to_file(folder / "plant.csv", dataset := folder / "plant.parquet", **roles)
+    return action_gap.fit(dataset, out=folder / "run", **TREES), dataset
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "xlsx", "parquet"])
+def test_shuffled_rows_that_lack_a_category_match_their_rows_in_the_dataset(plant, fitted, form, monkeypatch):
+    monkeypatch.setattr("action_gap.evaluation.table_prediction._BLOCKING", Blocking(1, 100, True, 1))
+    run, dataset = fitted
+    new = plant[plant.Site != "North"].sample(300, random_state=0)[["Site", "Machine", "Wear (%)"]]
+    if form != "frame":
+        getattr(new, "to_excel" if form == "xlsx" else f"to_{form}")(f"new.{form}", index=False)
+    found = action_gap.predict(run, new if form == "frame" else f"new.{form}")
+    expected = action_gap.predict(run, dataset).loc[new.index]
+    assert found.iloc[:, :3].to_dict("list") == new.to_dict("list")
+    for name in ("q_0", "q_1", "best_action", "best_label", "gap"):
+        assert found[name].tolist() == expected[name].tolist()
+    assert found.verdict.isna().all() and found.q_labels.iloc[0] == '["run on", "service"]'
+    assert np.mean((found.best_label == "service") == (found["Wear (%)"] > 50)) > 0.9
+    assert run.policy().act(new).tolist() == found.best_label.tolist()
+    assert np.array_equal(run.policy().q_values(new), found[["q_0", "q_1"]])
+
+
+@pytest.mark.parametrize("missing", ["indicate", "carry"])
+def test_blanks_and_history_are_built_again_whatever_the_order(plant, roles, missing):
+    holed = plant.assign(
+        **{name: plant[name].mask(np.arange(1200) % step == 0) for name, step in (("Wear (%)", 7), ("Site", 11))}
+    )
+    logs = import_dataset(holed, **roles, missing=missing, history=2)
+    policy = action_gap.learn(logs, **TREES)
+    new = (
+        holed.assign(Decision=holed.Decision.mask(holed.Day == "2026-01-06"))
+        .drop(columns="Profit")
+        .sample(frac=1, random_state=0)
+    )
+    assert np.array_equal(policy._read(new, None)[0], logs.observations[new.index])
+    assert action_gap.predict(policy, new).gap.tolist() == action_gap.predict(policy, logs).gap[new.index].tolist()
+    with pytest.raises(DataError, match="no column 'Decision', which the run needs for the earlier actions"):
+        policy.act(new.drop(columns="Decision"))
+
+
+def test_rows_unlike_any_in_training_are_unsupported_with_one_warning(plant, roles, fitted):
+    new = pd.DataFrame({"wear (%)": [10, 10, 1e6, 100.2], "SITE": ["north", "Moon", "South", "South"]})
+    members = action_gap.learn(import_dataset(plant, **roles), members=4, **TREES)
+    for policy in (fitted[0], members):
+        with pytest.warns(ActionGapWarning) as caught:
+            found = action_gap.predict(policy, new)
+        (warning,) = (str(each.message) for each in caught if "unlike any" in str(each.message))
+        assert warning.startswith("2 rows") and "row 1" in warning and "Site_moon" in warning
+        assert (found.verdict == "unsupported").tolist() == found.best_label.isna().tolist() == [0, 1, 1, 0]
+    with pytest.raises(DataError, match=r"no column 'Wear \(%\)'"):
+        action_gap.predict(fitted[0], new[["SITE"]])
+    with pytest.raises(DataError, match="--missing"):
+        action_gap.predict(fitted[0], new.assign(**{"wear (%)": np.nan}))
+
+
+def test_ids_come_back_as_they_went_in_and_are_never_formulas(cli, fitted):
+    ids = ["007", "=A1", "1.10", "12345678901234567890"]
+    Path("new.csv").write_text("Id,Wear (%),Site,gap\n" + "".join(f"{each},-1.50,South,x\n" for each in ids))
+    for name in ("out.parquet", "out.csv", "out.xlsx"):
+        assert "come out as input_gap" in cli("predict", fitted[0], "new.csv", name).err
+    assert pd.read_parquet("out.parquet")[["Id", "Wear (%)"]].to_dict("list") == {"Id": ids, "Wear (%)": [-1.5] * 4}
+    as_text = pd.read_csv("out.csv", dtype=str)
+    assert as_text.Id.tolist() == ["007", "'=A1", *ids[2:]] and as_text["Wear (%)"][0] == "-1.50"
+    cells = openpyxl.load_workbook("out.xlsx").active["A"][1:]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(each, "s") for each in ids]
+    assert cli("predict", fitted[0], "new.csv", "new.csv", "--force").status != 0
+
+
+def test_a_tables_flags_of_allowed_actions_are_kept_to():
+    frame = pd.DataFrame({"x": 0, "action": ["a", "b"] * 10, "reward": [0, 1] * 10, "can_b": 1, "can_a": [1, 0] * 10})
+    policy = action_gap.learn(
+        import_dataset(frame, obs="x", allowed="can_*", horizon=1, ends="terminated"), algo="tabular"
+    )
+    assert policy.act(pd.DataFrame({"x": 0, "can_a": 1, "can_b": [1, 0]})).tolist() == ["b", "a"]
+    assert policy.act(pd.DataFrame({"x": [0]})).tolist() == ["b"]
+
+
+def test_like_reads_next_months_file_with_the_same_features_and_fills(plant, roles):
+    first = plant[:600].assign(**{"Wear (%)": plant["Wear (%)"][:600].mask(np.arange(600) == 3)})
+    earlier = action_gap.import_to_file(first, "first.parquet", **roles, missing="indicate", history=1)
+    later = plant[600:612].assign(Site="South", Decision="service", **{"Wear (%)": [np.nan] + [1.0] * 11})
+    later.rename(columns=str.upper).to_csv("later.csv", index=False)
+    found = import_dataset("later.csv", like="first.parquet")
+    assert found.spec == earlier.spec and found.actions.tolist() == [1] * 12
+    assert found.observations[0, 0] == Memory.load("first.parquet").observations[3, 0]
+    with pytest.warns(ActionGapWarning, match=r"new categories \(Site_west"):
+        wider = import_dataset(later.assign(Site="West"), like="first.parquet")
+    merged = Memory.merge([Memory.load("first.parquet"), wider])
+    assert merged.to_pandas().obs_Site_west.sum() == 12 and "West" in merged.metadata.reading.sources[1].labels
+
+
+def test_the_report_speaks_in_the_users_own_names(fitted):
+    page = Path(action_gap.gaps(fitted[1], algo="trees", gamma=0.5)["report"]).read_text()
+    assert "Wear (%) is above" in page and "Site is North" in page
