@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -102,6 +103,15 @@ def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
     model = tf.saved_model.load("dosing-model")
     doses = model.serve(tf.constant([[105.0], [125.0], [160.0]]))["action"]
     assert doses.numpy().ravel().tolist() == [0, 10, 20]
+
+
+def test_the_guide_goes_from_a_public_file_to_scored_rows(cli, public_data):
+    shutil.copy(public_data / "csv/coach_acrobot_dataset.csv", "acrobot_dataset.csv")
+    more = {"gaps": ["--gamma", "0.5"]}
+    succeed(cli, (shortened(command) + more.get(command[0], []) for command in doc_commands("docs/real-data.md")))
+    scored, logged = run_python("docs/real-data.md")["scored"], pd.read_csv("acrobot_dataset.csv")
+    pd.testing.assert_frame_equal(scored[logged.columns], logged)
+    assert scored.gap.notna().mean() > 0.99 and "The answer" in Path("runs/acrobot/report.html").read_text()
 
 
 def test_the_agents_page_runs(cli):
