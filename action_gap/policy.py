@@ -31,7 +31,7 @@ class Policy(ABC):
     _support: Any = None
     # Added last to every value, in double precision: the part of them that the learner never saw.
     _offset: float = 0.0
-    # Set for a fitted policy: from a DataFrame with the user's own columns to what `_read` gives.
+    # Set for a fitted policy: from a DataFrame with the user's own columns to what `_read` gives, or None.
     _read_frame: Any = None
 
     @abstractmethod
@@ -79,10 +79,9 @@ class Policy(ABC):
 
     def _read(self, observations: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """Features [B, D], a mask [B, A] or None, and the rows [B] of a DataFrame that are unlike any in training."""
-        names = [f"obs_{name}" for name in self.spec.feature_names]
-        is_frame = self._read_frame is not None and hasattr(observations, "columns")
-        if is_frame and (not set(names) <= set(observations.columns) or observations[names].isna().any(axis=None)):
-            features, mask, unknown = self._read_frame(observations)
+        is_frame = self._read_frame is not None and hasattr(observations, "iloc")
+        if found := is_frame and self._read_frame(observations):
+            features, mask, unknown = found
         else:
             features, mask = self.spec.flatten_batch(observations), None
             unknown = np.zeros(len(features), bool)

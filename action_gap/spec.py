@@ -1,6 +1,7 @@
 """What observations and actions look like. A `Spec` is stored with every dataset and model."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -155,7 +156,9 @@ class Spec:
         refuse_above(len(self.features), MAX_FEATURES, "observation features")
         refuse_above(sum(f.categories or 0 for f in self.features), MAX_CATEGORIES, "observation categories")
         if not 0 < len({name.lower() for name in self.feature_names}) == len(self.features):
-            raise DataError("Observations need at least one feature, and no feature name twice in any case.")
+            twice = [name for name, count in Counter(map(str.lower, self.feature_names)).items() if count > 1]
+            clash = f" Rename the column behind {listing(twice)}." if twice else ""
+            raise DataError(f"Observations need at least one feature, and no feature name twice in any case.{clash}")
         if sum(math.prod(part.shape) for part in self.parts) != len(self.features):
             raise DataError("The observation's shapes do not add up to its number of features.")
 

@@ -14,7 +14,7 @@ from action_gap.spec import listing
 @click.argument("out")
 @tolerance_flag
 @level_flag
-@import_flags("sheet", "encoding", "decimal", "separator", "names")
+@import_flags("sheet", "encoding", "decimal", "separator", "names", "date_format")
 @device_flag
 @force_flag
 @json_flag

@@ -103,6 +103,13 @@ def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, A
     return masks.with_masks(columns, allowed, next_allowed)
 
 
+def with_named_index(frame: Any) -> Any:
+    """The frame with a column for each level of its index that has a name of its own."""
+    names = list(frame.index.names)
+    levels = [name for name in names if name is not None and name not in frame.columns and names.count(name) == 1]
+    return frame.reset_index(levels) if levels else frame
+
+
 def table_from_frame(frame: Any) -> pa.Table:
     names = [str(name) for name in frame.columns]
     # A deep copy, as Arrow would otherwise share memory that the caller can still change.

@@ -11,6 +11,8 @@ from action_gap.data.reading import Reading
 from action_gap.errors import DataError, warn
 from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec, feature_order, listing
 
+_SHORT_RANGE, _MOST_WIDENING = 1000, 20
+
 
 def matching_features(wanted: Spec, given: Spec) -> np.ndarray:
     order = feature_order(wanted, given)
@@ -86,6 +88,11 @@ def united_spec(specs: Sequence[Spec]) -> Spec:
         if known.categories and feature.categories:
             start = min(known.start, feature.start)
             stop = max(known.start + known.categories, feature.start + feature.categories)
+            if stop - start > max(_SHORT_RANGE, _MOST_WIDENING * known.categories):
+                raise DataError(
+                    f"The categories of {feature.name} were a range of small numbers, and now reach from {start} to "
+                    f"{stop - 1}. Write them as words, such as c{stop - 1}, or import all the rows as one small table."
+                )
             features[feature.name] = Feature(feature.name, stop - start, start)
     parts = specs[0].parts if len(features) == len(specs[0].features) else ()
     return Spec(tuple(features.values()), _united_actions([spec.actions for spec in specs]), parts)

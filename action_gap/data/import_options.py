@@ -131,6 +131,8 @@ class ImportOptions(Options):
             raise UsageError("--bounds is for continuous actions. Leave out --bounds or --discrete.")
         if self.time and self.duration:
             raise UsageError("Give --time or --duration, not both.")
+        if self.time_unit and self.resample:
+            raise UsageError("With --resample, gamma discounts once a step. Leave out --time-unit.")
         if (self.time_unit or self.resample) and not (self.time or self.duration):
             raise UsageError("--time-unit and --resample need the column of --time or --duration.")
         if self.episode_per_file and self.episode not in (None, FILE_COLUMN):

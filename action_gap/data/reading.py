@@ -49,10 +49,23 @@ class Source:
 
 @dataclass(frozen=True)
 class Reading:
-    """`options` are those of the import, with each role's columns spelt out."""
+    """`options` are those of the import, with each role's columns spelt out. The rest is what it found.
+
+    That is the discrete `actions`, the `decimal` mark, the `first_step` if all episodes share one, and the `tick` of
+    the step column if a longer interval meant missing rows.
+    """
 
     sources: tuple[Source, ...]
     options: dict[str, Any]
+    actions: tuple[Any, ...] = ()
+    decimal: str | None = None
+    first_step: float | None = None
+    tick: float | None = None
+
+    @property
+    def action_labels(self) -> tuple[str, ...]:
+        """The actions, if they are text."""
+        return self.actions if all(isinstance(action, str) for action in self.actions) else ()
 
     def is_indicator(self, feature: str) -> bool:
         """Whether such a feature marks a label, a blank or an earlier action, and so is 0 wherever it was left out."""
@@ -80,6 +93,8 @@ class Reading:
         known = [reading for reading in readings if reading is not None]
         if len(known) < len(readings) or len({reading._shape() for reading in known}) > 1:
             return None
+        if {"indicate", "carry"} <= {reading.options.get("missing") for reading in known}:
+            return None
         labels: dict[str, set[str]] = {}
         for source in (source for reading in known for source in reading.sources):
             labels.setdefault(source.stem, set()).update(source.labels or ())
@@ -87,7 +102,8 @@ class Reading:
             source if source.labels is None else replace(source, labels=tuple(sorted(labels[source.stem])))
             for source in known[0].sources
         )
-        return replace(known[0], sources=tuple(sources))
+        words = {label for reading in known for label in reading.action_labels}
+        return replace(known[0], sources=tuple(sources), actions=tuple(sorted(words)) or known[0].actions)
 
     def _shape(self) -> tuple[Any, ...]:
         columns = frozenset((source.stem, source.width, source.labels is None) for source in self.sources)

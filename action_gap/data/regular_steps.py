@@ -22,17 +22,20 @@ def in_regular_steps(columns: Columns, notes: Notes) -> Columns:
     """
     starts = episode_starts(columns)
     elapsed = np.cumsum(columns.duration) - columns.duration
-    place = np.floor(elapsed - elapsed[np.arange(len(starts)) - positions(starts)] + _ROUNDING)
-    last = np.roll(starts, -1)
-    if (count := (place[last] + 1).sum()) > max(_MOST_GROWTH * len(starts), _ALWAYS_ALLOWED):
+    elapsed -= elapsed[np.arange(len(starts)) - positions(starts)]
+    place, last = np.floor(elapsed + _ROUNDING), np.roll(starts, -1)
+    spans = np.maximum(place + 1, np.ceil(elapsed + columns.duration - _ROUNDING))[last]
+    if (count := spans.sum()) > max(_MOST_GROWTH * len(starts), _ALWAYS_ALLOWED):
         raise DataError(f"--resample would make {count:,.0f} steps of {len(starts):,} rows. Give a longer step.")
-    lengths = place[last].astype(np.int64) + 1
+    lengths = spans.astype(np.int64)
     step_of = (np.cumsum(lengths) - lengths)[np.cumsum(starts) - 1] + place.astype(np.int64)
     steps = np.arange(int(count))
     event = np.searchsorted(step_of, steps)
-    is_empty = step_of[event] != steps
+    is_empty = np.append(step_of, -1)[event] != steps
     taken = columns.take(event - is_empty)
-    ends = np.isin(steps, step_of[last])
+    ends = np.isin(steps, np.cumsum(lengths) - 1)
+    flagged = step_of.copy()
+    flagged[last] = steps[ends]
     changed = (columns.action != taken.action[step_of]).reshape(len(starts), -1).any(axis=1)
     notes.tally("Left out {count} that differed from the first of a step.", changed.sum(), "action", caution=True)
     notes.tally("With no event of their own, {count} repeat the observation and action before.", is_empty.sum(), "step")
@@ -50,8 +53,8 @@ def in_regular_steps(columns: Columns, notes: Notes) -> Columns:
         reward=np.bincount(step_of, columns.reward, len(steps)),
         next_observation=np.asarray(onward(taken.observation, columns.next_observation)),
         next_allowed=onward(taken.allowed, columns.next_allowed),
-        terminated=np.bincount(step_of, columns.terminated, len(steps)) > 0,
-        truncated=np.bincount(step_of, columns.truncated, len(steps)) > 0,
+        terminated=np.bincount(flagged, columns.terminated, len(steps)) > 0,
+        truncated=np.bincount(flagged, columns.truncated, len(steps)) > 0,
         duration=np.ones(len(steps), np.int64),
         extras={name: column for name, column in taken.extras.items() if name != "action_prob"},
     )

@@ -25,6 +25,7 @@ from action_gap.policy import Policy
 from action_gap.runs.alignment import refuse_other_environment
 from action_gap.runs.results import table_output, write_table
 from action_gap.runs.table_files import write_tables
+from action_gap.spec import outside_categories
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +43,7 @@ def predict(
     decimal: str | None = None,
     separator: str | None = None,
     names: str | Sequence[str] | None = None,
+    date_format: str | None = None,
 ) -> "pd.DataFrame":
     """A policy's values at every row of a dataset or a table, in reward units.
 
@@ -58,6 +60,7 @@ def predict(
         decimal: Its decimal mark, likewise.
         separator: What is between its cells: "comma", "semicolon", "tab" or "bar". By default it is found.
         names: Names for the columns of a file that has no header.
+        date_format: How it spells dates, if the run needs their order and that is ambiguous.
 
     Returns:
         For a dataset, a table that starts with `episode` and `step`. For discrete actions it has `q_0`, `q_1`, ...,
@@ -72,7 +75,13 @@ def predict(
     import pandas as pd
 
     reading = _reading_options(
-        dataset, sheet=sheet, encoding=encoding, decimal=decimal, separator=separator, names=names
+        dataset,
+        sheet=sheet,
+        encoding=encoding,
+        decimal=decimal,
+        separator=separator,
+        names=names,
+        date_format=date_format,
     )
     predictor = _predictor(run, tolerance, level, device)
     if _is_dataset(dataset):
@@ -80,7 +89,11 @@ def predict(
     if not isinstance(dataset, str | os.PathLike):
         return TablePredictor(_ready(predictor)).of_frame(dataset)
     parts = TablePredictor(_ready(predictor)).of_files(Path(dataset), reading, as_written=False)
-    frame = pa.concat_tables(parts, promote_options="permissive").to_pandas()
+    table = pa.concat_tables(parts, promote_options="permissive")
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count:  # as floats, large ids would change
+            frame[name] = column.to_pandas(types_mapper={column.type: pd.Int64Dtype()}.get)
     frame.attrs = predictor.facts
     return frame
 
@@ -99,6 +112,7 @@ def write_predictions(
     decimal: str | None = None,
     separator: str | None = None,
     names: str | Sequence[str] | None = None,
+    date_format: str | None = None,
 ) -> dict[str, Any]:
     """Write the table of `predict`, a part at a time, so that the rows need not fit in memory.
 
@@ -115,12 +129,19 @@ def write_predictions(
         decimal: As for `predict`.
         separator: As for `predict`.
         names: As for `predict`.
+        date_format: As for `predict`.
 
     Returns:
         What `predict --json` prints.
     """
     reading = _reading_options(
-        dataset, sheet=sheet, encoding=encoding, decimal=decimal, separator=separator, names=names
+        dataset,
+        sheet=sheet,
+        encoding=encoding,
+        decimal=decimal,
+        separator=separator,
+        names=names,
+        date_format=date_format,
     )
     if _is_dataset(dataset):
         output = table_output(out, force, [run, dataset])
@@ -136,9 +157,15 @@ def write_predictions(
     if isinstance(dataset, str | os.PathLike):
         parts = TablePredictor(predictor).of_files(Path(dataset), reading, as_written=suffix == ".csv")
     else:
-        parts = iter([frame_table(TablePredictor(predictor).of_frame(dataset))])
+        parts = iter([frame_table(_writable(TablePredictor(predictor).of_frame(dataset)))])
     with output.draft() as draft:
         return {"path": str(out), **write_tables(parts, draft, predictor.facts)}
+
+
+def _writable(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Periods and intervals, such as those of `pd.cut`, become the text that pandas shows."""
+    kinds = {name: getattr(kind, "categories", frame[name]).dtype.name for name, kind in frame.dtypes.items()}
+    return frame.astype({name: "string" for name, kind in kinds.items() if kind.startswith(("period", "interval"))})
 
 
 def _is_dataset(source: Any) -> bool:
@@ -186,16 +213,21 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
 
     subject, data = predictor.subject, opened(dataset)
     refuse_other_environment(data.metadata, subject.record.environment)
+    subject.refuse_other_import(data)
     places, count, first = feature_places(subject.spec, data.spec, data.metadata.reading), 0, ""
     _ready(predictor)
     for part in parts_of(data):
         if subject.spec.discrete:
-            is_new = has_new_category(part.observations, places)
+            features, is_new = picked(part.observations, places), has_new_category(part.observations, places)
+            for feature, column in zip(subject.spec.features, features.T, strict=True):
+                if feature.categories and subject.record.reading:
+                    is_new |= (is_outside := outside_categories(column, feature))
+                    column[is_outside] = feature.start
             first, count = (
                 first or f"episode {part.episode_ids[is_new.argmax()]}" * bool(is_new.any()),
                 count + int(is_new.sum()),
             )
-            columns = predictor.values(picked(part.observations, places), allowed_for(part, subject.spec), is_new)
+            columns = predictor.values(features, allowed_for(part, subject.spec), is_new)
         else:
             columns = predictor.shortfalls(*subject.reads(part).state_actions)
         table = pd.DataFrame({"episode": part.episode_ids, "step": part.steps, **columns})
@@ -206,4 +238,4 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
         table.attrs = predictor.facts
         yield table
     new = [name for name in data.spec.feature_names if name not in subject.spec.feature_names]
-    warn_of_unknown(count, new, first, "They have no values.")
+    warn_of_unknown(count, new or ["a categorical feature"], first, "They have no values.")

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from action_gap.data.dataset import Dataset
 from action_gap.data.masks import reordered
 from action_gap.data.memory import Memory
 from action_gap.envs.tasks import DEFAULT_GAMMA, Task
@@ -15,7 +16,7 @@ from action_gap.members.policy import MembersPolicy
 from action_gap.metrics import unwidened
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy, ValuePolicy
-from action_gap.runs.alignment import aligned
+from action_gap.runs.alignment import aligned, refuse_other_import
 from action_gap.runs.folder import Record, Run, record_of
 from action_gap.spec import Spec
 
@@ -95,7 +96,15 @@ class Subject:
 
     def reads(self, memory: Memory) -> Memory:
         """`memory` with this policy's order of features and numbering of actions."""
+        self.refuse_other_import(memory)
         return aligned(memory, self.spec, None, bool(self.record.options.get("bins")))
+
+    def refuse_other_import(self, data: Memory | Dataset) -> None:
+        """A policy that was not fitted to a dataset has no unit of time, and takes the data's."""
+        record = self.record
+        refuse_other_import(
+            self.spec, record.reading, record.time_unit if record.dataset else data.metadata.time_unit, data
+        )
 
     def values(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray | None:
         """Its values [B, A] as learned, with -inf for an action that is not `allowed`. None if it has none."""

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import within_limit
 from action_gap.data.formats.tables import files
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.new_rows import warn_of_unknown
 from action_gap.data.formats.tables.source import Blocking, TableSource
-from action_gap.data.import_options import FILE_COLUMN, ImportOptions
+from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief, warn
@@ -58,13 +59,24 @@ class TablePredictor:
         if not (found := files.table_files(path)):
             raise DataError(f"{path}: There is no such table or dataset.")
         imported = self._reader.options
-        inherited = {name: getattr(imported, name) for name in ("encoding", "decimal")}
-        options, notes = ImportOptions(**inherited | reading), Notes()
+        options, notes = replace(ImportOptions(encoding=imported.encoding), **reading), Notes()
+        blocking, features = _BLOCKING, list(self._spec.feature_names)
+        if stored := self._reader.reading:
+            blocking, features = (
+                replace(blocking, usual_decimal=stored.decimal),
+                [each.column for each in stored.sources],
+            )
+            dated = {"date_format": options.date_format} if options.date_format else {}
+            self._reader = replace(self._reader, reading=replace(stored, options=stored.options | dated))
         with _naming(path):
-            types = {} if as_written or found[0].suffix.lower() in files.PARQUET else _types(found, options)
+            types = (
+                {}
+                if as_written or found[0].suffix.lower() in files.PARQUET
+                else _types(found, options, blocking, features)
+            )
             if imported.episode_per_file and len(found) > 1:
                 options = replace(options, episode_per_file=True)
-            with files.opened_table(found, options, notes, _BLOCKING) as blocks:
+            with files.opened_table(found, options, notes, blocking) as blocks:
                 yield from self._beside_their_columns(blocks, types)
         notes.finished()
         self._warn()
@@ -83,8 +95,6 @@ class TablePredictor:
                 yield pa.table([*(column[rows] for column in own), *added.columns], names=[*names, *added.column_names])
 
     def _predicted(self, block: TableSource) -> Iterator[tuple[slice, pa.Table]]:
-        if self._reader.options.episode_per_file and FILE_COLUMN not in block.columns:
-            block = replace(block, columns=block.columns | {FILE_COLUMN: pa.chunked_array([np.zeros(len(block), int)])})
         found, space = self._reader.read(block), self._spec.actions
         if found.unknown.any():
             self._first_unknown = self._first_unknown or block.where(int(found.unknown.argmax()))
@@ -129,15 +139,23 @@ def _with_labels(found: dict[str, np.ndarray], space: DiscreteActions) -> dict[s
     return columns
 
 
-def _types(found: list[Path], options: ImportOptions) -> dict[str, pa.DataType]:
-    """The columns of text files that are numbers or flags throughout, which only a pass over all rows can tell."""
+def _types(
+    found: list[Path], options: ImportOptions, blocking: Blocking, features: list[str]
+) -> dict[str, pa.DataType]:
+    """The columns of text files that are numbers or flags throughout, which only a pass over all rows can tell.
+
+    Except among the `features`, 1.10 may be an id, and keeps its column as text.
+    """
+    amounts = set(map(match_key, features))
     seen: dict[str, set[pa.DataType]] = {}
-    with files.opened_table(found, options, Notes(), _BLOCKING) as blocks:
+    with files.opened_table(found, options, Notes(), blocking) as blocks:
         for block in blocks:
             if not block.untyped:
                 return {}
             for name in block.columns:
                 column = Cells(block, name).as_extra()
+                if name not in amounts and pc.any(pc.match_substring_regex(block.columns[name], r"[.,]\d+0$")).as_py():
+                    column = block.columns[name]
                 seen.setdefault(name, set()).update([column.type] if column.null_count < len(column) else [])
     unified = {name: {pa.float64()} if kinds == {pa.int64(), pa.float64()} else kinds for name, kinds in seen.items()}
     return {

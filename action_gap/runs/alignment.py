@@ -4,8 +4,11 @@ import warnings
 
 import numpy as np
 
+from action_gap.data.conforming import matching_features
+from action_gap.data.dataset import Dataset
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
+from action_gap.data.reading import Reading
 from action_gap.errors import ActionGapWarning, DataError
 from action_gap.spec import DiscreteActions, Spec
 
@@ -25,6 +28,17 @@ def refuse_other_environment(metadata: Metadata, environment: str | None) -> Non
             f"The model and the dataset do not match: the model is for {environment}, and the dataset is from "
             f"{logged_in}."
         )
+
+
+def refuse_other_import(spec: Spec, reading: Reading | None, time_unit: str | None, data: Memory | Dataset) -> None:
+    """For a model with that spec, whose own rows were read so. Only a table of the same columns may lack features."""
+    if data.metadata.time_unit != time_unit:
+        raise DataError(
+            f"The model and the dataset do not match: their time units are {time_unit or 'none'} and "
+            f"{data.metadata.time_unit or 'none'}. Import the table --like the model's dataset."
+        )
+    if not Reading.common([reading, data.metadata.reading]):
+        matching_features(spec, data.spec)
 
 
 def refuse_finer(irresolution: int, metadata: Metadata) -> None:

@@ -38,6 +38,7 @@ class Record:
     finished: bool = True
     reading: Reading | None = None
     ranges: Ranges | None = None
+    time_unit: str | None = None
 
     @property
     def is_oracle(self) -> bool:

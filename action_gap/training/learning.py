@@ -152,5 +152,6 @@ def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted, 
         details=fitted.details,
         warnings=fitted.warnings,
         reading=data.source.memory.metadata.reading,
+        time_unit=data.source.memory.metadata.time_unit,
         ranges=Ranges.of(data.traced["train"], data.feed is not None, data.source.memory.allowed is not None),
     )

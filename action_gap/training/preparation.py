@@ -18,7 +18,7 @@ from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_ign
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import objection
 from action_gap.runs import sources
-from action_gap.runs.alignment import aligned, refuse_finer
+from action_gap.runs.alignment import aligned, refuse_finer, refuse_other_import
 from action_gap.runs.sources import DatasetSource
 from action_gap.spec import ContinuousActions
 from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes
@@ -167,6 +167,7 @@ def _held_out_in_terms_of(training: Memory, held_out: DatasetSource | None, conf
         return {}
     try:
         refuse_finer(training.irresolution, held_out.memory.metadata)
+        refuse_other_import(training.spec, training.metadata.reading, training.metadata.time_unit, held_out.memory)
         return {"held_out": aligned(held_out.memory, training.spec, training.metadata.environment, bool(config.bins))}
     except DataError as error:
         raise DataError(f"{held_out.path or 'eval_dataset'} cannot be the held-out set. {error}") from error

@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def test_rows_unlike_any_in_training_are_unsupported_with_one_warning(plant, rol
         with pytest.warns(ActionGapWarning) as caught:
             found = action_gap.predict(policy, new)
         (warning,) = (str(each.message) for each in caught if "unlike any" in str(each.message))
-        assert warning.startswith("2 rows") and "row 1" in warning and "Site_moon" in warning
+        assert warning.startswith("2 rows") and "row 1" in warning and "Site = Moon" in warning
         assert (found.verdict == "unsupported").tolist() == found.best_label.isna().tolist() == [0, 1, 1, 0]
     with pytest.raises(DataError, match=r"no column 'Wear \(%\)'"):
         action_gap.predict(fitted[0], new[["SITE"]])
@@ -111,3 +112,65 @@ def test_like_reads_next_months_file_with_the_same_features_and_fills(plant, rol
 def test_the_report_speaks_in_the_users_own_names(fitted):
     page = Path(action_gap.gaps(fitted[1], algo="trees", gamma=0.5)["report"]).read_text()
     assert "Wear (%) is above" in page and "Site is North" in page
+
+
+def features_of(logs, table):
+    return action_gap.learn(logs, **TREES | {"holdout": 0})._read(table, None)
+
+
+@pytest.mark.parametrize("options", [{"time": "Day", "time_unit": "1d", "step": None}, {"missing": "carry"}])
+def test_history_follows_the_clock_and_the_gaps_of_the_training_rows(plant, roles, options):
+    holed = plant.drop(index=[2, 9])
+    with warnings.catch_warnings(action="ignore"):
+        logs = import_dataset(holed, **roles | options, history=1)
+    new = holed[:10].reset_index(drop=True).sample(frac=1, random_state=0)
+    assert np.array_equal(features_of(logs, new)[0], logs.observations[new.index])
+
+
+def test_closing_rows_mark_the_episodes_of_new_rows_too():
+    frame = pd.DataFrame(
+        {"x": [1, np.nan, 3, np.nan, 7, 8] * 20, "action": [0, 1, np.nan] * 40, "reward": [1, 0, 0] * 40}
+    )
+    logs = import_dataset(frame, obs="x", missing="carry", history=1)
+    assert np.array_equal(features_of(logs, frame)[0][frame.action.notna()], logs.observations)
+
+
+def test_a_row_whose_history_is_not_in_the_table_is_unsupported(plant, roles):
+    numbered = plant.assign(Day=np.tile(range(6), 200))
+    with pytest.warns(ActionGapWarning, match="earlier rows that it lacks"):
+        unknown = features_of(import_dataset(numbered, **roles, history=2), numbered[2:8])[2]
+    assert unknown.tolist() == [True, True, False, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("labels", "actions"), [(["None", "Mild"], ["none", "drug"]), (["1.0", "1", "b"], ["1.10", "1.1"])]
+)
+def test_a_label_means_the_same_whatever_rows_come_with_it(labels, actions):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"episode": np.arange(200) // 2, "c": rng.choice(labels, 200), "action": rng.choice(actions, 200)}
+    )
+    frame.loc[:1, ["c", "action"]] = labels[0], actions[0]
+    options = {"obs": "c", "categorical": "c", "missing": "indicate", "history": 1, "discrete": True}
+    logs = action_gap.import_to_file(frame.assign(reward=1), "logs.parquet", **options)
+    expected = Memory.load("logs.parquet").select([0, 1])
+    assert np.array_equal(features_of(Memory.load("logs.parquet"), frame[:2])[0], expected.observations)
+    again = import_dataset(frame[:2].assign(reward=1), like="logs.parquet")
+    assert again.spec == logs.spec and again.fingerprint() == expected.fingerprint()
+
+
+def test_a_dataset_that_was_read_otherwise_is_refused(plant, roles):
+    policy = action_gap.learn(import_dataset(plant.assign(Site_heat=1.0), **roles | {"obs": "Site,Site_heat"}), **TREES)
+    with pytest.raises(DataError, match="do not match"):
+        action_gap.predict(policy, import_dataset(plant, **roles | {"obs": "Site"}))
+    daily, hourly = (import_dataset(plant, **roles, time="Day", time_unit=unit) for unit in ("24h", "60min"))
+    with pytest.raises(DataError, match="time units are 1d and 1h"):
+        action_gap.evaluate(action_gap.learn(daily, **TREES), dataset=hourly)
+
+
+def test_a_decimal_comma_that_was_found_is_remembered():
+    Path("log.tsv").write_text("x\taction\treward\n" + "".join(f"{1400 + n},86\t{n % 2}\t1\n" for n in range(30)))
+    action_gap.import_to_file("log.tsv", "log.parquet", obs="x", horizon=3)
+    for text, value in (("1.850", 1850), ("1850.25", 1850.25)):
+        Path("next.tsv").write_text(f"x\taction\treward\n{text}\t0\t1\n")
+        assert import_dataset("next.tsv", like="log.parquet").observations[0, 0] == value

@@ -67,13 +67,25 @@ def test_durations_follow_the_clock_and_survive_every_store(cli):
     assert cli("check", "log.parquet").status == 0
     for name in ("out.csv", "out.hdf5"):
         cli("export", "log.parquet", name)
-        assert import_dataset(name).durations.tolist() == [1.5, 7.5, 3]
+        again = import_dataset(name)
+        assert (again.durations.tolist(), again.metadata.time_unit) == ([1.5, 7.5, 3], "1h")
     with pytest.raises(DataError, match="different time units"):
         Memory.merge([memory, read(EVENTS, obs="x", time="at", time_unit="1d")])
     with pytest.raises(UsageError, match="--time-unit 1h"):
         read(EVENTS, obs="x", time="at")
     with pytest.raises(DataError, match=r"runs backwards at row 2 \(line 4\)"):
         read(EVENTS.replace("T09", "T01"), obs="x", time="at", time_unit="1h")
+
+
+def test_resampling_lasts_until_the_end_state():
+    memory = read(
+        "episode,t,x,action,reward / 1,0,1,a,1 / 1,4,2,b,2 / 1,14,3,,",
+        obs="x",
+        time="t",
+        resample="4",
+        ends="terminated",
+    )
+    assert (memory.rewards.tolist(), memory.terminated.tolist()) == ([1, 2, 0, 0], [False] * 3 + [True])
 
 
 def test_resampling_by_its_stated_rules():

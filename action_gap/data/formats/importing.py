@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from action_gap.data.building import table_from_frame
+from action_gap.data.building import table_from_frame, with_named_index
 from action_gap.data.conforming import feature_places, united_spec
 from action_gap.data.dataset import Dataset
 from action_gap.data.formats.arrays import d3rlpy, d4rl
@@ -33,6 +33,11 @@ from action_gap.spec import Spec, listing
 if TYPE_CHECKING:
     import pandas as pd
 
+# With --like, giving one of a set of options drops the stored ones of that set.
+_RIVALS = (
+    {"reward", "cost", "weights", "outcome"}, {"time", "duration"}, {"time_unit", "resample"}, {"done", "terminated"},
+    {"episode", "episode_per_file"},
+)  # fmt: skip
 # A reader gives pieces of whole episodes: one, unless the source is large.
 Reader = Callable[[Path, ImportOptions, Notes], Iterator[Memory]]
 
@@ -61,9 +66,13 @@ def imported(source: Any, options: dict[str, Any]) -> Iterator[Memory]:
     reading = None if model is None else model.metadata.reading
     if reading is None and model is not None:
         raise DataError(f"{like} does not record how it was read. Import its own table again, and then this one.")
-    settings = ImportOptions(**(reading.options if reading else {}) | options)
+    overruled = {name for rivals in _RIVALS if rivals & set(options) for name in rivals}
+    stored = {name: value for name, value in reading.options.items() if name not in overruled} if reading else {}
+    settings = ImportOptions(**stored | options)
     for piece in _pieces(source, settings, reading):
         piece = with_history(piece, settings.history) if settings.history else piece
+        if reading and not Reading.common([reading, piece.metadata.reading]):
+            raise DataError(f"These options give other features than {like} has. Leave out --like, or those options.")
         yield piece if model is None else _like(piece, model.spec)
 
 
@@ -76,8 +85,7 @@ def is_foreign(path: PathLike) -> bool:
 def frame_table(frame: "pd.DataFrame") -> Any:
     if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):
         raise UsageError(f"Import takes a path or a pandas DataFrame, not a {type(frame).__name__}.")
-    named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return table_from_frame(frame.reset_index(named_levels) if named_levels else frame)
+    return table_from_frame(with_named_index(frame))
 
 
 def _like(piece: Memory, spec: Spec) -> Memory:
@@ -131,7 +139,7 @@ def _read_path(path: Path, options: ImportOptions, notes: Notes, like: Reading |
 
 
 def _read_tables(found: list[Path], options: ImportOptions, notes: Notes, like: Reading | None) -> Iterator[Memory]:
-    with files.opened_table(found, options, notes, Blocking()) as blocks:
+    with files.opened_table(found, options, notes, Blocking(usual_decimal=like.decimal if like else None)) as blocks:
         if options.episode_per_file:
             options = replace(options, episode=FILE_COLUMN)
         yield from read_table(blocks, options, notes, like)

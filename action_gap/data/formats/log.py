@@ -21,7 +21,8 @@ class Log:
     """N rows in time order. None stands for what the source does not record.
 
     `ends` marks each episode's last row; without it the flags do. `done` says that `terminated` is also set at time
-    limits. `counter` numbers the rows, so that a jump shows missing ones. An `actionless` row holds only the state
+    limits. `counter` numbers the rows, so that a jump shows missing ones: if jumps are few, or it
+    `counts_gaps` anyway. An `actionless` row holds only the state
     in which its episode ended. `where` names a row as the user would find it.
     """
 
@@ -35,6 +36,7 @@ class Log:
     ends: np.ndarray | None = None
     episode: np.ndarray | None = None
     counter: np.ndarray | None = None
+    counts_gaps: bool = False
     duration: np.ndarray | None = None
     actionless: np.ndarray | None = None
     allowed: np.ndarray | None = None
@@ -103,6 +105,14 @@ def stretch_starts(log: Log, options: ImportOptions) -> tuple[np.ndarray, np.nda
     return starts, starts | (np.diff(step, prepend=0) != 1)
 
 
+def jumps_are_gaps(log: Log, options: ImportOptions) -> bool:
+    """Whether a jump of the counter, were there one, would be taken for missing rows."""
+    if log.counter is None or options.ignore_gaps:
+        return False
+    inside = ~np.roll(_marked_ends(log, options, Notes()), 1)
+    return bool(2 * (np.diff(log.counter, prepend=0)[inside] > 1).sum() <= inside.sum())
+
+
 def _marked_ends(log: Log, options: ImportOptions, notes: Notes) -> np.ndarray:
     actionless = log.mask("actionless")
     if log.ends is not None:
@@ -149,7 +159,7 @@ def _steps(starts: np.ndarray, log: Log, options: ImportOptions, notes: Notes) -
     jumps = np.flatnonzero(advance > 1)
     if not jumps.size:
         return position
-    if 2 * jumps.size > (~starts).sum():
+    if not log.counts_gaps and 2 * jumps.size > (~starts).sum():
         notes.append("Steps mostly rise by more than 1, so they give only the order: each row is one step.")
         return position
     template = (

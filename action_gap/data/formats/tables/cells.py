@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -12,7 +13,9 @@ import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.tables.source import TableSource, is_text
+from action_gap.data.reading import match_key
 from action_gap.errors import DataError
+from action_gap.spec import listing
 
 _MISSING_WORDS = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
@@ -265,3 +268,17 @@ class Cells:
         filled = np.full((len(self.source), *shape), np.nan)
         filled[present] = values
         return filled
+
+
+def required_cells(source: TableSource, names: Sequence[str], purpose: str) -> list[Cells]:
+    by_key = {match_key(name): name for name in source.columns}
+    if absent := [name for name in names if match_key(name) not in by_key]:
+        refuse_absent(absent, [source.headers.get(name, name) for name in source.columns], purpose)
+    return [Cells(source, by_key[match_key(name)]) for name in names]
+
+
+def refuse_absent(absent: Sequence[str], present: Sequence[str], purpose: str) -> NoReturn:
+    raise DataError(
+        f"The table has no column {listing([repr(name) for name in absent])}, which the run needs for {purpose}. "
+        f"It has: {listing([repr(name) for name in present], 40)}."
+    )

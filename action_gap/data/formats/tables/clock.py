@@ -11,18 +11,29 @@ from action_gap.data.import_options import ImportOptions, seconds_in
 from action_gap.data.notes import Notes
 from action_gap.errors import DataError, UsageError
 
+_INSTANT = 1e-9
 # From 1973 to 2286, as seconds and as milliseconds since 1970.
 _UNIX_TIMES = {"seconds": (1e8, 1e10, 1.0), "milliseconds": (1e11, 1e13, 1e-3)}
 
 
 def time_unit(options: ImportOptions) -> str:
-    """What one step of discounting stands for."""
-    return options.resample or options.time_unit or "1"
+    """What one step of discounting stands for, spelt in one way: 60min is 1h."""
+    if _is_number(unit := options.resample or options.time_unit or "1"):
+        return f"{float(unit):.12g}"
+    seconds = seconds_in(unit)
+    name = next((name for name in ("d", "h", "min") if seconds % seconds_in(name) == 0), "s")
+    return f"{seconds / seconds_in(name):.12g}{name}"
 
 
 def read_durations(cells: Cells, actionless: np.ndarray, options: ImportOptions) -> np.ndarray:
-    is_timed = pa.types.is_duration(cells.column.type)
-    values = cells.column.to_numpy() / np.timedelta64(1, "s") if is_timed else cells.scalars().astype(np.float64)
+    if is_timed := cells.starts_like(r"\d:\d\d:\d\d"):
+        import pandas as pd
+
+        values = pd.to_timedelta(cells.column.to_numpy(), errors="coerce").total_seconds().to_numpy()
+    elif is_timed := pa.types.is_duration(cells.column.type):
+        values = cells.column.to_numpy() / np.timedelta64(1, "s")
+    else:
+        values = cells.scalars().astype(np.float64)
     cells.refuse_any(~((values > 0) & np.isfinite(values)) & ~actionless, "A duration is a number above 0.")
     return np.where(actionless, 1.0, values / _unit(cells.name, options, 1.0 if is_timed else None))
 
@@ -46,7 +57,8 @@ def durations_between(
     notes.append(
         f"A row lasts until the next one's {name}, in units of {time_unit(options)}. A last row gets the median."
     )
-    return np.where(goes_on, passed, np.median(passed[goes_on]) if goes_on.any() else 1.0)
+    usual = np.median(passed[goes_on]) if goes_on.any() else 1.0
+    return np.where(goes_on, passed, _INSTANT if options.resample else usual)  # a guess must not add steps
 
 
 def _unix_seconds(times: np.ndarray, name: str, options: ImportOptions, notes: Notes) -> float | None:
@@ -70,4 +82,4 @@ def _unit(name: str, options: ImportOptions, seconds: float | None) -> float:
 
 
 def _is_number(unit: str) -> bool:
-    return not re.search("[a-z]", unit, re.IGNORECASE)
+    return not re.search("[a-z]$", unit.strip(), re.IGNORECASE)

@@ -21,7 +21,7 @@ def read_times(cells: Cells, date_format: str | None, notes: Notes) -> np.ndarra
     kind = cells.column.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
         return cells.column.to_numpy().astype(f"{'m' if pa.types.is_duration(kind) else 'M'}8[ns]")
-    if date_format:
+    if date_format and (date_format.startswith("%Y") or not cells.starts_like(_ISO_DATE)):
         return _spelt(cells, [date_format], notes)
     if cells.starts_like(_ISO_DATE):
         return cells.cast(pa.timestamp("ns", "UTC" if cells.starts_like(_ZONE) else None), _ADVICE).to_numpy()

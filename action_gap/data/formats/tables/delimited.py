@@ -67,11 +67,15 @@ def read_delimited(path: Path, options: ImportOptions, notes: Notes, blocking: B
             decimal, headers = options.decimal, {match_key(name): name.strip() for name in names if name.strip()}
             top_line = top[min(skipped + header, len(top) - 1)]
             for source in TableSource.blocks(rows, line, untyped=True, blocking=blocking):
-                _refuse_totals(source)
-                if decimal is None and re.search("[;\t|]", top_line) and _has_decimal_commas(source):
+                if not blocking.keeps_blank_rows:  # where every row is to come out again, totals mislead nothing
+                    _refuse_totals(source)
+                may_have_commas = re.search("[;\t|]", top_line) or blocking.usual_decimal == ","
+                shown = _decimal_mark(source) if decimal is None and may_have_commas else None
+                if shown == ",":
                     decimal = ","
                     notes.append("The decimal mark is a comma, as some numbers can be read in no other way.")
-                if decimal is None and ";" in top_line:
+                decimal = decimal or (blocking.usual_decimal if shown is None else None)
+                if decimal is None and shown is None and ";" in top_line:
                     _refuse_doubtful_points(source)
                 yield replace(source, decimal=decimal, headers=headers)
 
@@ -98,8 +102,8 @@ def _is_number(text: str | None) -> bool:
     return bool(re.fullmatch(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", text or ""))
 
 
-def _has_decimal_commas(source: TableSource) -> bool:
-    """1418,86 cannot be thousands. A column of such cells shows the mark, unless another has decimal points."""
+def _decimal_mark(source: TableSource) -> str | None:
+    """1418,86 cannot be thousands. Such a cell shows the mark, unless another has a decimal point."""
 
     def any_cell(pattern: str, unless: str) -> bool:
         for column in (column[:_ROWS_AT_ONCE] for column in source.columns.values()):
@@ -110,7 +114,7 @@ def _has_decimal_commas(source: TableSource) -> bool:
 
     grouped = r"^\s*[-+\x{{2212}}]?[1-9]\d{{0,2}}{}\d{{3}}\s*$"
     has_commas = any_cell(r"^\s*[-+\x{2212}]?[\d.\p{Zs}]*,\d+([eE][-+]?\d+)?\s*$", grouped.format(","))
-    return has_commas and not any_cell(r"^\s*-?[\d,]*\.\d+\s*$", grouped.format(r"\."))
+    return "." if any_cell(r"^\s*-?[\d,]*\.\d+\s*$", grouped.format(r"\.")) else "," if has_commas else None
 
 
 def _named(cells: pa.Table, names: list[str]) -> pa.Table:

@@ -13,6 +13,8 @@ Layout = Mapping[str, Sequence[str]]
 
 # Beside the indices in an exported CSV file, what each discrete action means.
 ACTION_LABEL = "action_label"
+# There too, for rows that have a clock.
+TIME_UNIT = "duration_unit"
 _RLLIB = {"episode": "eps_id", "obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs"}
 _RLLIB_OPTIONAL = {"terminated": "terminateds", "truncated": "truncateds", "done": "dones", "step": "t"}
 _RLLIB_RECIPE = (

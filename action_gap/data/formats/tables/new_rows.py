@@ -1,30 +1,30 @@
 """Rows that come after a fit, as the features that its policy reads. They need no action or reward."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from action_gap.data import history
-from action_gap.data.building import infer_actions, table_from_frame
-from action_gap.data.formats.log import Log, stretch_starts
-from action_gap.data.formats.tables import mask_columns, ordering
-from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.building import table_from_frame, with_named_index
+from action_gap.data.columns import mask_names
+from action_gap.data.formats.tables import mask_columns
+from action_gap.data.formats.tables.cells import Cells, refuse_absent, required_cells
 from action_gap.data.formats.tables.observations import NO_FEATURE, Observed, read_observations, without_blanks
-from action_gap.data.formats.tables.source import Blocking, TableSource
-from action_gap.data.formats.tables.table_values import read_actions
+from action_gap.data.formats.tables.source import Blocking, TableSource, is_text
+from action_gap.data.formats.tables.timeline import ORDER_ROLES, Timeline
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes, counted
 from action_gap.data.ranges import Ranges
 from action_gap.data.reading import Reading, Source, match_key
 from action_gap.errors import DataError, warn
-from action_gap.spec import DiscreteActions, Spec, listing, outside_categories
+from action_gap.spec import Feature, Spec, listing, outside_categories
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_ORDER_ROLES = ("episode", "step", "time", "terminated", "truncated", "done")
 
 
 class NewRows(NamedTuple):
@@ -64,8 +64,10 @@ class RowReader:
         """Whether a row's features depend on other rows."""
         return self._own_columns(source) is None and bool(self.options.history or self.options.missing == "carry")
 
-    def __call__(self, frame: "pd.DataFrame") -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """The features, masks and unknown rows of a DataFrame, for a policy."""
+    def __call__(self, frame: "pd.DataFrame") -> tuple[np.ndarray, np.ndarray | None, np.ndarray] | None:
+        """The features, masks and unknown rows of a DataFrame, or None if it holds the features as they are."""
+        if self.reading is None and {f"obs_{name}" for name in self.spec.feature_names} <= set(frame.columns):
+            return None
         if not len(frame):
             return np.empty((0, len(self.spec.features)), np.float32), None, np.empty(0, bool)
         found = self.read(self.frame_source(frame))
@@ -76,28 +78,25 @@ class RowReader:
     def frame_source(self, frame: "pd.DataFrame") -> TableSource:
         """Only the columns that may be needed, since the others may hold anything."""
         options, features = self.options, self.spec.feature_names
-        sources = self.reading.sources if self.reading else ()
-        names: list[Any] = [*features, *(f"obs_{name}" for name in features), *(each.column for each in sources)]
-        names += [*(options.allowed or ()), *(options.action or ()), *(getattr(options, r) for r in _ORDER_ROLES)]
-        wanted = {match_key(name).partition(".")[0] for name in names if name}
-        frame = frame.reset_index(
-            [name for name in frame.index.names if name is not None and name not in frame.columns]
-        )
+        columns = [each.column for each in self.reading.sources] if self.reading else features
+        names: list[Any] = [*columns, *(f"obs_{name}" for name in features), *self._own_flags]
+        names += [*(options.allowed or ()), *(options.action or ()), *(getattr(options, r) for r in ORDER_ROLES)]
+        wanted, frame = {match_key(name).partition(".")[0] for name in names if name}, with_named_index(frame)
         table = table_from_frame(frame.loc[:, [match_key(str(n)).partition(".")[0] in wanted for n in frame.columns]])
-        if not table.num_columns and (sources or not self.reading):
-            self._refuse_absent(
-                [each.column for each in sources] or features, list(map(str, frame.columns)), "its features"
-            )
+        if not table.num_columns and columns:
+            refuse_absent(columns, list(map(str, frame.columns)), "its features")
         table = table if table.num_columns else pa.table({"": np.zeros(len(frame))})
         return TableSource.joined(list(TableSource.blocks([table], blocking=Blocking(keeps_blank_rows=True))))
 
     def read(self, source: TableSource) -> NewRows:
-        options, own = self.options, self._own_columns(source)
+        own, flags = self._own_columns(source), self._own_flags
         if own is not None or self.reading is None:
-            sources = own or [Source(name, name) for name in self.spec.feature_names]
-            named, options = self._named(self._observed(source, sources, False)), replace(options, history=None)
+            named = _named(self._observed(source, own or [Source(n, n) for n in self.spec.feature_names], False))
         else:
-            named = self._by_reading(source, self.reading, options)
+            named, flags = (
+                self._by_reading(source, self.reading, self.options),
+                list(self.options.allowed or ()) or flags,
+            )
         features, unknown = np.zeros((len(source), len(self.spec.features)), np.float32), np.zeros(len(source), bool)
         to_blame: list[str] = []
         for index, feature in enumerate(self.spec.features):
@@ -108,101 +107,87 @@ class RowReader:
                 is_odd |= outside_categories(values, feature)
             values[is_odd] = self.ranges.low[index] if self.ranges and not feature.categories else feature.start
             unknown, to_blame = unknown | is_odd, to_blame + [feature.name] * bool(is_odd.any())
-        for name, values in named.items():
-            if not name.endswith("_change") and values.any():
+        for name, values in named.items():  # what is left marks things that training lacked
+            if values.any():
                 unknown, to_blame = unknown | (values != 0), [*to_blame, name]
-        return NewRows(features, self._allowed(source, options), unknown, to_blame)
+        return NewRows(features, self._allowed(source, flags), unknown, to_blame)
+
+    @property
+    def _own_flags(self) -> list[str]:
+        is_masked = self.ranges is not None and self.ranges.masked
+        return mask_names(self.spec.discrete_actions("").count) if is_masked else []
 
     def _own_columns(self, source: TableSource) -> list[Source] | None:
-        keys = set(map(match_key, source.columns))
-        if self.reading and all(match_key(each.column) in keys for each in self.reading.sources):
+        """The features as a dataset holds them, if the table has those and is not the user's own kind."""
+        keys, own = set(map(match_key, source.columns)), [Source(f"obs_{n}", n) for n in self.spec.feature_names]
+        if not all(match_key(each.column) in keys for each in own):
             return None
-        own = [Source(f"obs_{name}", name) for name in self.spec.feature_names]
-        return own if all(match_key(each.column) in keys for each in own) else None
+        is_plain = self.reading is not None and {each.stem for each in self.reading.sources} == set(
+            self.spec.feature_names
+        )
+        has_sources = self.reading is not None and all(match_key(each.column) in keys for each in self.reading.sources)
+        return None if is_plain and has_sources else own
 
-    def _observed(self, source: TableSource, sources: Any, allows_blanks: bool) -> Observed:
+    def _observed(self, source: TableSource, sources: Sequence[Source], allows_blanks: bool) -> Observed:
+        """A label that training lacked gets a feature whose name no other can have."""
         if not sources:
             return Observed((), (NO_FEATURE,), np.zeros((len(source), 1), np.float32))
-        columns = self._cells(source, [each.column for each in sources], "its features")
+        columns = required_cells(source, [each.column for each in sources], "its features")
+        ranged = {feature.name for feature in self.spec.features if feature.categories}
+        columns = [_coded(c) if each.stem in ranged else c for c, each in zip(columns, sources, strict=True)]
         worded = [cells.name for cells, each in zip(columns, sources, strict=True) if each.labels is not None]
         known = {match_key(each.column): each for each in sources}
-        return read_observations(columns, [], {c.name: c.name for c in columns}, worded, known, allows_blanks, Notes())
-
-    @staticmethod
-    def _named(found: Observed) -> history.Named:
-        return {feature.name: column for feature, column in zip(found.features, found.states.T, strict=True)}
+        found = read_observations(columns, [], {c.name: c.name for c in columns}, worded, known, allows_blanks, Notes())
+        names = [
+            name if label is None or label in (before.labels or ()) else f"{before.column} = {label}"
+            for before, now in zip(sources, found.sources, strict=True)
+            for name, label in zip(now.names, now.labels or [None] * now.width, strict=True)
+        ]
+        return replace(found, features=tuple(map(Feature, names)))
 
     def _by_reading(self, source: TableSource, reading: Reading, options: ImportOptions) -> history.Named:
         found = self._observed(source, reading.sources, options.allows_blanks)
         if not self.needs_all_rows(source):
-            return self._named(without_blanks(found, None, Notes()) if options.allows_blanks else found)
+            return _named(without_blanks(found, None, Notes()) if options.allows_blanks else found)
         if options.resample and options.history:
             raise DataError("This run's history is of resampled steps. Make those with `import --like` first.")
-        rows, episodes, stretches = self._in_time_order(source, options)
-        found = replace(found, states=found.states[rows])
+        timeline = Timeline.of(source, reading, options)
+        found = replace(found, states=found.states[timeline.rows])
         if options.allows_blanks:
-            found = without_blanks(found, episodes if options.missing == "carry" else None, Notes())
-        named = self._named(found)
+            found = without_blanks(found, timeline.episodes if options.missing == "carry" else None, Notes())
+        named = _named(found)
         if options.history:
-            actions = self._actions(source, rows, stretches, options)
-            past = history.past_features(named, actions, stretches, options.history)
-            named |= past | history.changes(named, past, list(named))
-        back = np.argsort(rows)
+            actions = timeline.actions(source, reading, options)
+            past = history.past_features(named, actions, timeline.stretches, options.history)
+            amounts = [name for name in named if f"{name}_change" in self.spec.feature_names]
+            named |= past | history.changes(named, past, amounts) | {"earlier rows that it lacks": timeline.too_early}
+        back = np.argsort(timeline.rows)
         return {name: column[back] for name, column in named.items()}
 
-    def _in_time_order(self, source: TableSource, options: ImportOptions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows in order, and which of them start an episode, and a stretch with no row missing."""
-        keys, nothing = set(map(match_key, source.columns)), np.zeros(len(source))
-        named = {role: name for role in _ORDER_ROLES if (name := getattr(options, role))}
-        present = {role: name for role, name in named.items() if match_key(name) in keys or role in ("episode", "step")}
-        cells = {role: self._cells(source, [name], "the order of its rows") for role, name in present.items()}
-        order, _ = ordering.order_of(cells, nothing > 0, None, options, Notes())
-        rows = np.arange(len(source)) if order.rows is None else order.rows
-        flags = nothing > 0
-        for role in {"terminated", "truncated", "done"} & set(cells) if order.ends is None else ():
-            flags |= cells[role][0].flags()[rows] == 1
-        ends = flags if order.ends is None else order.ends
-        log = Log(observation=nothing, action=nothing, reward=nothing, ends=ends, counter=order.counter)
-        return rows, *stretch_starts(log, options)
-
-    def _actions(
-        self, source: TableSource, rows: np.ndarray, starts: np.ndarray, options: ImportOptions
-    ) -> history.Named:
-        """In time order. The last of a stretch is never looked back on, and may be blank."""
-        is_needed, places = ~np.roll(starts, -1), np.roll(rows, -1) if options.shift_actions else rows
-        if not is_needed.any():
-            return {}
-        columns = self._cells(source, list(options.action or ()), "the earlier actions")
-        logged = read_actions(
-            columns, dict(zip((c.name for c in columns), options.action or (), strict=True)), options.discrete
-        )
-        columns[0].refuse_any(
-            np.isin(np.arange(len(rows)), places[is_needed]) & logged.missing, "Later rows need it for their history."
-        )
-        values = logged.values[np.where(is_needed, places, places[is_needed.argmax()])]
-        if logged.labels is not None:
-            return history.action_features(DiscreteActions(tuple(logged.labels)), values)
-        return history.action_features(*infer_actions(values, bool(options.discrete), logged.names))
-
-    def _allowed(self, source: TableSource, options: ImportOptions) -> np.ndarray | None:
+    def _allowed(self, source: TableSource, names: list[str]) -> np.ndarray | None:
         """A table with none of the flags allows every action."""
-        keys, names = set(map(match_key, source.columns)), list(options.allowed or ())
-        if not keys & set(map(match_key, names)):
+        if not set(map(match_key, source.columns)) & set(map(match_key, names)):
             return None
-        columns = self._cells(source, names, "the allowed actions")
+        columns = required_cells(source, names, "the allowed actions")
         allowed = np.asarray(mask_columns.read_mask(columns))
         columns[0].refuse_any(allowed.sum(axis=1) == 0, "This row allows no action.")
+        if names == self._own_flags:
+            return allowed
         return allowed[:, mask_columns.flag_order(names, self.spec.discrete_actions("--allowed"), allowed.shape[1])]
 
-    def _cells(self, source: TableSource, names: list[str], purpose: str) -> list[Cells]:
-        by_key = {match_key(name): name for name in source.columns}
-        if absent := [name for name in names if match_key(name) not in by_key]:
-            self._refuse_absent(absent, [source.headers.get(name, name) for name in source.columns], purpose)
-        return [Cells(source, by_key[match_key(name)]) for name in names]
 
-    @staticmethod
-    def _refuse_absent(absent: Any, present: list[str], purpose: str) -> None:
-        raise DataError(
-            f"The table has no column {listing([repr(name) for name in absent])}, which the run needs for {purpose}. "
-            f"It has: {listing([repr(name) for name in present], 40)}."
-        )
+def _named(found: Observed) -> history.Named:
+    return {feature.name: column for feature, column in zip(found.features, found.states.T, strict=True)}
+
+
+def _coded(cells: Cells) -> Cells:
+    """Among whole-number categories, a word is one more that training lacked, so it becomes a number that none is."""
+    if not is_text(cells.column) or cells.holds_lists():
+        return cells
+    is_known = (
+        cells.looks_numeric()
+        | pc.match_substring_regex(cells.column, "(?i)^(true|false|yes|no)$").fill_null(True).to_numpy()
+    )
+    return replace(
+        cells, source=replace(cells.source, columns={cells.name: pc.if_else(is_known, cells.column, "1e30")})
+    )

@@ -75,6 +75,8 @@ def read_observations(
         if cells.name in worded:
             source, indicators = _indicators(source, pair)
             values |= zip((member.name for member in pair), indicators, strict=True)
+        elif source.width > 1 and np.isnan(values[cells.name]).all():  # blanks do not show a list's length
+            values[cells.name] = np.full((len(cells.source), source.width), np.nan)
         elif (width := values[cells.name][0].size) != source.width:
             raise DataError(f"Column {cells.name} has {width} values in each row, and had {source.width} before.")
         span = _span(pair, values) if cells.name in categorical and cells.name not in worded else (None, 0)
@@ -186,7 +188,7 @@ def _are_labels(pair: Sequence[Cells]) -> bool:
 
 def _indicators(source: Source, pair: Sequence[Cells]) -> tuple[Source, list[np.ndarray]]:
     """A 0-or-1 feature for each label, so that the features' names keep the labels."""
-    found = [distinct_labels(cells, MAX_FEATURES, "categories", as_codes=True) for cells in pair]
+    found = [distinct_labels(cells, MAX_FEATURES, "categories", True, source.labels or ()) for cells in pair]
     by_key = {
         match_key(label): label for label in [*(label for own, _ in found for label in own), *(source.labels or ())]
     }

@@ -23,12 +23,28 @@ _REGULAR, _JITTER = 0.85, 0.1
 
 @dataclass(frozen=True)
 class Order:
-    """`rows` are the table's rows in time order, or None if they already are. The rest are as in a `Log`."""
+    """`rows` are the table's rows in time order, or None if they already are. The next are as in a `Log`.
+
+    `times` are the steps as logged, in that order. The counter rises by 1 in a `tick` of them, or of their seconds.
+    """
 
     rows: np.ndarray | None = None
     ends: np.ndarray | None = None
     episode: np.ndarray | None = None
     counter: np.ndarray | None = None
+    times: np.ndarray | None = None
+    tick: float | None = None
+
+    def counter_by(self, tick: float | None) -> np.ndarray | None:
+        """The counter for the `tick` that other rows showed."""
+        return None if tick is None or self.times is None else _counted(_intervals(self.times) / tick)
+
+    def first_step(self) -> float | None:
+        """The number at which every episode starts, if they share one."""
+        if self.times is None or self.ends is None or self.times.dtype.kind not in "iuf":
+            return None
+        firsts = np.unique(self.times[np.roll(self.ends, 1)])
+        return float(firsts[0]) if len(firsts) == 1 and self.ends.sum() > 1 else None
 
 
 def order_of(
@@ -53,7 +69,7 @@ def order_of(
         order = order_by_time(ids, times, steps, actionless, Notes() if options.time or options.duration else notes)
         keys[steps.name] = extra_column(steps.name, times)
     # With a clock, a long wait is a long row and not a missing one.
-    return replace(order, counter=None) if options.time or options.duration else order, keys
+    return replace(order, counter=None, tick=None) if options.time or options.duration else order, keys
 
 
 def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray]:
@@ -103,10 +119,10 @@ def order_by_time(
             _refuse_repeat(steps, rows[repeats[0] :], "Both are in one episode, so remove or correct one.")
     if rows is not None and (np.diff(rows) < 0).any():
         notes.append(f"Rows are sorted by {'' if ids is None else 'episode and '}{steps.name}.")
-    counter = _counter(times, unknown, ends)
+    counter, tick = _counter(times, unknown, ends)
     if counter is None:
         notes.append(f"{steps.name} gives only the order: each row is one step, however much time passed (see --time).")
-    return Order(rows, ends, ids, counter)
+    return Order(rows, ends, ids, counter, times, tick)
 
 
 def order_as_written(ids: np.ndarray, cells: Cells | None, states: tuple[np.ndarray, np.ndarray] | None) -> Order:
@@ -155,21 +171,26 @@ def _refuse_repeat(steps: Cells, rows: np.ndarray, advice: str) -> None:
     raise DataError(f"{steps.name} {steps.column[int(rows[0])].as_py()} is repeated: {first} and {second}. {advice}")
 
 
-def _counter(times: np.ndarray, unknown: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
-    """The steps, if they are whole numbers or regular times. An end state without one comes after the row before."""
-    if times.dtype.kind in "mM":
-        return _ticks(np.diff(times) / np.timedelta64(1, "s"), ends)
-    if unknown.any():
-        times = np.where(unknown, np.nan_to_num(np.roll(times, 1)) + 1, times)
-    is_whole = times.dtype.kind != "f" or ((times == np.round(times)).all() and np.abs(times).max() < 2**53)
-    return times.astype(np.int64) if is_whole else _ticks(np.where(unknown[1:], np.nan, np.diff(times)), ends)
+def _counter(times: np.ndarray, unknown: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray | None, float | None]:
+    """The steps and their tick, if they are whole numbers or regular times, so that a dropped frame shows.
+
+    An end state without a step comes after the row before.
+    """
+    if times.dtype.kind not in "mM":
+        filled = np.where(unknown, np.nan_to_num(np.roll(times, 1)) + 1, times) if unknown.any() else times
+        if filled.dtype.kind != "f" or ((filled == np.round(filled)).all() and np.abs(filled).max() < 2**53):
+            return filled.astype(np.int64), 1.0
+    intervals = _intervals(times)
+    if not len(inside := intervals[~np.isnan(intervals) & (True if ends is None else ~ends[:-1])]):
+        return None, None
+    tick = float(np.median(inside))
+    is_regular = np.mean(np.abs(inside / tick - 1) < _JITTER) >= _REGULAR and inside.min() / tick > 1 - 3 * _JITTER
+    return (_counted(intervals / tick), tick) if is_regular else (None, None)
 
 
-def _ticks(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
-    """A count [N] of the clock's usual intervals, so that a dropped frame shows. None if it has no usual one."""
-    is_inside = ~np.isnan(intervals) & (True if ends is None else ~ends[:-1])
-    if not is_inside.any():
-        return None
-    ticks = np.where(is_inside, intervals / np.median(intervals[is_inside]), 1.0)
-    is_regular = np.mean(np.abs(ticks[is_inside] - 1) < _JITTER) >= _REGULAR and ticks.min() > 1 - 3 * _JITTER
-    return np.append(0, np.cumsum(ticks.round().clip(max=2**20))).astype(np.int64) if is_regular else None
+def _intervals(times: np.ndarray) -> np.ndarray:
+    return np.diff(times) / np.timedelta64(1, "s") if times.dtype.kind in "mM" else np.diff(times).astype(np.float64)
+
+
+def _counted(ticks: np.ndarray) -> np.ndarray:
+    return np.append(0, np.cumsum(np.nan_to_num(ticks, nan=1).round().clip(1, 2**20))).astype(np.int64)

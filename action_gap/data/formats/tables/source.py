@@ -30,6 +30,8 @@ class Blocking:
     keeps_blank_rows: bool = False
     # An observation, an action and a reward. A row with fewer cells cannot be the header.
     least_columns: int = 3
+    # That of earlier files. It holds unless the numbers show another.
+    usual_decimal: str | None = None
 
 
 def is_text(column: pa.ChunkedArray) -> bool:

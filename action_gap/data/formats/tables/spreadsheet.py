@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from action_gap.data.dataset import Dataset, parts_of
 from action_gap.data.downsampling import per_row_probabilities
-from action_gap.data.formats.tables.layouts import ACTION_LABEL
+from action_gap.data.formats.tables.layouts import ACTION_LABEL, TIME_UNIT
 from action_gap.data.formats.tables.source import TableSource, is_text
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
@@ -49,6 +50,8 @@ def _table(part: Memory, notes: Notes) -> pa.Table:
     if metadata.gamma not in (None, 1):
         notes.caution(f"Rewards were discounted by {metadata.gamma:g} inside each row, which CSV cannot record.")
     table = to_table(columns, spec)
+    if metadata.time_unit:
+        table = table.append_column(TIME_UNIT, pa.repeat(metadata.time_unit, len(table)))
     if isinstance(spec.actions, DiscreteActions) and spec.actions.values != tuple(range(spec.actions.count)):
         if ACTION_LABEL in table.column_names:
             raise DataError(f"An extra column is named {ACTION_LABEL}, which the export needs. Rename it.")
@@ -83,11 +86,17 @@ def printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers, dates and text as they are, and anything else as JSON text."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
+    if (pa.types.is_primitive(column.type) and not pa.types.is_duration(column.type)) or pa.types.is_decimal(
+        column.type
+    ):
         return column
     if not is_text(column):
         texts = [
-            value if value is None or isinstance(value, str) else json.dumps(value, default=str)
+            value
+            if value is None or isinstance(value, str)
+            else str(value)
+            if isinstance(value, timedelta)
+            else json.dumps(value, default=str)
             for value in column.to_pylist()
         ]
         column = pa.chunked_array([texts], pa.large_string())

@@ -1,21 +1,29 @@
 """A table with a row for each step, whichever file it came from, as a dataset."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from action_gap.data import masks
 from action_gap.data.columns import Columns, whole_numbers
 from action_gap.data.formats.limits import resumed, within_limit
-from action_gap.data.formats.log import Log, stretch_starts, to_columns, whole_episodes, with_actions_moved_up
+from action_gap.data.formats.log import (
+    Log,
+    jumps_are_gaps,
+    stretch_starts,
+    to_columns,
+    whole_episodes,
+    with_actions_moved_up,
+)
 from action_gap.data.formats.log_to_memory import action_space, finish
 from action_gap.data.formats.tables import clock, grouping, mask_columns, ordering
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
-from action_gap.data.formats.tables.layouts import ACTION_LABEL, own_layout, rllib_layout
+from action_gap.data.formats.tables.layouts import ACTION_LABEL, TIME_UNIT, own_layout, rllib_layout
 from action_gap.data.formats.tables.mapping import PLACEHOLDER, Roles, assign_roles, select_categorical, spelt_out
 from action_gap.data.formats.tables.observations import NO_FEATURE, Observed, read_observations, without_blanks
 from action_gap.data.formats.tables.rewards import read_rewards, with_outcomes
@@ -32,7 +40,7 @@ from action_gap.data.import_options import ImportOptions, MappingNeeded
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.notes import Notes
-from action_gap.data.reading import Reading, Source, match_key
+from action_gap.data.reading import Reading, match_key
 from action_gap.data.regular_steps import in_regular_steps
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError, UsageError
@@ -41,7 +49,8 @@ from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
 _READING_OPTIONS = {"discrete", "bounds", "encoding", "decimal", "separator", "categorical", "sheet", "history"}
 
-_FOR_ONE_FILE = {"like", "sheet"}
+_NOTHING_KNOWN = Reading((), {})
+_FOR_ONE_FILE = {"like", "sheet", "decimal", "separator"}
 
 # An extra that follows each row through sorting and filtering, so that errors can name it. No column has this name.
 _PLACE = "\0place"
@@ -54,10 +63,7 @@ def read_table(
 ) -> Iterator[Memory]:
     """`blocks` are the table's rows in order. Each Memory holds whole episodes, and is read `like` those before it."""
     read = list(itertools.islice(blocks, 2))
-    roles, known = (
-        _roles_or_advice(read[0], options),
-        {match_key(each.column): each for each in like.sources} if like else {},
-    )
+    roles, known = _roles_or_advice(read[0], options), like or _NOTHING_KNOWN
     blocks = resumed(read, blocks)
     if len(read) == 1:
         pieces = blocks
@@ -71,7 +77,7 @@ def read_table(
         )
     for piece in pieces:
         memory = _memory(piece, options, known, notes)
-        known |= {match_key(each.column): each for each in (memory.metadata.reading or Reading((), {})).sources}
+        known = memory.metadata.reading or known
         yield memory
 
 
@@ -86,7 +92,7 @@ def _roles_or_advice(source: TableSource, options: ImportOptions) -> Roles:
         else:
             try:
                 tried: dict[str, Any] = needed.suggestion | options.given()
-                _memory(source, ImportOptions(**tried), {}, Notes())
+                _memory(source, ImportOptions(**tried), _NOTHING_KNOWN, Notes())
             except (DataError, UsageError) as error:
                 lack = f"It needs more than that. {error}"
         raise MappingNeeded(needed.columns, needed.suggestion, lack) from None
@@ -101,10 +107,11 @@ class _Parsed(NamedTuple):
     options: ImportOptions
     is_own: bool
     probabilities: tuple[Cells, np.ndarray] | None
+    order: ordering.Order
 
 
-def _memory(source: TableSource, options: ImportOptions, known: Mapping[str, Source], notes: Notes) -> Memory:
-    log, observed, actions, options, is_own, probabilities = _parsed(source, options, known, notes)
+def _memory(source: TableSource, options: ImportOptions, known: Reading, notes: Notes) -> Memory:
+    log, observed, actions, options, is_own, probabilities, order = _parsed(source, options, known, notes)
     if options.allowed:
         log = replace(log, extras={**log.extras, _PLACE: extra_column(_PLACE, np.arange(len(log.reward)))})
     columns = to_columns(log, options, notes)
@@ -115,6 +122,7 @@ def _memory(source: TableSource, options: ImportOptions, known: Mapping[str, Sou
     columns = replace(columns, action=stored)
     if options.allowed:
         places = columns.extras.pop(_PLACE).to_numpy()
+        columns, space = _with_earlier_actions(columns, space, known)
         columns, space = mask_columns.matched(
             columns, space, options.allowed, lambda row: log.where(places[row]), notes
         )
@@ -125,11 +133,27 @@ def _memory(source: TableSource, options: ImportOptions, known: Mapping[str, Sou
     if not is_own:
         kept = {name: value for name, value in options.given().items() if name not in _FOR_ONE_FILE}
         kept = plain_json(kept | {"discrete": isinstance(space, DiscreteActions)})
-        metadata = replace(metadata, reading=Reading(observed.sources, kept))
+        values = tuple(plain_json(list(space.values))) if isinstance(space, DiscreteActions) else ()
+        tick = order.tick if jumps_are_gaps(log, options) else None
+        reading = Reading(observed.sources, kept, values, source.decimal or options.decimal, order.first_step(), tick)
+        if known.action_labels:
+            reading = replace(reading, actions=tuple(sorted({*known.action_labels, *reading.action_labels})))
+        metadata = replace(metadata, reading=reading)
     return finish(_without_copies(columns), Spec(observed.features, space), notes, metadata)
 
 
-def _parsed(source: TableSource, options: ImportOptions, known: Mapping[str, Source], notes: Notes) -> _Parsed:
+def _with_earlier_actions(
+    columns: Columns, space: DiscreteActions | ContinuousActions, known: Reading
+) -> tuple[Columns, DiscreteActions | ContinuousActions]:
+    """Flags that go by position are for all the actions that earlier rows had, and these rows may take only some."""
+    if not known.actions or not isinstance(space, DiscreteActions):
+        return columns, space
+    if not set(space.values) <= set((earlier := DiscreteActions(known.actions)).values):
+        return columns, space
+    return replace(columns, action=masks.renumbered(columns.action, space, earlier)), earlier
+
+
+def _parsed(source: TableSource, options: ImportOptions, known: Reading, notes: Notes) -> _Parsed:
     layout, source = own_layout(source), replace(source, decimal=source.decimal or options.decimal)
     is_own = bool(layout) and set(options.given()) <= _READING_OPTIONS
     if layout and source.untyped:
@@ -144,9 +168,12 @@ def _parsed(source: TableSource, options: ImportOptions, known: Mapping[str, Sou
     options = spelt_out(options, roles, categorical)
     observed = Observed((), (NO_FEATURE,), np.zeros((len(source), 1), np.float32))
     if cells["obs"]:
-        given = cells["obs"], cells.get("next_obs", []), roles["obs"], categorical, known, options.allows_blanks
+        earlier = {match_key(each.column): each for each in known.sources}
+        given = cells["obs"], cells.get("next_obs", []), roles["obs"], categorical, earlier, options.allows_blanks
         observed = read_observations(*given, notes)
-    actions = read_actions(cells["action"], roles["action"], False if options.bounds else options.discrete)
+    actions = read_actions(
+        cells["action"], roles["action"], False if options.bounds else options.discrete, known.action_labels
+    )
     used = {name for names in roles.values() for name in names} | ({"action"} if is_own else set())
     spare = [Cells(source, name) for name in source.columns if name not in used]
     probabilities = _probabilities(cells.get("action_prob", []), spare, actions, notes)
@@ -154,7 +181,7 @@ def _parsed(source: TableSource, options: ImportOptions, known: Mapping[str, Sou
     if probabilities is not None:
         extras = {f"source_{name}" if name == "action_prob" else name: column for name, column in extras.items()}
         extras["action_prob"] = extra_column("action_prob", probabilities)
-    log = _log(cells, observed, actions, extras, options, notes)
+    log, order = _log(cells, observed, actions, extras, options, notes)
     if options.allows_blanks and observed.sources:
         starts = stretch_starts(log, options)[0] if options.missing == "carry" else None
         observed = without_blanks(
@@ -162,7 +189,7 @@ def _parsed(source: TableSource, options: ImportOptions, known: Mapping[str, Sou
         )
         log = replace(log, observation=observed.states, next_observation=observed.reached)
     mapped = (cells["action_prob"][0], probabilities) if probabilities is not None and "action_prob" in cells else None
-    return _Parsed(log, observed, actions, options, is_own, mapped)
+    return _Parsed(log, observed, actions, options, is_own, mapped, order)
 
 
 def _log(
@@ -172,7 +199,7 @@ def _log(
     extras: Extras,
     options: ImportOptions,
     notes: Notes,
-) -> Log:
+) -> tuple[Log, ordering.Order]:
     """Values are checked in the table's order, so that errors name its rows, and only then sorted."""
     reward, source = read_rewards(cells, options, notes), cells["action"][0].source
     flags = {r: _flags(cells[r][0], actions.missing, notes) for r in ("terminated", "truncated", "done") if r in cells}
@@ -207,14 +234,15 @@ def _log(
     )
     log = with_actions_moved_up(log, notes) if options.shift_actions else log
     if times is not None:
-        starts = stretch_starts(log, options)[0]
+        # The clock runs on across a cut that only the horizon makes.
+        starts = stretch_starts(log, options)[0] if log.ends is None else np.roll(log.ends, 1)
         log = replace(
             log, duration=clock.durations_between(ordered(times), str(options.time), starts, log.where, options, notes)
         )
     for column in cells.get("outcome", []):
         column.refuse_any(too_large(outcomes := column.scalars().astype(np.float64)), FINITE)
         log = with_outcomes(log, ordered(outcomes), column.name, stretch_starts(log, options)[0], options)
-    return log
+    return log, order
 
 
 def _flags(cells: Cells, actionless: np.ndarray, notes: Notes) -> np.ndarray:
@@ -262,8 +290,10 @@ def _with_own_timing(columns: Columns) -> tuple[Columns, Metadata]:
     step = whole_numbers(extras.pop("step").to_numpy(), "step", low=0)
     duration = columns.duration
     if "duration" in extras:
-        if (duration := extras.pop("duration").to_numpy()).dtype.kind == "f" and (duration != duration.round()).any():
-            return replace(columns, step=step, duration=duration, extras=extras), Metadata(time_unit="1")
+        duration, unit = extras.pop("duration").to_numpy(), extras.pop(TIME_UNIT, None)
+        if unit is not None or (duration.dtype.kind == "f" and (duration != duration.round()).any()):
+            metadata = Metadata(time_unit="1" if unit is None else str(unit[0].as_py()))
+            return replace(columns, step=step, duration=duration, extras=extras), metadata
         duration = whole_numbers(duration, "duration", low=1, high=2**31 - 1)
     return replace(columns, step=step, duration=duration, extras=extras), Metadata(irresolution=int(duration.max()))
 

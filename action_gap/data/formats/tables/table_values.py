@@ -43,9 +43,12 @@ class LoggedActions:
     labels: np.ndarray | None = None
 
 
-def read_actions(columns: Sequence[Cells], names: Mapping[str, str], discrete: bool | None) -> LoggedActions:
-    if discrete is not False and any(_are_words(cells, discrete) for cells in columns):
-        return _labelled(columns)
+def read_actions(
+    columns: Sequence[Cells], names: Mapping[str, str], discrete: bool | None, known: Sequence[str] = ()
+) -> LoggedActions:
+    """Where earlier rows had `known` labels, these have labels too, whatever they look like."""
+    if discrete is not False and (known or any(_are_words(cells, discrete) for cells in columns)):
+        return _labelled(columns, known)
     parts = read_numbers(columns)
     values = side_by_side(parts, np.result_type(*parts, np.float32))
     missing = np.isnan(values).all(axis=1)
@@ -56,9 +59,11 @@ def read_actions(columns: Sequence[Cells], names: Mapping[str, str], discrete: b
     return LoggedActions(values, missing, [n for s, p in zip(names_of, parts, strict=True) for n in _numbered(s, p)])
 
 
-def _labelled(columns: Sequence[Cells]) -> LoggedActions:
+def _labelled(columns: Sequence[Cells], known: Sequence[str]) -> LoggedActions:
     """Several columns make one label, such as "drill | 2"."""
-    found = [distinct_labels(cells, MAX_ACTIONS, "discrete actions", as_codes=len(columns) > 1) for cells in columns]
+    parts = known if len(columns) == 1 else [part for label in known for part in label.split(" | ")]
+    as_codes = len(columns) > 1 or bool(known)
+    found = [distinct_labels(cells, MAX_ACTIONS, "discrete actions", as_codes, parts) for cells in columns]
     codes = np.column_stack([own for _, own in found])
     missing = codes.max(axis=1) < 0
     if len(columns) == 1:
@@ -91,7 +96,9 @@ def _are_words(cells: Cells, discrete: bool | None) -> bool:
     """One stray word must not turn a column of numbers into labels."""
     if cells.name in cells.source.known_text:
         return True
-    if _are_codes(cells, discrete):
+    if _are_codes(cells, discrete) or (
+        discrete and is_text(cells.column) and "none" in map(str.lower, cells.labels()[0])
+    ):
         return True
     if not is_text(cells.column) or cells.are_plain_numbers():
         return False
@@ -121,18 +128,26 @@ def _are_codes(cells: Cells, discrete: bool | None) -> bool:
     return bool(twins)
 
 
-def distinct_labels(cells: Cells, limit: int, what: str, as_codes: bool = False) -> tuple[list[str], np.ndarray]:
-    """With `as_codes`, 20.0 is the label 20, and among numbers, a word such as NaN is a blank."""
+def distinct_labels(
+    cells: Cells, limit: int, what: str, as_codes: bool = False, known: Sequence[str] = ()
+) -> tuple[list[str], np.ndarray]:
+    """A `known` label is spelt as before. With `as_codes`, among other numbers 20.0 is 20, and NaN is a blank."""
     if as_codes and pa.types.is_floating(cells.column.type):
         cells = replace(cells, source=replace(cells.source, columns={cells.name: _float_codes(cells.column)}))
-    labels, codes = cells.labels()
-    if as_codes and (not is_text(cells.column) or cells.looks_numeric().all()) and labels:
-        plain = [
-            re.sub(r"(?<=\d)[.,]0$", "", label) if re.search(r"\d|^(true|false)$", label) else "" for label in labels
-        ]
-        labels = sorted(set(plain) - {""})
-        place = {label: index for index, label in enumerate(labels)}
-        codes = np.array([*(place.get(label, -1) for label in plain), -1])[codes]
+    (labels, codes), spelt = cells.labels(), {match_key(label): label for label in known}
+    are_numbers = as_codes and (not is_text(cells.column) or bool(cells.looks_numeric().all()))
+    had_numbers = all(re.fullmatch(r"[-+.,\d]+", label) for label in known)
+
+    def plain(label: str) -> str:
+        if match_key(label) in spelt or not are_numbers:
+            return spelt.get(match_key(label), label)
+        if re.search(r"\d|^(true|false)$", label):
+            return re.sub(r"(?<=\d)[.,]0$", "", label)
+        return "" if had_numbers else label
+
+    written, labels = labels, sorted(set(map(plain, labels)) - {""})
+    place = {label: index for index, label in enumerate(labels)}
+    codes = np.array([*(place.get(plain(label), -1) for label in written), -1])[codes]
     refuse_above(len(labels), limit, f"{what} in column {cells.name}")
     seen: dict[str, str] = {}
     for code, label in enumerate(labels):
