@@ -66,7 +66,8 @@ class Terms:
     """`alpha` and `clip` are the objective's. No state gets a better verdict than `best_verdict`.
 
     Members share their learner's bias, which their spread cannot show. So an error is their spread times `widening`,
-    combined with a share `bias` of the gap.
+    combined with a share `bias` of the gap. Where outcomes showed gaps of some size to be off, `corrections` has that
+    size and by how much, and intervals span the corrected gap too.
     """
 
     degrees: float
@@ -74,13 +75,15 @@ class Terms:
     clip: float | None = None
     widening: float = 1.0
     bias: float = 0.0
+    corrections: tuple[tuple[float, float], ...] = ()
     best_verdict: str = DECIDED
 
     def leads(self, opinions: Opinions) -> Leads:
         clip = np.inf if self.clip is None else self.clip
         values, *members = (unwidened(each, self.alpha, clip) for each in (opinions.values, *opinions.members))
         leads = Leads.of(values, np.stack(members), opinions.unshrunk)
-        return leads._replace(error=self.error(leads.error, leads.estimate))
+        shift = np.interp(leads.estimate, *zip(*self.corrections, strict=True)) if self.corrections else leads.shift
+        return leads._replace(error=self.error(leads.error, leads.estimate), shift=shift)
 
     def error(self, spread: np.ndarray, gap: np.ndarray) -> np.ndarray:
         return np.hypot(self.widening * spread, self.bias * gap)

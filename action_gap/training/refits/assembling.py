@@ -118,8 +118,19 @@ class Assembly:
                 "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state "
                 "counts as decided. Either the choice of action matters little, or there are too few episodes to say."
             )
-        bias = 0.0 if self.refits.whole else min(max(low - 1, 1 - high, terms.bias), 1.0)
-        return replace(terms, bias=bias, best_verdict=DECIDED if low > NEGLIGIBLE_SLOPE else UNDECIDED)
+        if checks and not self.refits.whole:
+            bias = min(max(low - 1, 1 - high, terms.bias), 1.0)
+            terms = replace(terms, bias=bias, corrections=_corrections(checks["calibration_fifths"]))
+        return replace(terms, best_verdict=DECIDED if low > NEGLIGIBLE_SLOPE else UNDECIDED)
+
+
+def _corrections(fifths: list[dict[str, Any]]) -> tuple[tuple[float, float], ...]:
+    """Each fifth's predicted gap, and what its realised one differs by beyond its own noise."""
+    found = []
+    for fifth in (fifth for fifth in fifths if fifth["interval"]):
+        misfit, error = fifth["realised"] - fifth["predicted"], np.ptp(fifth["interval"]) / 4
+        found.append((fifth["predicted"], float(np.sign(misfit) * np.sqrt(max(misfit**2 - error**2, 0)))))
+    return tuple(found)
 
 
 def _shared_warnings(refits: Refits) -> list[str]:
