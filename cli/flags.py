@@ -29,7 +29,7 @@ class RuleType(click.ParamType):
             self.fail(f"it must be {self.rule.wanted}, not {value!r}.", param, ctx)
 
 
-OPPOSITES = {"discrete": "--continuous", "shift_rewards": "--no-shift-rewards"}
+OPPOSITES = {"discrete": "--continuous"}
 _JSON_OBJECT = Rule(json.loads, lambda value: isinstance(value, dict), 'a JSON object, such as {"g": 9.81}', "JSON")
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

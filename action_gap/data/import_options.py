@@ -106,7 +106,8 @@ class ImportOptions(Options):
     ends: str | None = option(
         None, one_of("truncated", "terminated"), "What an unflagged end before the horizon is. [default: truncated]"
     )
-    shift_rewards: bool | None = option(None, FLAG, "Each reward is logged on the row after its action.")
+    shift_rewards: bool = option(False, FLAG, "Each reward is logged on the row after its action.")
+    unshifted: bool = option(False, FLAG, "In a file like those of d3rlpy 0.x, each reward is on its action's own row.")
     shift_actions: bool = option(False, FLAG, "Each row holds the action and the reward that led to its state.")
     ignore_gaps: bool = option(False, FLAG, "A jump in the step column does not mean that rows are missing.")
     discrete: bool | None = option(None, FLAG, "The kind of action. Without it, the values decide.")
@@ -149,7 +150,7 @@ class ImportOptions(Options):
     @property
     def pays_late(self) -> bool:
         """Whether a row's reward is that of the action before it."""
-        return bool(self.shift_rewards or self.shift_actions)
+        return self.shift_rewards or self.shift_actions
 
     def given(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not f.default}
@@ -157,7 +158,7 @@ class ImportOptions(Options):
     def allow_only(self, names: Collection[str], source: str) -> None:
         """Refuse an option that would have no effect."""
         for name, value in self.given().items():
-            if name not in (*names, "history", "like") and (name, value) != ("shift_rewards", False):
+            if name not in (*names, "history", "like"):
                 flag = "--continuous" if (name, value) == ("discrete", False) else flag_name(name)
                 raise UsageError(f"{flag} does not apply to {source}. Leave it out.")
 

@@ -82,7 +82,8 @@ class Terms:
         clip = np.inf if self.clip is None else self.clip
         values, *members = (unwidened(each, self.alpha, clip) for each in (opinions.values, *opinions.members))
         leads = Leads.of(values, np.stack(members), opinions.unshrunk)
-        shift = np.interp(leads.estimate, *zip(*self.corrections, strict=True)) if self.corrections else leads.shift
+        gaps, shifts = np.reshape(self.corrections, (-1, 2)).T
+        shift = np.interp(leads.estimate, gaps, shifts) if len(gaps) else leads.shift
         return leads._replace(error=self.error(leads.error, leads.estimate), shift=shift)
 
     def error(self, spread: np.ndarray, gap: np.ndarray) -> np.ndarray:

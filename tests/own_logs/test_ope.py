@@ -65,10 +65,11 @@ def test_episodes_of_1_3_and_50_steps():
     assert any("has not settled" in warning for warning in result["warnings"])
 
 
-def random_walks(episodes=300, length=12):
+def random_walks(episodes=300, length=12, allowed=None):
     rng = np.random.default_rng(0)
     actions, states = rng.integers(2, size=(episodes, length)), np.zeros((episodes, length + 1), int)
     for step in range(length):
+        actions[:, step] *= 1 if allowed is None else allowed[states[:, step], 1]
         states[:, step + 1] = NEXT[states[:, step], actions[:, step]]
     left = states[:, :-1].ravel()
     return Memory.from_arrays(
@@ -113,18 +114,18 @@ def test_an_action_that_the_logs_never_show_gets_no_estimate():
 
 def test_every_estimate_keeps_to_the_allowed_actions_at_the_next_state_too():
     # The policy always wants action 1, which state 1 forbids: there, even a held action must give way.
-    allowed, gamma, walks = np.array([[1, 1], [1, 0], [1, 1], [1, 1]], bool), 0.5, random_walks(4000, length=6)
+    allowed, gamma = np.array([[1, 1], [1, 0], [1, 1], [1, 1]], bool), 0.5
+    walks = random_walks(2000, 6, allowed)
     states, reached = (array[:, 0].astype(int) for array in (walks.observations, walks.next_observations))
-    strays = np.isin(walks.episode_ids, walks.episode_ids[~allowed[states, walks.actions]])
     logs = Memory.from_arrays(
-        states[~strays],
-        walks.actions[~strays],
-        walks.rewards[~strays],
-        next_observations=reached[~strays],
-        episode=walks.episode_ids[~strays],
-        allowed=allowed[states[~strays]],
-        next_allowed=allowed[reached[~strays]],
-        extras={"action_prob": 1 / allowed[states[~strays]].sum(axis=1)},
+        states,
+        walks.actions,
+        walks.rewards,
+        next_observations=reached,
+        episode=walks.episode_ids,
+        allowed=allowed[states],
+        next_allowed=allowed[reached],
+        extras={"action_prob": 1 / allowed[states].sum(axis=1)},
         spec=walks.spec,
     )
     state, action, exact = 0, 1, []

@@ -96,4 +96,4 @@ def test_d3rlpy_before_version_1_logs_each_reward_a_step_late():
     with pytest.warns(ActionGapWarning, match="d3rlpy before 1.0"):
         memory = import_dataset("old.npz")
     assert (memory.rewards.tolist(), memory.terminated.tolist()) == ([5, 7], [False, True])
-    assert import_dataset("old.npz", shift_rewards=False).rewards.tolist() == [0, 5, 7]
+    assert import_dataset("old.npz", unshifted=True).rewards.tolist() == [0, 5, 7]
