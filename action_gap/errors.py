@@ -1,6 +1,8 @@
 """The errors and warnings that users see. Each message names the cause and the way out."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class ActionGapError(Exception):
@@ -43,3 +45,14 @@ def brief(error: BaseException) -> str:
     """Another library's error as one short clause, to quote inside our own message."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+
+
+@contextmanager
+def naming_source(source: object, verb: str) -> Iterator[None]:
+    """Start each error about a user's file with its name. `verb` is what it cannot be, such as "read"."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{source}: {error}") from error
+    except OSError as error:
+        raise DataError(f"{source}: It cannot be {verb} ({error.strerror or brief(error)}).") from error

@@ -12,6 +12,7 @@ from action_gap.data.dataset import opened, parts_of
 from action_gap.data.formats.importing import frame_table
 from action_gap.data.formats.tables.files import PARQUET, table_files
 from action_gap.data.formats.tables.new_rows import warn_of_unknown
+from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.evaluation.columns import Predictor, labels_of
@@ -19,6 +20,7 @@ from action_gap.evaluation.subject import Subject, allowed_for
 from action_gap.evaluation.table_prediction import TablePredictor
 from action_gap.files import Output, PathLike
 from action_gap.files.kinds import stored_attributes
+from action_gap.keywords import given_options
 from action_gap.members.policy import MembersPolicy
 from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL, flag_name
 from action_gap.policy import Policy
@@ -74,15 +76,7 @@ def predict(
     """
     import pandas as pd
 
-    reading = _reading_options(
-        dataset,
-        sheet=sheet,
-        encoding=encoding,
-        decimal=decimal,
-        separator=separator,
-        names=names,
-        date_format=date_format,
-    )
+    reading = _reading_options(dataset, locals())
     predictor = _predictor(run, tolerance, level, device)
     if _is_dataset(dataset):
         return pd.concat(_of_dataset(predictor, dataset), ignore_index=True)
@@ -134,15 +128,7 @@ def write_predictions(
     Returns:
         What `predict --json` prints.
     """
-    reading = _reading_options(
-        dataset,
-        sheet=sheet,
-        encoding=encoding,
-        decimal=decimal,
-        separator=separator,
-        names=names,
-        date_format=date_format,
-    )
+    reading = _reading_options(dataset, locals())
     if _is_dataset(dataset):
         output = table_output(out, force, [run, dataset])
         return {
@@ -151,8 +137,8 @@ def write_predictions(
         }
     if (suffix := Path(out).suffix.lower()) not in (".parquet", ".csv", ".xlsx"):
         raise UsageError(f"A table is written as .parquet, .csv or .xlsx, and {out} ends in none of those.")
-    is_file = isinstance(dataset, str | os.PathLike)
-    output = Output(out, force=force, inputs=[run, *(table_files(Path(dataset)) if is_file else [])])  # type: ignore[arg-type]
+    files = table_files(Path(dataset)) if isinstance(dataset, str | os.PathLike) else []
+    output = Output(out, force=force, inputs=[run, *files])
     predictor = _ready(_predictor(run, tolerance, level, device))
     if isinstance(dataset, str | os.PathLike):
         parts = TablePredictor(predictor).of_files(Path(dataset), reading, as_written=suffix == ".csv")
@@ -182,8 +168,8 @@ def _is_dataset(source: Any) -> bool:
     )
 
 
-def _reading_options(dataset: Any, **options: Any) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
+def _reading_options(dataset: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    given = given_options(arguments, {"import": ImportOptions})
     if given and (_is_dataset(dataset) or not isinstance(dataset, str | os.PathLike)):
         raise UsageError(f"{flag_name(next(iter(given)))} is for text files and workbooks. Leave it out.")
     return given
@@ -223,10 +209,9 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
                 if feature.categories and subject.record.reading:
                     is_new |= (is_outside := outside_categories(column, feature))
                     column[is_outside] = feature.start
-            first, count = (
-                first or f"episode {part.episode_ids[is_new.argmax()]}" * bool(is_new.any()),
-                count + int(is_new.sum()),
-            )
+            if is_new.any():
+                first = first or f"episode {part.episode_ids[is_new.argmax()]}"
+                count += int(is_new.sum())
             columns = predictor.values(features, allowed_for(part, subject.spec), is_new)
         else:
             columns = predictor.shortfalls(*subject.reads(part).state_actions)

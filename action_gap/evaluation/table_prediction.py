@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,7 @@ from action_gap.data.formats.tables.source import Blocking, TableSource
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
-from action_gap.errors import DataError, brief, warn
+from action_gap.errors import DataError, naming_source, warn
 from action_gap.evaluation.columns import Predictor, labels_of
 from action_gap.members.evidence import UNSUPPORTED
 from action_gap.runs.record import row_reader
@@ -68,7 +67,7 @@ class TablePredictor:
             )
             dated = {"date_format": options.date_format} if options.date_format else {}
             self._reader = replace(self._reader, reading=replace(stored, options=stored.options | dated))
-        with _naming(path):
+        with naming_source(path, "read"):
             types = (
                 {}
                 if as_written or found[0].suffix.lower() in files.PARQUET
@@ -175,13 +174,3 @@ def _apart(names: list[Any], added: list[str]) -> list[Any]:
     if renamed:
         warn(f"The table already has {listing(list(renamed))}. Its own come out as {listing(list(renamed.values()))}.")
     return [renamed.get(name, name) for name in names]
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from error
-    except OSError as error:
-        raise DataError(f"{path}: It cannot be read ({error.strerror or brief(error)}).") from error

@@ -26,7 +26,7 @@ from action_gap.data.import_options import FILE_COLUMN, ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
 from action_gap.data.reading import Reading
-from action_gap.errors import DataError, UsageError, brief, warn
+from action_gap.errors import DataError, UsageError, naming_source, warn
 from action_gap.files import PathLike
 from action_gap.spec import Spec, listing
 
@@ -110,12 +110,8 @@ def _pieces(source: Any, options: ImportOptions, like: Reading | None) -> Iterat
         yield from united(read_table(TableSource.blocks([frame_table(source)]), options, notes, like), notes)
         return
     notes = Notes(f"Imported from {os.fsencode(Path(source).resolve().name).decode(errors='replace')}.")
-    try:
+    with naming_source(source, "imported"):
         yield from united(_read_path(Path(source), options, notes, like), notes)
-    except DataError as error:
-        raise DataError(f"{source}: {error}") from error
-    except OSError as error:
-        raise DataError(f"{source}: It cannot be imported ({error.strerror or brief(error)}).") from error
 
 
 def _read_path(path: Path, options: ImportOptions, notes: Notes, like: Reading | None) -> Iterator[Memory]:

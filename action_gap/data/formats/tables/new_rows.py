@@ -13,7 +13,7 @@ from action_gap.data.building import table_from_frame, with_named_index
 from action_gap.data.columns import mask_names
 from action_gap.data.formats.tables import mask_columns
 from action_gap.data.formats.tables.cells import Cells, refuse_absent, required_cells
-from action_gap.data.formats.tables.observations import NO_FEATURE, Observed, read_observations, without_blanks
+from action_gap.data.formats.tables.observations import Observed, read_observations, without_blanks
 from action_gap.data.formats.tables.source import Blocking, TableSource, is_text
 from action_gap.data.formats.tables.timeline import ORDER_ROLES, Timeline
 from action_gap.data.import_options import ImportOptions
@@ -131,7 +131,7 @@ class RowReader:
     def _observed(self, source: TableSource, sources: Sequence[Source], allows_blanks: bool) -> Observed:
         """A label that training lacked gets a feature whose name no other can have."""
         if not sources:
-            return Observed((), (NO_FEATURE,), np.zeros((len(source), 1), np.float32))
+            return Observed.featureless(len(source))
         columns = required_cells(source, [each.column for each in sources], "its features")
         ranged = {feature.name for feature in self.spec.features if feature.categories}
         columns = [_coded(c) if each.stem in ranged else c for c, each in zip(columns, sources, strict=True)]

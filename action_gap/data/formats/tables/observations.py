@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +24,6 @@ from action_gap.data.reading import Source, match_key
 from action_gap.errors import DataError
 from action_gap.spec import MAX_CATEGORIES, MAX_FEATURES, Feature, listing, refuse_above
 
-NO_FEATURE = Feature("constant")
 _BLANK = "Fill it in or remove the row, or import with --missing indicate or --missing carry."
 # Whole numbers count as a range of categories while they fill this share of it. Postal codes do not.
 _LEAST_FILLED, _SHORT_RANGE, _LARGEST_CODE = 0.05, 32, 2**24
@@ -37,6 +37,10 @@ class Observed:
     features: tuple[Feature, ...]
     states: np.ndarray
     reached: np.ndarray | None = None
+
+    @classmethod
+    def featureless(cls, rows: int) -> Self:
+        return cls((), (Feature("constant"),), np.zeros((rows, 1), np.float32))
 
     def parts(self) -> list[tuple[Source, slice]]:
         ends = np.cumsum([len(source.names) for source in self.sources]).tolist()

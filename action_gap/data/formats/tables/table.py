@@ -25,7 +25,7 @@ from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.layouts import ACTION_LABEL, TIME_UNIT, own_layout, rllib_layout
 from action_gap.data.formats.tables.mapping import PLACEHOLDER, Roles, assign_roles, select_categorical, spelt_out
-from action_gap.data.formats.tables.observations import NO_FEATURE, Observed, read_observations, without_blanks
+from action_gap.data.formats.tables.observations import Observed, read_observations, without_blanks
 from action_gap.data.formats.tables.rewards import read_rewards, with_outcomes
 from action_gap.data.formats.tables.source import TableSource
 from action_gap.data.formats.tables.spreadsheet import without_text_marks
@@ -166,7 +166,7 @@ def _parsed(source: TableSource, options: ImportOptions, known: Reading, notes: 
     cells = {role: [Cells(source, name) for name in names] for role, names in roles.items()}
     categorical = select_categorical(roles, options)
     options = spelt_out(options, roles, categorical)
-    observed = Observed((), (NO_FEATURE,), np.zeros((len(source), 1), np.float32))
+    observed = Observed.featureless(len(source))
     if cells["obs"]:
         earlier = {match_key(each.column): each for each in known.sources}
         given = cells["obs"], cells.get("next_obs", []), roles["obs"], categorical, earlier, options.allows_blanks
