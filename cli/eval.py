@@ -6,7 +6,7 @@ import action_gap
 from action_gap.cli.evaluation_table import print_evaluations
 from action_gap.cli.flags import (
     RuleType,
-    device_flag,
+    device_flags,
     env_kwargs_flag,
     force_flag,
     given,
@@ -42,7 +42,7 @@ from action_gap.options import COUNT
 @click.option("--ope-steps", type=RuleType(COUNT), help="Updates of fitted Q evaluation. [default: set by gamma]")
 @click.option("--residuals", metavar="FILE", help="Write each row's error to a .parquet or .csv file.")
 @click.option("--plots/--no-plots", default=True, help="Draw into RUN/plots/.")
-@device_flag
+@device_flags
 @seed_flag
 @force_flag
 @json_flag

@@ -7,7 +7,7 @@ import action_gap
 from action_gap.cli.flags import (
     RuleType,
     config_flags,
-    device_flag,
+    device_flags,
     force_flag,
     given,
     json_flag,
@@ -55,7 +55,7 @@ def _command(learners: Mapping[str, Learner], kind: type[click.Command]) -> clic
     @click.option("--eval-dataset", metavar="DATASET", help="Held-out data. [default: NAME_eval beside NAME_train]")
     @click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
     @click.option("--max-memory", type=float, metavar="GB", help="Stream a dataset that needs more. [default: 2]")
-    @device_flag
+    @device_flags
     @members_workers_flag
     @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
     @resume_flags

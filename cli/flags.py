@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from action_gap.backends import BACKEND
 from action_gap.data.import_options import ImportOptions
 from action_gap.keywords import option_fields, option_help
 from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, Options, Rule, flag_name
@@ -35,8 +36,8 @@ _JSON_OBJECT = Rule(json.loads, lambda value: isinstance(value, dict), 'a JSON o
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 force_flag = click.option("--force", is_flag=True, help="Replace an existing output.")
 seed_flag = click.option("--seed", type=RuleType(SEED), default=0, show_default=True, help="Random seed.")
-device_flag = click.option(
-    "--device", metavar="NAME", default="auto", show_default=True, help="auto, /CPU:0, /GPU:0 or /TPU:0."
+backend_flag = click.option(
+    "--backend", type=RuleType(BACKEND), help="What runs the networks. [default: tensorflow, or jax on a TPU]"
 )
 env_kwargs_flag = click.option("--env-kwargs", type=RuleType(_JSON_OBJECT), help="Arguments of the environment.")
 tolerance_flag = click.option(
@@ -50,6 +51,12 @@ members_workers_flag = click.option(
     "--workers", type=RuleType(COUNT), help="Processes that fit members side by side. [default: one for each core]"
 )
 scheduler_flag = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:8786.")
+
+
+def device_flags(function: Any) -> Any:
+    return click.option(
+        "--device", metavar="NAME", default="auto", show_default=True, help="auto, /CPU:0, /GPU:0 or /TPU:0."
+    )(backend_flag(function))
 
 
 def resume_flags(function: Any) -> Any:

@@ -6,7 +6,7 @@ import click
 import action_gap
 from action_gap.cli.flags import (
     RuleType,
-    device_flag,
+    device_flags,
     force_flag,
     given,
     json_flag,
@@ -35,7 +35,7 @@ from action_gap.options import BELOW_ONE, COUNT, FRACTION, several
 @click.option("--eval-dataset", metavar="DATASET", help="Held-out data. [default: NAME_eval beside NAME_train]")
 @click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
 @click.option("--max-memory", type=float, metavar="GB", help="Refuse a dataset that needs more. [default: 2]")
-@device_flag
+@device_flags
 @members_workers_flag
 @seed_flag
 @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import device_flag, force_flag, given, import_flags, json_flag, level_flag, tolerance_flag
+from action_gap.cli.flags import device_flags, force_flag, given, import_flags, json_flag, level_flag, tolerance_flag
 from action_gap.cli.output import print_json, readable
 from action_gap.spec import listing
 
@@ -15,7 +15,7 @@ from action_gap.spec import listing
 @tolerance_flag
 @level_flag
 @import_flags("sheet", "encoding", "decimal", "separator", "names", "date_format")
-@device_flag
+@device_flags
 @force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import RuleType, device_flag, given, json_flag, scheduler_flag
+from action_gap.cli.flags import RuleType, device_flags, given, json_flag, scheduler_flag
 from action_gap.cli.output import print_json, print_table, readable
 from action_gap.options import COUNT, several, whole
 from action_gap.workers import WORKERS
@@ -20,7 +20,7 @@ from action_gap.workers import WORKERS
     help="GPUs to deal out to the workers, counted from 0 among the visible ones. [default: all]",
 )
 @scheduler_flag
-@device_flag
+@device_flags
 @click.option("--dry-run", is_flag=True, help="List the cells and their status, and run nothing.")
 @json_flag
 def command(as_json: bool, **options: Any) -> int:

@@ -7,7 +7,7 @@ from action_gap.agents import AGENT, AGENTS
 from action_gap.cli.flags import (
     RuleType,
     config_flags,
-    device_flag,
+    device_flags,
     env_kwargs_flag,
     force_flag,
     given,
@@ -25,7 +25,7 @@ from action_gap.cli.tuning import choose_threads, keep_freed_memory
 @env_kwargs_flag
 @click.option("--record", metavar="DATASET", help="Save every step that the agent takes to this .parquet file.")
 @click.option("--tensorboard", is_flag=True, help="Also write the metrics to RUN/tensorboard.")
-@device_flag
+@device_flags
 @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
 @resume_flags
 @force_flag

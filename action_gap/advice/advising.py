@@ -9,6 +9,7 @@ from action_gap.advice.holding import compare_holds
 from action_gap.advice.page import PAGE, page
 from action_gap.advice.practice import Practice
 from action_gap.advice.unknowable import unknowable
+from action_gap.backends import choose_backend
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
 from action_gap.errors import warn
@@ -57,6 +58,7 @@ def gaps(
     holdout: float | None = None,
     max_memory: float = DEFAULT_GIGABYTES,
     device: str = "auto",
+    backend: str | None = None,
     workers: int | None = None,
     seed: int = 0,
     out: PathLike | None = None,
@@ -79,6 +81,7 @@ def gaps(
         holdout: The share of episodes to hold out instead. By default it is 0.1.
         max_memory: Gigabytes above which the dataset is refused.
         device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         workers: How many processes fit members side by side. By default, one for each core that memory allows.
         seed: The seed of the halves and the fits.
         out: The run folder. By default it is a new one under `runs/`.
@@ -89,6 +92,7 @@ def gaps(
         What `gaps --json` prints. What cannot be known is None.
     """
     started, level = time.perf_counter(), LEVEL.check("--level", level)
+    choose_backend(backend, device)
     refuse_early(out, resume, force, CHECKPOINT_SECONDS, {}, [*sources.with_sibling(dataset), eval_dataset])
     data = opened(sources.only_training_set() if dataset is None else dataset)
     options = {"gamma": gamma, "members": members, "bins": bins, "seed": seed}

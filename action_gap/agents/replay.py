@@ -12,6 +12,7 @@ from action_gap.nn.actor_critic import action_width
 from action_gap.nn.episodes import Episodes
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.randomness import RandomStream
+from action_gap.nn.runtime.variables import COUNTER
 from action_gap.offline.masking import NO_MASKS, Masks
 from action_gap.spec import Spec
 
@@ -26,7 +27,7 @@ class Replay:
         self._flags = action_width(spec) if masked else 0
         self.width = sum(self._widths) + 2 * self._flags
         self._rows = keras.Variable("zeros", (capacity, self.width), "float32", trainable=False, name="replay_rows")
-        self._added = keras.Variable(0, dtype="int64", trainable=False, name="replay_added")
+        self._added = keras.Variable(0, dtype=COUNTER, trainable=False, name="replay_added")
         self._random = RandomStream(seed)
 
     @staticmethod
@@ -37,7 +38,7 @@ class Replay:
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
     def add(self, rows: Tensor) -> None:
-        places = (self._added.value + ops.arange(rows.shape[0], dtype="int64")) % self._capacity
+        places = (self._added.value + ops.arange(rows.shape[0], dtype=COUNTER)) % self._capacity
         self._rows.assign(ops.scatter_update(self._rows, places[:, None], rows))  # XLA writes in place
         self._added.assign(self._added.value + rows.shape[0])
 
@@ -58,7 +59,7 @@ class Replay:
         A stretch runs on into the next episode, past a `last`. It is padded where it would pass the newest row.
         """
         size = self._size()
-        oldest = ops.cast((self._added.value - ops.cast(size, "int64")) % self._capacity, "int32")
+        oldest = ops.cast((self._added.value - ops.cast(size, COUNTER)) % self._capacity, "int32")
         ranks = self._ranks(count)[:, None] + self._envs * ops.arange(length, dtype="int32")
         steps, log_probability = self._unpack(ops.take(self._rows, (oldest + ranks) % self._capacity, axis=0))
         return Episodes(**steps._asdict(), weight=ops.cast(ranks < size, "float32")), log_probability

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.backends import choose_backend
 from action_gap.data.episodes import has_holes
 from action_gap.data.memory import Memory
 from action_gap.envs.generation import generate
@@ -71,6 +72,7 @@ def evaluate(
     residuals: PathLike | None = None,
     plots: bool = True,
     device: str = "auto",
+    backend: str | None = None,
     seed: int = 0,
     force: bool = False,
 ) -> list[dict[str, Any]]:
@@ -100,12 +102,14 @@ def evaluate(
         residuals: A .parquet or .csv file for each row's error.
         plots: Whether to draw into each run's `plots/`. A `Policy` has no folder, so nothing is drawn for it.
         device: Where networks compute: "auto", "/CPU:0", "/GPU:0" or "/TPU:0".
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         seed: The seed of the episodes, rollouts and resamples.
         force: Whether `residuals` may replace a file.
 
     Returns:
         A dict for each run or policy, as `eval --json` prints it. What cannot be computed is None.
     """
+    choose_backend(backend, device)
     if ope_steps is not None and not ope:
         raise UsageError("--ope-steps needs --ope.")
     given = [runs] if isinstance(runs, str | os.PathLike | Policy) else runs

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from action_gap.backends import choose_backend
 from action_gap.data.conforming import feature_places, has_new_category, picked
 from action_gap.data.dataset import opened, parts_of
 from action_gap.data.formats.importing import frame_table
@@ -40,6 +41,7 @@ def predict(
     tolerance: float | None = None,
     level: float | None = None,
     device: str = "auto",
+    backend: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -57,6 +59,7 @@ def predict(
             of the logged actions' median shortfall.
         level: For a policy with members, the confidence of its intervals and verdicts. By default 0.95.
         device: Where networks compute: "auto", "/CPU:0", "/GPU:0" or "/TPU:0".
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         sheet: The sheet of an Excel workbook. By default the first.
         encoding: That of a text file. By default, as for the import of the run's dataset.
         decimal: Its decimal mark, likewise.
@@ -76,6 +79,7 @@ def predict(
     """
     import pandas as pd
 
+    choose_backend(backend, device)
     reading = _reading_options(dataset, locals())
     predictor = _predictor(run, tolerance, level, device)
     if _is_dataset(dataset):
@@ -100,6 +104,7 @@ def write_predictions(
     tolerance: float | None = None,
     level: float | None = None,
     device: str = "auto",
+    backend: str | None = None,
     force: bool = False,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -117,6 +122,7 @@ def write_predictions(
         tolerance: As for `predict`.
         level: As for `predict`.
         device: As for `predict`.
+        backend: As for `predict`.
         force: Whether `out` may replace a file.
         sheet: As for `predict`.
         encoding: As for `predict`.
@@ -128,6 +134,7 @@ def write_predictions(
     Returns:
         What `predict --json` prints.
     """
+    choose_backend(backend, device)
     reading = _reading_options(dataset, locals())
     if _is_dataset(dataset):
         output = table_output(out, force, [run, dataset])

@@ -61,3 +61,9 @@ def names_under(folder: Path) -> Iterator[str]:
         yield entry.name
         if is_real_folder(entry):
             yield from (f"{entry.name}/{name}" for name in names_under(entry))
+
+
+def cache_folder() -> Path:
+    """For what can be made again: oracles' solutions, and compiled programs."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "actiongap")
+    return Path(os.environ.get("ACTIONGAP_CACHE") or default).expanduser()

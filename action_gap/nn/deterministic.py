@@ -13,6 +13,7 @@ from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import update_if
 from action_gap.nn.runtime.randomness import RandomStream
+from action_gap.nn.runtime.variables import COUNTER
 
 
 class ActorCriticLosses(NamedTuple):
@@ -50,7 +51,7 @@ class DeterministicActorCritic:
         self._polyak, self._delay, self._cloning = polyak, delay, cloning
         self._target_noise, self._noise_clip = float(target_noise), float(noise_clip)
         self._random = RandomStream(seed)
-        self._updates = keras.Variable(0, dtype="int64", trainable=False, name="updates")
+        self._updates = keras.Variable(0, dtype=COUNTER, trainable=False, name="updates")
         self._actor_loss = keras.Variable(0.0, dtype="float32", trainable=False, name="actor_loss")
 
     def update(self, batch: Transitions) -> ActorCriticLosses:

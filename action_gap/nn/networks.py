@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import keras
 import numpy as np
 
 from action_gap.nn.dense import Dense
+from action_gap.nn.initializers import Glorot, Uniform
 
 
 def dense_layers(
@@ -23,10 +23,8 @@ def dense_layers(
             Dense(
                 units,
                 activation if index < len(hidden) else None,
-                kernel_initializer=keras.initializers.VarianceScaling(
-                    9.0 if wide else 1.0, "fan_avg", "uniform", next(seeds)
-                ),
-                bias_initializer=keras.initializers.RandomUniform(-1, 1, next(seeds)) if wide else "zeros",
+                kernel_initializer=Glorot(3.0 if wide else 1.0, next(seeds)),
+                bias_initializer=Uniform(1.0, next(seeds)) if wide else "zeros",
                 name=f"hidden{index + 1}" if index < len(hidden) else "output",
             )
         )

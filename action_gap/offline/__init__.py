@@ -45,7 +45,7 @@ _BUILT_IN = {
 # Arguments of `fit`, flags of its command and keys of a study's grid, which no learner's option may hide.
 _RESERVED = {
     *("dataset", "memory", "algo", "preset", "eval_dataset", "holdout", "max_memory", "device", "out", "resume"),
-    *("checkpoint_seconds", "force", "json", "help", "label", "agent", "learner", "as_json", "workers"),
+    *("checkpoint_seconds", "force", "json", "help", "label", "agent", "learner", "as_json", "workers", "backend"),
 }
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from action_gap.backends import choose_backend
 from action_gap.documents import typed
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
@@ -109,12 +110,14 @@ class Run:
         with self._reading("metrics.csv") as file:
             return pd.read_csv(file)
 
-    def policy(self, device: str = "auto") -> Any:
+    def policy(self, device: str = "auto", *, backend: str | None = None) -> Any:
         """The run's `Policy`, as `load_policy` gives it.
 
         Args:
             device: Where any network is placed: "auto", or a name that `list_devices` gives.
+            backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         """
+        choose_backend(backend, device)
         policy = storage.read_policy(self.path, self._kind, self.spec, self.irresolution, device)
         if self._record.details.get("unsupported_pairs") and policy._support is None:
             raise DataError(f"{self.path} has lost its support.npz, so it would act differently. Copy or fit it again.")
@@ -126,14 +129,15 @@ def record_of(run: Run) -> Record:
     return run._record
 
 
-def load_policy(run: PathLike, device: str = "auto") -> Any:
+def load_policy(run: PathLike, device: str = "auto", *, backend: str | None = None) -> Any:
     """The `Policy` of a run. It is a `ValuePolicy`, with `q_values`, if the run learned discrete actions' values.
 
     Args:
         run: A run folder.
         device: Where any network is placed: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
     """
-    return Run(run).policy(device)
+    return Run(run).policy(device, backend=backend)
 
 
 def is_run(path: Path) -> bool:

@@ -63,8 +63,8 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
         "gamma": record.gamma,
     }
     with on_device("/CPU:0"), output.draft() as draft:
-        from action_gap.nn.runtime.export import write_saved_model
-        from action_gap.nn.runtime.onnx_export import write_onnx
+        from action_gap.nn.runtime.with_tensorflow.export import write_saved_model
+        from action_gap.nn.runtime.with_tensorflow.onnx_export import write_onnx
 
         policy, masked = opened.policy("/CPU:0"), bool(record.ranges and record.ranges.masked)
         if is_onnx:

@@ -78,7 +78,7 @@ def write_policy(policy: Policy, folder: Path) -> str:
 
 
 def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: str) -> Policy:
-    with on_device(device, needs_tensorflow=_class_of(folder, kind).neural):
+    with on_device(device, is_neural=_class_of(folder, kind).neural):
         try:
             policy = read_part(folder, kind, spec, irresolution)
             policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
@@ -111,9 +111,9 @@ def _class_of(folder: Path, kind: str) -> Any:
 
 
 @contextmanager
-def on_device(name: str, needs_tensorflow: bool = True) -> Iterator[str]:
-    """Open the scope of a device that is present, and yield its name. NumPy work starts no TensorFlow on "auto"."""
-    if not needs_tensorflow and name.lower() == "auto":
+def on_device(name: str, is_neural: bool = True) -> Iterator[str]:
+    """Open the scope of a device that is present, and yield its name. NumPy work starts no backend on "auto"."""
+    if not is_neural and name.lower() == "auto":
         yield "/CPU:0"
         return
     from action_gap.nn.runtime.devices import device_scope

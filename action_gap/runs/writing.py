@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from action_gap import __version__
+from action_gap.backends import current_backend
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
 from action_gap.files import Output
@@ -24,7 +25,7 @@ from action_gap.runs.folder import FORMAT_VERSION, RUNS, Record, Run
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LIBRARIES = ("numpy", "scipy", "pyarrow", "gymnasium", "tensorflow", "keras")
+_LIBRARIES = ("numpy", "scipy", "pyarrow", "gymnasium", "keras")
 
 
 def folder_name(name: str, number: int = 1) -> str:
@@ -96,5 +97,6 @@ def write_metrics(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
+    names = (*_LIBRARIES, current_backend())
+    loaded = {name: sys.modules[name].__version__ for name in names if name in sys.modules}
     return {"actiongap": __version__, "python": platform.python_version(), **loaded}

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from action_gap.advice.advising import gaps
+from action_gap.backends import choose_backend
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.files import RUN, Output, PathLike
@@ -14,18 +15,22 @@ from action_gap.training.fitting import fit
 _MEMBERS = 4
 
 
-def demo(out: PathLike = "demo", *, device: str = "auto", seed: int = 0, force: bool = False) -> list[dict[str, Any]]:
+def demo(
+    out: PathLike = "demo", *, device: str = "auto", backend: str | None = None, seed: int = 0, force: bool = False
+) -> list[dict[str, Any]]:
     """Generate Pendulum logs, fit max-Q iteration and the planner to them, and write the report of `gaps`.
 
     Args:
         out: The folder for the datasets and the runs.
         device: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         seed: The seed of the logs, the fits and the evaluation.
         force: Replace an earlier demo's datasets and runs.
 
     Returns:
         What `evaluate` says of the two fits, each with the path of the `report`.
     """
+    choose_backend(backend, device)
     folders = {algo: Path(out, "runs", algo) for algo in ("fqi", "planner")}
     advised = Path(out, "runs", "gaps")
     for folder in (*folders.values(), advised):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from action_gap import __version__
+from action_gap.backends import choose_backend
 from action_gap.data.columns import Fingerprint
 from action_gap.data.dataset import Dataset
 from action_gap.envs.generated_files import generate_dataset
@@ -43,6 +44,7 @@ def sweep(
     gpus: Sequence[int] = (),
     scheduler: str | None = None,
     device: str = "auto",
+    backend: str | None = None,
     dry_run: bool = False,
 ) -> "pd.DataFrame":
     """Run a study's missing or failed cells, and return a row for each cell. The table is also `results.parquet`.
@@ -55,8 +57,10 @@ def sweep(
         gpus: The GPUs to deal out to the workers, counted from 0 among those that this process can see.
         scheduler: The address of a Dask cluster to run on instead.
         device: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         dry_run: Write nothing, and give each cell's status as it is.
     """
+    choose_backend(backend, device)
     if gpus and device != "auto":
         raise UsageError("Give either --gpus or --device, not both.")
     plan = _Plan(read_study(study), default_folder(study) if out is None else Path(out))

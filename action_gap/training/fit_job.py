@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from action_gap.backends import current_backend
 from action_gap.errors import DivergenceError
 from action_gap.files import RUN, NameClash, Output
 from action_gap.offline import LEARNERS
@@ -86,6 +87,7 @@ class FitJob:
             "irresolution": fitted.policy.irresolution,
             "gamma": self.config.gamma,
             "device": self.monitor.device or "/CPU:0",
+            "backend": current_backend() if fitted.policy.neural else None,
             "steps": progress.steps,
             "seconds": time.perf_counter() - self.started,
             "steps_per_second": progress.steps / progress.update_seconds if progress.steps else None,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from action_gap.backends import choose_backend
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
 from action_gap.errors import UsageError
@@ -31,6 +32,7 @@ def fit(
     holdout: float | None = None,
     max_memory: float = DEFAULT_GIGABYTES,
     device: str = "auto",
+    backend: str | None = None,
     workers: int | None = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -90,6 +92,7 @@ def fit(
         holdout: The share of episodes to hold out instead. Without either, it is 0.1, or 0 with under five episodes.
         max_memory: Gigabytes above which a file is streamed instead of loaded.
         device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         workers: How many processes fit `members` side by side. By default, one for each core that memory allows.
         out: The run folder. By default it is a new one under `runs/`.
         resume: Go on exactly where the same call stopped.
@@ -102,6 +105,7 @@ def fit(
     """
     options = given_options(locals(), CONFIGS) | own_options
     started = time.perf_counter()
+    choose_backend(backend, device)
     refuse_early(out, resume, force, checkpoint_seconds, options, [*sources.with_sibling(dataset), eval_dataset])
     algo, with_recipe = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Literal
 
+from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
 from action_gap.data.ranges import Ranges
 from action_gap.errors import UsageError, warn
@@ -37,6 +38,7 @@ def learn(
     eval_dataset: Memory | None = None,
     holdout: float | None = None,
     device: str = "auto",
+    backend: str | None = None,
     irresolution: int | Literal["auto"] | None = None,
     gamma: float | None = None,
     mixed: str | None = None,
@@ -94,12 +96,14 @@ def learn(
         eval_dataset: Held-out episodes, for the learner to check itself on.
         holdout: The share of episodes to hold out instead. By default it is 0.1, or 0 with under five episodes.
         device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         operator: For fqi: your own function from values, next values and transitions to targets.
         network: For the learners that take `embedding`: a Keras model to train a copy of in place of the `hidden`
             layers, or a function of the numbers of inputs and outputs that builds one.
         own_options: The options of a learner that is not built in.
     """
     options = given_options(locals(), CONFIGS) | own_options
+    choose_backend(backend, device)
     if not isinstance(memory, Memory) or not isinstance(eval_dataset, Memory | None):
         raise UsageError("learn takes a Memory, as it touches no file. Use Memory.load(path), or fit.")
     algo, config = learner_and_config(memory, *with_preset(algo, preset, options))

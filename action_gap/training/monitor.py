@@ -58,7 +58,7 @@ class Monitor:
         self.progress = Progress(**self._saved["progress"]) if self._saved else Progress()
         self.variables: list[Any] = []
         self.device: str | None = None
-        self._phases, self._recalled, self._per_call = 0, 0, 1
+        self._phases, self._recalled = 0, 0
         self._untrained: dict[str, float] = {}
         self._good: tuple[Watch, list[list[np.ndarray]], int] | None = None
 
@@ -76,7 +76,7 @@ class Monitor:
         self._phases, self.device, progress = self._phases + 1, loop.device, self.progress
         start, end, number = loop.step, loop.step + steps, str(self._phases)
         if start == 0:
-            self._untrained, self._per_call = _traced_errors(watch), 1
+            self._untrained = _traced_errors(watch)
         if self._phases > progress.phase:
             progress.phase, progress.step, progress.loss, progress.best = self._phases, start, 0.0, {}
             if start == 0:
@@ -146,12 +146,12 @@ class Monitor:
         progress, start = self.progress, time.perf_counter()
         if feed := self._data.feed:
             last = min(last, feed.serve(loop, rows))
-        count, called = min(self._per_call, last - loop.step), time.perf_counter()
+        count = min(max(int(_SECONDS_PER_CALL / loop.seconds_an_update), 1), last - loop.step)
+        progress.update_seconds += time.perf_counter() - start
         progress.loss += count * loop.run(count)
-        end = time.perf_counter()
         progress.step, progress.steps = loop.step, progress.steps + count
-        progress.update_seconds += end - start
-        self._per_call, self.device = max(int(_SECONDS_PER_CALL * count / (end - called)), 1), loop.device
+        progress.update_seconds += count * loop.seconds_an_update / loop.company
+        self.device = loop.device
         return count
 
     def _save(self, space: Workspace) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Never
 
 from action_gap.agents import AGENT, AGENTS, refuse_unsuitable
 from action_gap.agents.configs import AgentConfig
+from action_gap.backends import choose_backend, current_backend
 from action_gap.data.saving import save_together
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
@@ -40,6 +41,7 @@ def train(
     record: PathLike | None = None,
     tensorboard: bool = False,
     device: str = "auto",
+    backend: str | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
@@ -124,6 +126,7 @@ def train(
         record: A dataset to write every step that the agent takes to.
         tensorboard: Also write the metrics to the run's `tensorboard` folder.
         device: "auto", or a name that `list_devices` gives.
+        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
         out: The run folder. By default it is a new one under `runs/`.
         resume: Go on exactly where the same call stopped.
         checkpoint_seconds: The least time between the saves that `resume` goes on from.
@@ -136,6 +139,7 @@ def train(
     """
     options = given_options(locals(), _CONFIGS) | unknown
     started = time.perf_counter()
+    choose_backend(backend, device)
     agent = AGENT.check("AGENT", agent)
     kind = AGENTS[agent]
     kind.config.refuse_unknown(list(options), agent)
@@ -301,6 +305,7 @@ class _Job:
             "irresolution": self.config.irresolution,
             "gamma": float(self.config.gamma),
             "device": self.loop.device,
+            "backend": current_backend(),
             "steps": row["step"],
             "episodes": row["episodes"],
             "seconds": row["seconds"],

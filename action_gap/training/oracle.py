@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-import os
 import time
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -21,6 +19,7 @@ from action_gap.envs.oracles import DEFAULT_GRID, OracleProblem, grid_error, ref
 from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError
 from action_gap.files import RUN, Output, PathLike
+from action_gap.files.paths import cache_folder
 from action_gap.offline.objective import Objective
 from action_gap.options import BELOW_ONE, FRACTION, NUMBERS, whole
 from action_gap.progress import progress_bar
@@ -99,7 +98,7 @@ def solved(problem: OracleProblem) -> tuple[Any, bool]:
     """The optimal policy, and whether it came from the cache. A cache that cannot be used only costs time."""
     if reason := problem.refusal():
         raise DataError(reason)
-    path = _cache_folder() / f"oracle-{_key(problem)}.npz"
+    path = cache_folder() / f"oracle-{_key(problem)}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return problem.policy(read_arrays(path)), True
     with progress_bar(f"Solving {problem.task.id}", None):
@@ -129,11 +128,6 @@ def _spec(task: Task, bins: int | None, torques: Sequence[float] | None) -> Spec
     spec = replace(task.spec, actions=DiscreteActions(tuple(levels)))
     check_fit(spec, task)
     return spec
-
-
-def _cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "actiongap")
-    return Path(os.environ.get("ACTIONGAP_CACHE") or default).expanduser()
 
 
 def _key(problem: OracleProblem) -> str:

@@ -1,16 +1,10 @@
 """Differentiation."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
-
 from action_gap.nn.runtime import Tensor
-
-_quick = ContextVar("quick_gradients", default=False)
+from action_gap.nn.runtime.active import backend
 
 
 def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, list[Tensor]]:
@@ -18,45 +12,19 @@ def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any
 
     It returns a number, or a tuple of a number and whatever else is wanted from the same pass.
     """
-    with tf.GradientTape() as tape:
-        outputs = compute()
-    value = outputs[0] if isinstance(outputs, tuple) else outputs
-    found = tape.gradient(value, list(variables), unconnected_gradients="zero")
-    return outputs, [tf.convert_to_tensor(gradient) for gradient in found]  # a lookup's gradient is sparse
+    return backend.gradients(compute, list(variables))
 
 
 def pull_back(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
     """`function(*inputs)`, and a map from a cotangent of it to each input's vector-Jacobian product. Call that once."""
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(inputs)
-        outputs = function(*inputs)
-    return outputs, lambda cotangent: tape.gradient(outputs, inputs, cotangent, unconnected_gradients="zero")
+    return backend.pull_back(function, *inputs)
 
 
 def quick_product(inputs: Tensor, kernel: Any) -> Tensor | None:
-    """inputs [B, I] @ kernel [I, O], with a quicker gradient for the kernel. None outside `quick_gradients`.
+    """inputs [B, I] @ kernel [I, O], with a quicker gradient for the kernel. None where there is no quicker one.
 
     That gradient is transpose(inputs) @ upstream. On a CPU, XLA folds the transpose into the product, and then packs
     the operand a number at a time. Kept apart by a barrier, both steps are vectorised, which saves about a tenth of
     an update.
     """
-    return _product_with_barrier(inputs, tf.convert_to_tensor(kernel)) if _quick.get() else None
-
-
-@contextmanager
-def quick_gradients(device: str | None) -> Iterator[None]:
-    """For tracing an update that XLA will compile for `device`. The barrier has no kernel or gradient elsewhere."""
-    token = _quick.set(device is not None and device.startswith("/CPU"))
-    try:
-        yield
-    finally:
-        _quick.reset(token)
-
-
-@tf.custom_gradient
-def _product_with_barrier(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-    def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        (transposed,) = xla.optimization_barrier(tf.transpose(inputs))
-        return tf.matmul(upstream, kernel, transpose_b=True), tf.matmul(transposed, upstream)
-
-    return tf.matmul(inputs, kernel), backward
+    return backend.quick_product(inputs, kernel)

@@ -2,30 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from action_gap.errors import DataError
+from action_gap.nn.runtime.active import backend
 
+# The type of a variable that counts.
+COUNTER: str = backend.COUNTER
 # Keras numbers unnamed layers and optimizers by how many the process has made, which differs on resuming.
 _NUMBERING = re.compile(r"_\d+(?=[_/:]|$)|:0$")
 
 
-@contextmanager
-def collecting(variables: list[Any]) -> Iterator[None]:
+def collecting(variables: list[Any]) -> AbstractContextManager[None]:
     """Append each new variable."""
-
-    def note(create: Callable[..., Any], **arguments: Any) -> Any:
-        variables.append(create(**arguments))
-        return variables[-1]
-
-    with tf.variable_creator_scope(note):
-        yield
+    return backend.collecting(variables)
 
 
 def values_of(variables: Sequence[Any]) -> dict[str, np.ndarray]:
@@ -43,7 +38,8 @@ def restore(
     if problem := _mismatch(named, saved, more_to_come):
         raise DataError(f"The checkpoint is of other networks or optimizers: {problem}. Start again with --force.")
     for name, variable in named.items():
-        variable.assign(saved[name])
+        dtype = keras.backend.standardize_dtype(variable.dtype)  # a counter's differs between backends
+        variable.assign(saved[name].astype(dtype))
 
 
 def _named(variables: Sequence[Any]) -> dict[str, Any]:

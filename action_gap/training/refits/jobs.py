@@ -80,7 +80,7 @@ def fit_member(job: MemberJob, packs: bool) -> Member | Refusal:
     with ExitStack() as stack:
         stack.enter_context(on_device(job.device, LEARNERS[job.learner].neural))
         if LEARNERS[job.learner].neural:
-            from action_gap.nn.runtime.sharing import sharing_programs
+            from action_gap.nn.runtime.loop import sharing_programs
 
             stack.enter_context(sharing_programs())
         caught = stack.enter_context(warnings.catch_warnings(record=True))

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.export_support import supported
+from action_gap.nn.runtime.with_tensorflow.export_support import supported
 from action_gap.policy import ValuePolicy
 from action_gap.spec import DiscreteActions
 

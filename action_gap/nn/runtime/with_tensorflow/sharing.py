@@ -1,37 +1,17 @@
 """Compiling a program once for several fits that differ only in their variables and data, as members do."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-_is_on = ContextVar("sharing_programs", default=False)
-# They outlive the scope, as a worker opens one for each member.
+# They last as long as the process, as a worker fits one member after another.
 _programs: dict[bytes, Any] = {}
 _MOST_KEPT = 32
 
 
-@contextmanager
-def sharing_programs() -> Iterator[None]:
-    """Loops that are made in here run an earlier one's machine code, if their graphs are the same."""
-    token = _is_on.set(True)
-    try:
-        yield
-    finally:
-        _is_on.reset(token)
-
-
-def padded_length(rows: int) -> int:
-    """XLA compiles for one shape, so shared programs round the data's length up to a power of 2."""
-    return 1 << (rows - 1).bit_length() if _is_on.get() else rows
-
-
 def shared(traced: Any) -> Callable[..., Any]:
     """A concrete function, or else its earlier twin, pointed at this one's variables for each call."""
-    if not _is_on.get():
-        return traced
     key, captures = _fingerprint(traced.graph.as_graph_def()), list(traced.captured_inputs)
     program = _programs[key] = _programs.pop(key, traced)
     if len(_programs) > _MOST_KEPT:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from action_gap.errors import DataError, brief
-from action_gap.nn.runtime.export import served
+from action_gap.nn.runtime.with_tensorflow.export import served
 
 _OPSET = 17
 # Of each output's largest size.

@@ -1,0 +1,70 @@
+"""Which library computes under Keras. Keras takes one for the whole process, when it is first imported."""
+
+import importlib.util
+import os
+import sys
+
+from action_gap.errors import DeviceError, UsageError
+from action_gap.options import one_of
+
+BACKEND = one_of("tensorflow", "jax")
+TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
+_VARIABLE = "KERAS_BACKEND"
+_EXTRAS = {("tensorflow", "GPU"): "gpu", ("jax", "CPU"): "jax", ("jax", "GPU"): "jax-gpu", ("jax", "TPU"): "tpu"}
+
+
+def choose_backend(name: str | None, device: str = "auto") -> None:
+    """For this process and the workers that it starts. With no name, a TPU means JAX, and all else changes nothing."""
+    name = None if name is None else BACKEND.check("--backend", name)
+    kind = next((kind for kind in ("GPU", "TPU") if kind in str(device).upper()), "CPU")
+    if kind == "TPU" and name == "tensorflow":
+        raise UsageError("TensorFlow no longer supports TPUs. Leave out --backend, and a TPU is run by JAX.")
+    if not (name := "jax" if kind == "TPU" else name):
+        return
+    refuse_unless_installed(name, kind)
+    if (loaded := loaded_backend()) not in (None, name):
+        asked = f"Device {device} needs JAX ({install_line(name, kind)})" if kind == "TPU" else f"You asked for {name}"
+        raise DeviceError(
+            f"{asked}, and this process has already loaded Keras with {loaded}. Choose the backend in your first "
+            f"call, or set {_VARIABLE}={name} before the program starts."
+        )
+    os.environ[_VARIABLE] = name
+
+
+def loaded_backend() -> str | None:
+    """None until Keras has been imported."""
+    config = getattr(sys.modules.get("keras"), "config", None)
+    return config and config.backend()
+
+
+def current_backend() -> str:
+    """The one that is loaded, or would be. It is JAX unasked only where TensorFlow is not installed."""
+    usual = "jax" if not is_installed("tensorflow") and is_installed("jax") else "tensorflow"
+    return loaded_backend() or os.environ.get(_VARIABLE) or usual
+
+
+def settle_backend() -> None:
+    """Before Keras is imported, which would otherwise take the backend that its own settings file names."""
+    if not BACKEND.accepts(name := current_backend()):
+        cause = "Keras was imported with the backend" if loaded_backend() else f"{_VARIABLE} is"
+        raise UsageError(
+            f"actiongap's networks run on TensorFlow or JAX, and {cause} {name!r}. "
+            f"Set {_VARIABLE}=tensorflow or jax for this program, before it imports Keras."
+        )
+    refuse_unless_installed(name)
+    os.environ[_VARIABLE] = name
+
+
+def is_installed(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
+
+
+def refuse_unless_installed(name: str, kind: str = "CPU") -> None:
+    if not is_installed(name):
+        raise DeviceError(f"{TITLES[name]} is not installed. Install it with {install_line(name, kind)}.")
+
+
+def install_line(name: str, kind: str) -> str:
+    """For that backend on a "CPU", "GPU" or "TPU"."""
+    extra = _EXTRAS.get((name, kind))
+    return f"`pip install 'actiongap[{extra}]'`" if extra else f"`pip install {name}`"

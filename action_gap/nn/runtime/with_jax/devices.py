@@ -1,0 +1,60 @@
+"""JAX's devices, under the names that TensorFlow gives them."""
+
+import functools
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+
+from action_gap.errors import DeviceError, brief
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.with_jax.cache import keep_programs
+
+
+def present_devices() -> list[str]:
+    return list(_devices())
+
+
+def why_absent(kind: str) -> str:
+    """A plugin that is installed and would not start says why only when it is asked for by name."""
+    try:
+        jax.local_devices(backend="cuda" if kind == "GPU" else "tpu")
+    except RuntimeError as error:
+        return f" ({brief(error)})" if "failed to initialize" in str(error) else ""
+    return ""
+
+
+def placed_on(device: str) -> AbstractContextManager[Any]:
+    return jax.default_device(_devices()[device])
+
+
+def device_holding(tensor: Tensor) -> str:
+    return next(name for name, device in _devices().items() if device in tensor.devices())
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    said = str(error).lower()
+    return isinstance(error, jax.errors.JaxRuntimeError | ValueError) and (
+        "resource_exhausted" in said or "out of memory" in said
+    )
+
+
+@functools.cache
+def _devices() -> dict[str, Any]:
+    _configure()
+    try:
+        by_kind = {"cpu": jax.local_devices(backend="cpu"), jax.default_backend(): jax.local_devices()}
+    except RuntimeError as error:
+        raise DeviceError(
+            f"JAX would not start ({brief(error)}). To use the CPU alone, set JAX_PLATFORMS=cpu."
+        ) from error
+    return {f"/{kind.upper()}:{index}": each for kind, found in by_kind.items() for index, each in enumerate(found)}
+
+
+def _configure() -> None:
+    # A GPU would multiply in TF32 and a TPU in bfloat16, which round at the size of a small action gap or above it.
+    if jax.config.jax_default_matmul_precision is None:
+        jax.config.update("jax_default_matmul_precision", "highest")
+    # Every result is wanted at once, so handing a call to another thread only adds to its time.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    keep_programs()

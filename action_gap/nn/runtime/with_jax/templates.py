@@ -1,0 +1,42 @@
+"""A traced function with its constants taken out, so that fits which differ only in those can be one program."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from action_gap.nn.runtime import Tensor
+
+
+class Template:
+    """`template(template.constants, *arguments)` is `function(*arguments)`, for arguments shaped like the `example`.
+
+    Templates with the same `key` give the same results from the same constants. Constants inside a branch or an inner
+    loop stay where they are, and so are part of the key.
+    """
+
+    def __init__(self, function: Callable[..., Any], *example: Any) -> None:
+        traced, result = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*example)
+        self.constants = [np.asarray(constant) for constant in traced.consts]
+        holders = list(traced.jaxpr.constvars)
+
+        def lifted(operand: Any) -> Any:
+            if not isinstance(operand, core.Literal):
+                return operand
+            self.constants.append(np.asarray(operand.val, operand.aval.dtype))
+            holders.append(core.Var(operand.aval))
+            return holders[-1]
+
+        steps = [step.replace(invars=list(map(lifted, step.invars))) for step in traced.jaxpr.eqns]
+        self._graph, self._structure = traced.jaxpr.replace(constvars=holders, eqns=steps), jax.tree.structure(result)
+        shapes = [jax.ShapeDtypeStruct(constant.shape, constant.dtype) for constant in self.constants]
+        text = jax.jit(self.__call__, keep_unused=True).lower(shapes, *example).as_text()
+        # A call back into Python appears there by a number alone.
+        self.key: Any = object() if "callback" in text else hashlib.sha256(text.encode()).digest()
+
+    def __call__(self, constants: Sequence[Tensor], *arguments: Any) -> Any:
+        run = core.jaxpr_as_fun(core.ClosedJaxpr(self._graph, list(constants)))
+        return jax.tree.unflatten(self._structure, run(*jax.tree.leaves(arguments)))

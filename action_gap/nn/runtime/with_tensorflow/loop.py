@@ -1,0 +1,59 @@
+"""The program behind a `CompiledLoop`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.with_tensorflow.devices import device_holding
+from action_gap.nn.runtime.with_tensorflow.gradients import quick_gradients
+from action_gap.nn.runtime.with_tensorflow.randomness import integers
+from action_gap.nn.runtime.with_tensorflow.sharing import shared
+
+
+class Loop:
+    """Batches come from the first `rows` of `data`."""
+
+    def __init__(
+        self, update: Callable[[Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, shares: bool
+    ) -> None:
+        self._data, self._rows, self._seed = _on_device(data), rows, seed
+        self.device = device_holding(self._data[0])
+
+        def one_update(data: Any, rows: Tensor, seed: Tensor, step: Tensor) -> Tensor:
+            drawn = integers([batch_size], tf.stack([seed, step]), rows)
+            return update(tf.nest.map_structure(lambda column: tf.gather(column, drawn), data))
+
+        # The seed and the data are arguments, as XLA would copy captured constants into the program.
+        def run(data: Any, rows: Tensor, seed: Tensor, start: Tensor, stop: Tensor) -> Tensor:
+            return tf.while_loop(
+                lambda step, total: step < stop,
+                lambda step, total: (step + 1, total + one_update(data, rows, seed, step)),
+                (start, tf.zeros([])),
+            )[1]
+
+        compiled, scalar = tf.function(run, jit_compile=True, autograph=False), tf.TensorSpec([], tf.int32)
+        with quick_gradients(self.device):
+            traced = compiled.get_concrete_function(self._data, *[scalar] * 4)
+        self._one_update, self._run = one_update, shared(traced) if shares else traced
+
+    def load(self, data: Any) -> None:
+        with tf.device(self.device):
+            self._data = _on_device(data)
+
+    def run(self, start: int, updates: int) -> float:
+        """The sum of the losses."""
+        with tf.device(self.device):
+            scalars = self._rows, self._seed, start, start + updates
+            total = self._run(self._data, *(tf.constant(value, tf.int32) for value in scalars))
+        self.device = device_holding(total)
+        return float(total)
+
+    def update_eagerly(self, step: int) -> Tensor:
+        with tf.device(self.device):
+            return self._one_update(self._data, self._rows, self._seed, step)
+
+
+def _on_device(data: Any) -> Any:
+    return tf.nest.map_structure(tf.identity, data)  # a constant would stay on the host

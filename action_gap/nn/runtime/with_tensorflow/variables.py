@@ -1,0 +1,25 @@
+"""TensorFlow's variables, which are the storage of Keras's."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+# An int32 variable would stay on the host, out of a GPU's reach.
+COUNTER = "int64"
+
+
+@contextmanager
+def collecting(variables: list[Any]) -> Iterator[None]:
+    def note(create: Callable[..., Any], **arguments: Any) -> Any:
+        variables.append(create(**arguments))
+        return variables[-1]
+
+    with tf.variable_creator_scope(note):
+        yield
+
+
+def store_anew(variable: Any) -> None:
+    # Keras has no public way to give a variable other storage.
+    variable._value = tf.Variable(variable.numpy(), trainable=variable.trainable, name=variable.name)
