@@ -1,7 +1,7 @@
 """Offline reinforcement-learning datasets and action-gap experiments.
 
 docs/api.md lists the public interface: the names below, and those of a few modules such as `action_gap.metrics`.
-Each loads on first use, so work on datasets never waits for TensorFlow.
+Each loads on first use, so work on datasets never waits for TensorFlow or JAX.
 """
 
 import importlib
@@ -41,7 +41,8 @@ _HOMES = {
     "generate_dataset": "envs.generated_files",
     "measure_returns": "envs.returns",
     "spec_from_spaces": "data.spaces",
-    "list_devices": "nn.runtime.devices",
+    "list_devices": "training.device_checks",
+    "check_devices": "training.device_checks",
     "CategoricalValuePolicy": "nn.value_policy",
     "SoftHot": "nn.layers",
     "Run": "runs.folder",
@@ -105,7 +106,6 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.members.evidence import GapIntervals as GapIntervals
     from action_gap.members.policy import MembersPolicy as MembersPolicy
     from action_gap.nn.layers import SoftHot as SoftHot
-    from action_gap.nn.runtime.devices import list_devices as list_devices
     from action_gap.nn.value_policy import CategoricalValuePolicy as CategoricalValuePolicy
     from action_gap.offline import register_learner as register_learner
     from action_gap.offline.configs import FitConfig as FitConfig
@@ -128,6 +128,8 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.studies.reporting import report as report
     from action_gap.studies.sweeping import sweep as sweep
     from action_gap.training.conformance import check_learner as check_learner
+    from action_gap.training.device_checks import check_devices as check_devices
+    from action_gap.training.device_checks import list_devices as list_devices
     from action_gap.training.fitting import fit as fit
     from action_gap.training.learning import learn as learn
     from action_gap.training.online import train as train

@@ -3,12 +3,17 @@
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from action_gap.errors import DeviceError, UsageError
 from action_gap.options import one_of
 
+T = TypeVar("T")
 BACKEND = one_of("tensorflow", "jax")
 TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
+# How many threads TensorFlow, and JAX, give to one operation on a CPU.
+THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "PJRT_NPROC")
 _VARIABLE = "KERAS_BACKEND"
 _EXTRAS = {("tensorflow", "GPU"): "gpu", ("jax", "CPU"): "jax", ("jax", "GPU"): "jax-gpu", ("jax", "TPU"): "tpu"}
 
@@ -53,6 +58,17 @@ def settle_backend() -> None:
         )
     refuse_unless_installed(name)
     os.environ[_VARIABLE] = name
+
+
+def under_tensorflow(function: Callable[..., T], *arguments: Any) -> T:
+    """Call it here or, if this process is JAX's, in another."""
+    refuse_unless_installed("tensorflow")
+    if current_backend() != "jax":
+        return function(*arguments)
+    from loky import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, env={_VARIABLE: "tensorflow"}) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def is_installed(name: str) -> bool:

@@ -11,15 +11,16 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from action_gap.backends import THREAD_VARIABLES
 from action_gap.errors import DataError, DeviceError, UsageError, brief
 from action_gap.gpus import VISIBLE, available_gpus, chosen_gpus
 from action_gap.options import COUNT, whole
 
 WORKERS = whole(1, 1024)
 _CONNECT_SECONDS = 10
-# TensorFlow keeps what it compiled for each run, so loky replaces a worker that has grown by this many bytes.
+# A backend keeps what it compiled for each run, so loky replaces a worker that has grown by this many bytes.
 _MAX_GROWTH = 1e9
-# A Dask worker may have several threads, but TensorFlow's settings and Python's warnings belong to the process.
+# A Dask worker may have several threads, but the backend's settings and Python's warnings belong to the process.
 _one_job = threading.Lock()
 
 
@@ -58,12 +59,17 @@ def executor(
         local.stop()
 
 
+def worker_count(pool: Executor) -> int:
+    """A cluster counts as one, since its size may change."""
+    return pool.size if isinstance(pool, _Local) else 1
+
+
 def limited(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` on that many threads. TensorFlow takes the number once, when a process first uses it."""
+    """Call `function` on that many threads. A backend takes the number once, when a process first uses it."""
     from threadpoolctl import threadpool_limits
 
     with _one_job, threadpool_limits(threads):
-        os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         return function(*arguments)
 
 
@@ -80,7 +86,7 @@ class _Local(ThreadPoolExecutor):
     def __init__(self, gpus: Sequence[str | None], threads: int) -> None:
         super().__init__(len(gpus))
         self._gpus, self._threads_each, self._stopped = gpus, threads, False
-        self._pools = [self._start(gpu) for gpu in gpus]
+        self.size, self._pools = len(gpus), [self._start(gpu) for gpu in gpus]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in range(len(gpus)):
             self._idle.put(index)

@@ -1,19 +1,44 @@
 import click
 
 import action_gap
-from action_gap.cli.flags import json_flag
-from action_gap.cli.output import print_json
+from action_gap.backends import current_backend
+from action_gap.cli.flags import backend_flag, json_flag
+from action_gap.cli.output import print_json, print_table
+from action_gap.cli.tuning import choose_threads
+
+_COLUMNS = {
+    "device": "device",
+    "backend": "backend",
+    "ran on": "ran_on",
+    "updates a second": "updates_per_second",
+    "error": "error",
+    "from the CPU's": "difference",
+    "rounding": "rounding",
+}
 
 
 @click.command("devices")
+@backend_flag
+@click.option("--check", is_flag=True, help="Fit a small known problem on each, and compare it with the CPU.")
 @json_flag
-def command(as_json: bool) -> None:
-    """List what TensorFlow can use here.
+def command(backend: str | None, check: bool, as_json: bool) -> int:
+    """List the devices that the backend can use here.
 
-    A TPU is never probed for. It starts only when --device names it.
+    A TPU shows only with --backend jax. With --check, the exit status is 1 if a device fails.
     """
-    devices = action_gap.list_devices()
+    choose_threads({})
+    devices = action_gap.list_devices(backend=backend)
+    checks = action_gap.check_devices() if check else []
     if as_json:
-        print_json({"devices": devices})
+        print_json({"devices": devices, "backend": current_backend()} | ({"checks": checks} if check else {}))
+    elif check:
+        rows = [
+            [*(each[key] for key in _COLUMNS.values()), "passed" if each["passed"] else "FAILED"] for each in checks
+        ]
+        print_table([[*_COLUMNS, ""], *rows])
+        for each in checks:
+            if each["problem"]:
+                click.echo(f"{each['device']}: {each['problem']}", err=True)
     else:
         click.echo("\n".join(devices))
+    return int(not all(each["passed"] for each in checks))

@@ -68,7 +68,7 @@ def run(arguments: Sequence[str]) -> int:
 def _explain(error: Exception) -> str:
     if isinstance(error, ActionGapError):
         return str(error)
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+    if isinstance(error, MemoryError):
         return "Out of memory. Use fewer rows, a smaller --batch-size or smaller --hidden layers."
     if isinstance(error, OSError):
         return f"{brief(error)}."

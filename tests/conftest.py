@@ -11,10 +11,12 @@ from threadpoolctl import threadpool_limits
 
 import action_gap
 import action_gap.nn  # its settings must precede any test's own import of TensorFlow
+from action_gap.backends import THREAD_VARIABLES, current_backend
 from action_gap.cli.main import run
 
 # The tests' networks are tiny, and pytest-xdist already fills the cores.
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+for name in THREAD_VARIABLES:
+    os.environ.setdefault(name, "1")
 # They run so briefly that good machine code costs more than it saves. XLA_FLAGS="" compiles as for a user.
 os.environ.setdefault(
     "XLA_FLAGS",
@@ -28,6 +30,11 @@ gc.set_threshold(100_000)  # as the command line does
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("tensorflow") and current_backend() != "tensorflow":
+        pytest.skip("it is written with tf.*, or is about TensorFlow")
 
 
 @pytest.fixture(scope="session", autouse=True)

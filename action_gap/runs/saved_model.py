@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.backends import under_tensorflow
 from action_gap.errors import DataError
 from action_gap.files import FILE, SAVED_MODEL, Output, PathLike
 from action_gap.options import one_of
@@ -27,6 +28,7 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
     discrete actions, `serve_allowed` does the same, and also takes the booleans `allowed` [B, A].
 
     An ONNX model has the same outputs. Its input is `observations` and, if its dataset had them, `allowed`.
+    Writing either needs TensorFlow, whichever backend fitted the run.
 
     Args:
         run: A run folder.
@@ -62,16 +64,22 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
         "irresolution": opened.irresolution,
         "gamma": record.gamma,
     }
-    with on_device("/CPU:0"), output.draft() as draft:
+    with output.draft() as draft:
+        return under_tensorflow(_write, opened, draft.absolute(), is_onnx, description)
+
+
+def _write(run: Run, draft: Path, is_onnx: bool, description: dict[str, Any]) -> dict[str, Any]:
+    with on_device("/CPU:0"):
         from action_gap.nn.runtime.with_tensorflow.export import write_saved_model
         from action_gap.nn.runtime.with_tensorflow.onnx_export import write_onnx
 
-        policy, masked = opened.policy("/CPU:0"), bool(record.ranges and record.ranges.masked)
+        policy, ranges = run.policy("/CPU:0"), record_of(run).ranges
         if is_onnx:
-            return description | {"outputs": write_onnx(policy, draft, _some_states(opened), masked, description)}
+            masked = bool(ranges and ranges.masked)
+            return description | {"outputs": write_onnx(policy, draft, _some_states(run), masked, description)}
         description["outputs"] = write_saved_model(policy, draft)
-        (draft / _DESCRIPTION).parent.mkdir()
-        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+    (draft / _DESCRIPTION).parent.mkdir()
+    (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     return description
 
 

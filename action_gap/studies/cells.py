@@ -1,14 +1,16 @@
-"""One cell, as a worker runs it. Its result is on disk before it is returned, so a crash cannot lose it."""
+"""Cells, as a worker runs them. Each result goes straight to disk, so a crash cannot lose it."""
 
 import json
 import shlex
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from action_gap.backends import choose_backend, current_backend
 from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.evaluation.references.choosing import REFERENCES
@@ -18,6 +20,7 @@ from action_gap.options import flag_name
 from action_gap.runs.folder import Run
 from action_gap.runs.storage import POLICY_KINDS
 from action_gap.runs.workspace import DamagedCheckpoint
+from action_gap.training.cohorts import run_cohort
 from action_gap.training.fitting import fit
 from action_gap.training.online import train
 
@@ -41,6 +44,7 @@ class Job:
     evaluation: dict[str, Any]
     run: Path
     result: Path
+    backend: str = field(default_factory=current_backend)
     learners: dict[str, Any] = field(default_factory=lambda: LEARNERS.registered)
     policy_kinds: dict[str, Any] = field(default_factory=lambda: POLICY_KINDS.registered)
     references: dict[str, Any] = field(default_factory=lambda: REFERENCES.registered)
@@ -58,12 +62,19 @@ class Job:
             draft.write_text(json.dumps(outcome, indent=2))
 
 
-def run_cell(job: Job, device: str) -> dict[str, Any]:
+def run_cells(jobs: Sequence[Job], device: str) -> None:
+    """Several are trained as one program, and share its seconds evenly."""
+    job = jobs[0]
     if not job.result.parent.is_dir():
         raise DataError(f"A worker cannot see {job.result.parent}. Put --out in a folder that all machines share.")
+    choose_backend(job.backend, device)
     LEARNERS.registered.update(job.learners)
     POLICY_KINDS.registered.update(job.policy_kinds)
     REFERENCES.registered.update(job.references)
+    list(run_cohort({each.result: partial(_run_cell, each, device, len(jobs)) for each in jobs}, device))
+
+
+def _run_cell(job: Job, device: str, company: int) -> None:
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ActionGapWarning)
@@ -73,14 +84,13 @@ def run_cell(job: Job, device: str) -> dict[str, Any]:
             (found,) = evaluate(run, plots=False, device=device, **job.evaluation)
             outcome = {"status": "done", **{name: found[name] for name in MEASURES}}
             outcome |= {"env": found["environment"], "irresolution": run.irresolution}
-            outcome["steps_per_second"] = run.summary["steps_per_second"]
+            outcome |= {name: run.summary.get(name) for name in ("steps_per_second", "backend")}
         except Exception as error:
             outcome = failure(error)
     cautions = (str(caution.message) for caution in caught if caution.category is ActionGapWarning)
     said = dict.fromkeys(caution.removeprefix(f"{job.run}: ") for caution in cautions)
-    outcome |= {"warnings": " ".join(said) or None, "seconds": time.perf_counter() - started}
+    outcome |= {"warnings": " ".join(said) or None, "seconds": (time.perf_counter() - started) / company}
     job.record(outcome)
-    return outcome
 
 
 def failure(error: BaseException) -> dict[str, Any]:

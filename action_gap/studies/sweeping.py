@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,20 +19,23 @@ from action_gap.errors import DataError, UsageError
 from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
+from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import RUNS, Run
 from action_gap.runs.sources import eval_sibling
 from action_gap.runs.writing import folder_name
-from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
+from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cells
 from action_gap.studies.study import Cell, Study, read_study
-from action_gap.workers import executor, limited
+from action_gap.training.cohorts import cohorts, most_together
+from action_gap.training.streaming import needed_gigabytes
+from action_gap.workers import executor, limited, worker_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RESULTS = "results.parquet"
 FIRST_COLUMNS = ("cell", "label", "learner", "dataset", "env", "irresolution", "seed")
-LAST_COLUMNS = ("status", *MEASURES, *TIMINGS, "warnings", "error", "run", "command")
+LAST_COLUMNS = ("status", *MEASURES, *TIMINGS, "backend", "warnings", "error", "run", "command")
 _LOCK = ".lock"
 _DATASET_KEYS = ("dataset", "eval_dataset")
 
@@ -120,13 +125,15 @@ class _Plan:
         missing = {job.result: job for job in self.jobs if (job.outcome() or {}).get("status") != "done"}
         with progress_bar(f"Running {len(missing):,} cells", len(missing)) as advance:
             futures = {}
-            for job in missing.values():
-                future = pool.submit(limited, threads, run_cell, job, device)
-                future.add_done_callback(lambda _: advance(1))
-                futures[future] = job
+            for jobs in _in_cohorts(missing.values(), device, worker_count(pool)):
+                future = pool.submit(limited, threads, run_cells, jobs, device)
+                future.add_done_callback(partial(lambda count, _: advance(count), len(jobs)))
+                futures[future] = jobs
             for future in as_completed(futures):
                 if error := future.exception():  # its worker died
-                    futures[future].record(failure(error))
+                    for job in futures[future]:
+                        if (job.outcome() or {}).get("status") != "done":
+                            job.record(failure(error))
 
     def table(self) -> "pd.DataFrame":
         import pandas as pd
@@ -156,11 +163,12 @@ class _Plan:
         if not isinstance(settings.get("irresolution", 0), int):  # auto: the outcome has the one chosen
             settings["chooses_irresolution"] = bool(settings.pop("irresolution"))
         names = {"cell": job.result.stem, "label": cell.label or cell.learner, "learner": cell.learner}
-        places = {"run": job.run.relative_to(self.out).as_posix(), "command": self._command(cell)}
-        return {**names, "seed": 0, **settings, **places, **(job.outcome() or {"status": "missing"})}
+        outcome = job.outcome() or {"status": "missing"}
+        places = {"run": job.run.relative_to(self.out).as_posix(), "command": self._command(cell, outcome)}
+        return {**names, "seed": 0, **settings, **places, **outcome}
 
-    def _command(self, cell: Cell) -> str:
-        settings = dict(cell.settings)
+    def _command(self, cell: Cell, outcome: dict[str, Any]) -> str:
+        settings = cell.settings | ({"backend": "jax"} if outcome.get("backend") == "jax" else {})
         if "agent" in settings:
             return command_line("train", settings.pop("agent"), settings.pop("env"), **settings)
         for key in _DATASET_KEYS:
@@ -194,6 +202,22 @@ class _Plan:
                 fingerprint.add(part._columns)
             self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), vars(dataset.metadata)])
         return self._hashes[path]
+
+
+def _in_cohorts(jobs: Iterable[Job], device: str, workers: int) -> Iterator[list[Job]]:
+    """Neural fits that differ only in their seed and rate go together. Agents, and fits of members, go alone."""
+    if most_together(device) == 1:
+        yield from ([job] for job in jobs)
+        return
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[_digest({key: value for key, value in job.settings.items() if key not in ("seed", "lr")})].append(job)
+    for group in alike.values():
+        settings, most = group[0].settings, 1
+        if "algo" in settings and LEARNERS[settings["algo"]].neural and not settings.get("members"):
+            most = most_together(device, needed_gigabytes(Dataset(settings["dataset"])))
+        for places in cohorts(range(len(group)), most, -(-workers // len(alike))):
+            yield [group[place] for place in places]
 
 
 def _digest(value: Any) -> str:

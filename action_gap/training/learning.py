@@ -86,7 +86,7 @@ def learn(
     """Fit the `Policy` that `fit` would store, and return it. No file is read or written.
 
     It is a `ValuePolicy`, with `q_values`, if the learner fits action values, and a `MembersPolicy` if there are
-    `members`, which are fitted in turn. `evaluate` takes it as it takes a run.
+    `members`, which are fitted in this process. `evaluate` takes it as it takes a run.
     An option that is None has the learner's default.
 
     Args:

@@ -14,6 +14,8 @@ from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import ActionRange, dense_network
 from action_gap.nn.scaling import RunningScale
 
+pytestmark = pytest.mark.tensorflow
+
 SPEC = Spec((Feature("x"),), ContinuousActions(("u",), (0.0,), (100.0,), (1,)))
 MEAN, LOG_STD = np.array([[0.3, -1.0]]), np.array([[-0.5, 0.2]])
 

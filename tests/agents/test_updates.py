@@ -19,6 +19,8 @@ from action_gap.agents.trpo import Trpo
 from action_gap.nn.actor_critic import CATEGORICAL, GAUSSIAN
 from action_gap.nn.distributions import Categorical
 
+pytestmark = pytest.mark.tensorflow
+
 CONTINUOUS = Spec((Feature("x"),), ContinuousActions(("u",), (0.0,), (100.0,), (1,)))
 DISCRETE = Spec((Feature("x"),), DiscreteActions((0, 1)))
 

@@ -4,6 +4,8 @@ import tensorflow as tf
 
 from action_gap.agents.pieces import Episodes, value_gradients
 
+pytestmark = pytest.mark.tensorflow
+
 GAMMA, LIMIT, LENGTHS = 0.9, 0.6, np.array([5, 3, 1])
 REAL = np.arange(5) < LENGTHS[:, None]
 STARTS, NOISE = np.float32([[1, -0.5], [-2, 0.3], [0.2, 0.1]]), np.random.default_rng(0).normal(0, 0.2, (5, 3, 3))

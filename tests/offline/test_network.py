@@ -7,7 +7,7 @@ from action_gap.nn.runtime.loop import CompiledLoop
 
 def test_soft_hot_is_gaussian_bumps_over_the_widened_range():
     features = np.float32([[0, 7], [10, 7], [5, 7]])
-    bumps = SoftHot.from_data(features)(features).numpy()
+    bumps = np.asarray(SoftHot.from_data(features)(features))
     expected = np.exp(-((features[:, :1] - np.linspace(-0.5, 10.5, 20)) ** 2) / (50 / 3))
     np.testing.assert_allclose(bumps[:, :20], expected, atol=1e-6)
     assert (bumps[:, 20:] == 1).all()  # a constant feature
@@ -20,7 +20,7 @@ def test_the_model_travels_with_its_scalers_in_one_keras_file(pendulum):
 
     states, actions = (array[::100] for array in pendulum.state_actions)
     model = CategoricalValuePolicy(pendulum.spec, SoftHot.from_data(states), (8,), scale=0.01)
-    values = model(states).numpy()
+    values = np.asarray(model(states))
     np.testing.assert_array_equal(model((states, actions)), values[np.arange(24), actions])
     np.testing.assert_array_equal(model.argmax(states), values.argmax(axis=1))
     model.save("model.keras")
@@ -28,13 +28,14 @@ def test_the_model_travels_with_its_scalers_in_one_keras_file(pendulum):
 
 
 def test_batches_are_uniform_and_do_not_depend_on_how_steps_are_grouped():
-    import tensorflow as tf
+    import keras
+    from keras import ops
 
     def tally(seed, calls):
-        counts = tf.Variable(tf.zeros(5))
+        counts = keras.Variable(np.zeros(5, np.float32))
 
         def update(batch):
-            return tf.reduce_sum(counts.assign_add(tf.reduce_sum(tf.one_hot(batch[0], 5), axis=0)))
+            return ops.sum(counts.assign_add(ops.sum(ops.one_hot(batch[0], 5), axis=0)))
 
         loop = CompiledLoop(update, (np.arange(5),), 50, seed)
         for updates in calls:
@@ -51,11 +52,12 @@ def test_a_loss_that_is_not_finite_stops_the_loop():
         loop.run(4)
 
 
+@pytest.mark.tensorflow
 def test_the_quick_gradients_equal_those_worked_out_by_hand():
     import tensorflow as tf
 
     from action_gap.nn.dense import Dense
-    from action_gap.nn.runtime.gradients import quick_gradients
+    from action_gap.nn.runtime.with_tensorflow.gradients import quick_gradients
 
     inputs, layer = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32), Dense(5, "tanh")
     slope = 1 - layer(inputs).numpy() ** 2

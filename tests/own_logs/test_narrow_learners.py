@@ -60,6 +60,7 @@ def test_continuous_learners_can_clone_alone_while_their_critics_learn_in_reward
         assert table.best_action_0.between(55, 60).all()
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("expectile", [0.5, 0.7])
 def test_the_expectile_loss_is_least_at_the_expectile(expectile):
     targets = np.float32([0, 1, 2, 10])
@@ -70,8 +71,8 @@ def test_the_expectile_loss_is_least_at_the_expectile(expectile):
 
 
 def test_advantage_weights_ignore_units_and_are_capped():
-    np.testing.assert_allclose(advantage_weights(tf.constant([-500.0, 500]), 3, 100), np.exp([-3, 3]), rtol=1e-5)
-    assert advantage_weights(tf.constant([0.0, 0, 0, 1]), 3, 100).numpy()[-1] == pytest.approx(100)
+    np.testing.assert_allclose(advantage_weights(np.float32([-500, 500]), 3, 100), np.exp([-3, 3]), rtol=1e-5)
+    assert float(advantage_weights(np.float32([0, 0, 0, 1]), 3, 100)[-1]) == pytest.approx(100)
 
 
 def test_a_learner_for_the_other_kind_of_action_is_refused():

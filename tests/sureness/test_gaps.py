@@ -9,7 +9,7 @@ from builders import NEXT, REWARDS, noisy_walks, one_step_logs, table_spec
 import action_gap
 from action_gap import DataError, Memory
 from action_gap.advice.situations import situations
-from action_gap.training.refits import crew
+from action_gap.training.refits import jobs
 
 HOSTILE = '<img src=x onerror="document.title=1">{{7*7}}'
 LONG = "a_very_long_column_name_that_has_no_space_to_break_at" * 2
@@ -95,7 +95,7 @@ def test_logs_that_can_show_no_gap_get_a_report_that_says_so(cli, reason):
 
 
 def test_an_interrupted_run_keeps_its_finished_members(monkeypatch):
-    logs, options, fitted, real = noisy_walks(100), {"algo": "tabular", "gamma": 0.7}, [], crew.fit_member
+    logs, options, fitted, real = noisy_walks(100), {"algo": "tabular", "gamma": 0.7}, [], jobs.fit_member
     whole = action_gap.gaps(logs, out="whole", **options)
 
     def stopping_at_the_fourth(job, packs):
@@ -104,7 +104,7 @@ def test_an_interrupted_run_keeps_its_finished_members(monkeypatch):
             raise KeyboardInterrupt
         return real(job, packs)._replace(seconds=60.0)
 
-    monkeypatch.setattr(crew, "fit_member", stopping_at_the_fourth)
+    monkeypatch.setattr(jobs, "fit_member", stopping_at_the_fourth)
     with pytest.raises(KeyboardInterrupt):
         action_gap.gaps(logs, **options)
     with pytest.raises(DataError, match=r"--level was 0\.95"):
@@ -143,18 +143,18 @@ def test_holding_is_not_recommended_where_it_loses_value(cli):
 
 
 def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypatch):
-    real = crew.fit_member
+    real = jobs.fit_member
 
     def failing_after_the_first(job, packs):
         calls.append(job.learner)
         return (
-            crew.Refusal("DataError", "No.")
+            jobs.Refusal("DataError", "No.")
             if calls.count("tabular") > 1 and job.learner == "tabular"
             else real(job, packs)
         )
 
     calls = []
-    monkeypatch.setattr(crew, "fit_member", failing_after_the_first)
+    monkeypatch.setattr(jobs, "fit_member", failing_after_the_first)
     options = {"algo": "auto", "learners": ["tabular", "trees"], "members": 2, "gamma": 0.7}
     record = action_gap.learn(noisy_walks(100), **options).record
     assert (record.learner, record.details["refused"]) == ("trees", {"tabular": "No."})
@@ -163,7 +163,7 @@ def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypa
 
 def test_a_learner_that_refuses_is_not_tried_again_and_leaves_nothing(monkeypatch):
     calls = []
-    monkeypatch.setattr(crew, "fit_member", lambda job, packs: calls.append(job) or crew.Refusal("DataError", "No."))
+    monkeypatch.setattr(jobs, "fit_member", lambda job, packs: calls.append(job) or jobs.Refusal("DataError", "No."))
     monkeypatch.setattr("action_gap.runs.workspace.Workspace.is_due", lambda space: True)
     with pytest.raises(DataError, match="That was for a member"):
         action_gap.gaps(noisy_walks(50), algo="tabular", out="run")

@@ -1,12 +1,16 @@
 import json
 import subprocess
 import sys
-from unittest import mock
 
+import numpy as np
 import pytest
 
 from action_gap import DeviceError
 from action_gap.nn.runtime import devices
+from action_gap.nn.runtime.active import backend
+from action_gap.training import device_checks
+
+pytestmark = pytest.mark.tensorflow
 
 ON_THE_SECOND_CPU = """
 import json, sys
@@ -33,40 +37,41 @@ def test_training_and_evaluation_happen_on_the_chosen_device(pendulum_files):
     assert json.loads(done.stdout) == ["/CPU:1", "/CPU:1", ["CPU:1"], ["CPU:0"], ["CPU:1"], True]
 
 
-@pytest.fixture
-def tensorflow(monkeypatch):
-    """A TensorFlow whose TPU shows once it has been started."""
-    real, fake = devices.tf, mock.MagicMock()
-    fake.errors, fake.DeviceSpec = real.errors, real.DeviceSpec
-    start = fake.tpu.experimental.initialize_tpu_system
-    fake.config.list_logical_devices = lambda: [
-        real.config.LogicalDevice(f"/device:{kind}:0", kind) for kind in ("CPU", "GPU", "TPU")[: 2 + start.called]
-    ]
-    monkeypatch.setattr(devices, "tf", fake)
-    devices._start_tpu.cache_clear()
-    yield fake
-    devices._start_tpu.cache_clear()
-
-
-def test_spellings_and_auto_never_probe_for_a_tpu(tensorflow):
+def test_every_spelling_and_auto_find_a_gpu(monkeypatch):
+    monkeypatch.setattr(backend, "present_devices", lambda: ["/CPU:0", "/GPU:0"])
     names = ("auto", "/GPU:0", "/device:GPU:0", "gpu", "/gpu:0")
     assert {devices.resolve_device(name) for name in names} == {"/GPU:0"}
-    tensorflow.distribute.cluster_resolver.TPUClusterResolver.assert_not_called()
-
-
-def test_a_tpu_starts_once_with_the_local_resolver(tensorflow):
-    assert [devices.resolve_device(name) for name in ("/TPU:0", "tpu")] == ["/TPU:0"] * 2
-    resolver = tensorflow.distribute.cluster_resolver.TPUClusterResolver
-    resolver.assert_called_once_with(tpu="local")
-    tensorflow.tpu.experimental.initialize_tpu_system.assert_called_once_with(resolver.return_value)
-
-
-def test_a_tpu_that_will_not_start_is_an_error_that_lists_what_is_present(tensorflow):
-    tensorflow.distribute.cluster_resolver.TPUClusterResolver.side_effect = ValueError("no libtpu")
-    with pytest.raises(DeviceError, match=r"no libtpu.*/CPU:0, /GPU:0"):
-        devices.resolve_device("/TPU:0")
+    with pytest.raises(DeviceError, match="/GPU:1 is not available. Choose auto or one of: /CPU:0, /GPU:0"):
+        devices.resolve_device("gpu:1")
 
 
 def test_tf32_is_off(cli):
+    import tensorflow as tf
+
     assert "/CPU:0" in cli("devices", "--json").json["devices"]
-    assert not devices.tf.config.experimental.tensor_float_32_execution_enabled()
+    assert not tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_running_out_of_memory_names_the_ways_out():
+    import tensorflow as tf
+
+    with pytest.raises(DeviceError, match=r"/CPU:0 ran out of memory.*--batch-size"), devices.device_scope("cpu"):
+        tf.ones([2**24, 2**24])
+
+
+def test_the_known_problem_obeys_the_bellman_equation():
+    """By value iteration over the few states that each start can reach."""
+    _, states, truth = device_checks.known_problem(5)
+
+    def values(x, y, depth):
+        later = [max(values(x / 2 + action / 2, -y, depth - 1)) if depth else 0 for action in (0, 1)]
+        return [x + action * y + 0.5 * later[action] for action in (0, 1)]
+
+    np.testing.assert_allclose([values(*state, 13) for state in states], truth, atol=1e-3)
+
+
+def test_the_check_fails_a_device_whose_work_ran_elsewhere(cli, monkeypatch):
+    monkeypatch.setattr(backend, "present_devices", lambda: ["/CPU:0", "/GPU:0"])  # TensorFlow then uses the CPU
+    outcome = cli("devices", "--check")
+    assert outcome.status == 1 and "/GPU:0: The updates ran on /CPU:0" in outcome.err
+    assert [line.split()[-1] for line in outcome.out.splitlines()[-2:]] == ["passed", "FAILED"]

@@ -27,7 +27,7 @@ def test_a_run_folder_holds_what_is_promised(quick_run, pendulum):
     files = {str(path.relative_to(quick_run.path)) for path in quick_run.path.rglob("*")}
     assert {"config.json", "provenance.json", "metrics.csv", "model.keras", "plots/loss.png"} <= files
     assert quick_run.provenance["dataset_hash"] == pendulum.fingerprint()
-    assert {"tensorflow", "keras", "actiongap"} <= set(quick_run.provenance["versions"])
+    assert {quick_run.summary["backend"], "keras", "actiongap"} <= set(quick_run.provenance["versions"])
     assert (quick_run.summary["device"], quick_run.summary["steps"]) == ("/CPU:0", 300)
     assert quick_run.metrics.step.iloc[-1] == 300
     policy = load_policy(quick_run)
@@ -103,10 +103,10 @@ def test_divergence_leaves_the_older_run_alone(cli, pendulum_files, quick_run):
 
 
 def test_a_late_divergence_keeps_the_last_good_weights(pendulum_files):
-    import tensorflow as tf
+    from keras import ops
 
     def fails_once_values_are_low(values, next_values, batch):
-        return tf.where(tf.reduce_mean(values) < -60, np.nan, batch.reward + batch.discount * next_values[:, 0])
+        return ops.where(ops.mean(values) < -60, np.nan, batch.reward + batch.discount * next_values[:, 0])
 
     with pytest.raises(DivergenceError, match=r"diverged.*last good weights.*run-last-good"):
         fit(pendulum_files[0], operator=fails_once_values_are_low, hidden=(8,), steps=800, out="run")
@@ -158,7 +158,7 @@ def test_force_replaces_a_run_and_nothing_else(cli, lake):
         ("--lr nan", 2, "--lr"),
         ("--bins 3", 1, "already discrete"),
         ("--gamma 1", 1, "unbounded"),
-        ("--device gpu:7", 1, "/GPU:7 is not available. Choose auto or one of: /CPU:0"),
+        ("--device gpu:7", 1, "gpu]'`. Choose auto or one of: /CPU:0"),
         ("--device cuda", 2, "--device"),
     ],
 )

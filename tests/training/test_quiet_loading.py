@@ -9,7 +9,7 @@ from action_gap.runs.storage import POLICY_KINDS
 
 class Stop:
     def find_spec(self, name, *rest):
-        if name in ("keras", "tensorflow"):
+        if name == "keras":
             raise SystemExit
 
 sys.meta_path.insert(0, Stop())

@@ -158,7 +158,7 @@ with workspace("run", "", {}, resume=False, force=False, seconds=5) as space, sp
 class CountingLoop:
     """Stands in for a compiled loop, and notes the steps that it takes."""
 
-    device = "/CPU:0"
+    device, seconds_an_update, company = "/CPU:0", 0.001, 1
 
     def __init__(self, taken, diverges=False):
         self.step, self.taken, self.diverges = 0, taken, diverges

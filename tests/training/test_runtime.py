@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from action_gap import DataError, UsageError, fit, train
-from action_gap.nn import runtime
+from action_gap.backends import settle_backend
 from action_gap.nn.actor_critic import dense_network
 from action_gap.nn.descent import Descent
 from action_gap.nn.runtime.variables import collecting, restore, values_of
@@ -53,12 +53,12 @@ def test_weight_decay_shrinks_kernels_and_spares_biases():
 
 def test_another_backend_is_named_as_the_cause(monkeypatch):
     command = [sys.executable, "-c", "from action_gap.cli.main import run; exit(run(['devices']))"]
-    done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "jax"}, capture_output=True, text=True)
+    done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "torch"}, capture_output=True, text=True)
     assert done.returncode != 0
-    assert "KERAS_BACKEND is 'jax'. Set KERAS_BACKEND=tensorflow" in " ".join(done.stderr.split())
+    assert "KERAS_BACKEND is 'torch'. Set KERAS_BACKEND=tensorflow or jax" in " ".join(done.stderr.split())
     monkeypatch.setattr(keras.config, "backend", lambda: "torch")
     with pytest.raises(UsageError, match="Keras was imported with the backend 'torch'"):
-        runtime._choose_backend()
+        settle_backend()
 
 
 def test_no_kind_of_policy_loads_keras_before_our_settings():
@@ -72,7 +72,7 @@ for kind in POLICY_KINDS.built_in:
         POLICY_KINDS[kind]
     assert "keras" not in sys.modules, kind
 """
-    subprocess.run([sys.executable, "-c", program], env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"KERAS_BACKEND": "torch"}, check=True)
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """Several fits at once, whose loops run as one vectorised program wherever they are of one kind.
 
 A learner is written for one fit. So each fit has a thread, and the threads take turns: one runs until it asks its loop
-for updates, and then the next. Once all are waiting, their updates are made together.
+for updates, and then the next. Once all are waiting, their updates are made together. Only JAX can do that.
 """
 
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,10 +18,6 @@ from action_gap.nn.runtime.active import backend
 
 T = TypeVar("T")
 _own_fit: ContextVar["_Fit | None"] = ContextVar("lockstep", default=None)
-
-
-def can_stack() -> bool:
-    return hasattr(backend, "Stack")
 
 
 def is_on() -> bool:
@@ -37,7 +33,7 @@ def run_with_others(loop: Any, start: int, updates: int) -> tuple[float, float, 
     return request.total, request.seconds, request.company
 
 
-def in_lockstep(jobs: Sequence[Callable[[], T]]) -> Iterator[tuple[int, "Future[T]"]]:
+def in_lockstep(jobs: Sequence[Callable[[], T]]) -> Generator[tuple[int, "Future[T]"], None, None]:
     """Yield each job's place and outcome as it ends. Each opens its own device's scope, and may catch its warnings."""
     fits, stacks = dict(enumerate(map(_Fit, jobs))), list[Any]()
     try:

@@ -8,7 +8,8 @@ from action_gap.gpus import available_gpus
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
-from action_gap.training.refits.jobs import Member, MemberJob, Refusal, fit_member
+from action_gap.training.cohorts import cohorts, most_together
+from action_gap.training.refits.jobs import Member, MemberJob, Refusal, fit_cohort
 from action_gap.training.refits.plan import Plan
 from action_gap.workers import WORKERS, executor, limited
 
@@ -16,13 +17,15 @@ _BYTES_A_WORKER = 2e9
 # Below this many numbers in the observations, starting a worker takes longer than a table or trees do.
 _WORTH_A_WORKER = 100_000
 _SECONDS_WORTH_SAVING = 1.0
+# A member holds about this many times the size of the logs' observations.
+_COPIES = 6
 
 
 class Crew:
-    """With no `pool`, jobs run here in turn. With no `space`, nothing is saved."""
+    """With no `pool` of `workers`, jobs run here. With no `space`, nothing is saved."""
 
-    def __init__(self, pool: Executor | None = None, space: Workspace | None = None) -> None:
-        self._pool, self._space = pool, space
+    def __init__(self, pool: Executor | None = None, space: Workspace | None = None, workers: int = 1) -> None:
+        self._pool, self._space, self._workers = pool, space, workers
         saved = space.saved["members"] if space and space.saved else {}
         self._done: dict[str, Member | Refusal] = {
             name: Refusal(**state) if "message" in state else Member.from_state(state) for name, state in saved.items()
@@ -48,15 +51,30 @@ class Crew:
             self._space.discard()
 
     def _results(self, jobs: Mapping[str, MemberJob]) -> Generator[tuple[str, Member | Refusal], None, None]:
+        groups = [{name: jobs[name] for name in names} for names in cohorts(list(jobs), _most(jobs), self._workers)]
         if self._pool is None:
-            yield from ((name, fit_member(job, self._space is not None)) for name, job in jobs.items())
+            for group in groups:
+                yield from fit_cohort(group, self._space is not None).items()
             return
-        names = {self._pool.submit(limited, 1, fit_member, job, True): name for name, job in jobs.items()}
+        futures = [self._pool.submit(limited, 1, fit_cohort, group, True) for group in groups]
         try:
-            yield from ((names[future], future.result()) for future in as_completed(names))
+            for future in as_completed(futures):
+                yield from future.result().items()
         finally:
-            for future in names:
+            for future in futures:
                 future.cancel()
+
+
+def _most(jobs: Mapping[str, MemberJob]) -> int:
+    """How many of them can be one program."""
+    first = next(iter(jobs.values()), None)
+    if (
+        first is None
+        or not LEARNERS[first.learner].neural
+        or any(job.learner != first.learner for job in jobs.values())
+    ):
+        return 1
+    return most_together(first.device, first.data.traced["train"].observations.nbytes * _COPIES / 1e9)
 
 
 @contextmanager
@@ -67,7 +85,7 @@ def crew_for(plan: Plan, workers: int | None, space: Workspace) -> Iterator[Crew
         yield Crew(None, space)
         return
     with executor(count, None, share_gpus=LEARNERS[plan.algo].neural) as pool:
-        yield Crew(pool, space)
+        yield Crew(pool, space, count)
 
 
 def _worker_count(plan: Plan) -> int:

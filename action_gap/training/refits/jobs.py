@@ -1,9 +1,11 @@
-"""Fitting one member, here or in a worker."""
+"""Fitting members, here or in a worker."""
 
 import time
 import warnings
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +18,7 @@ from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
 from action_gap.policy import ValuePolicy
 from action_gap.runs.storage import POLICY_KINDS, on_device
+from action_gap.training.cohorts import run_cohort
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared
 from action_gap.training.trainer import Trainer
@@ -74,9 +77,16 @@ class MemberJob:
     policy_kinds: dict[str, Any] = field(default_factory=lambda: POLICY_KINDS.registered)
 
 
+def fit_cohort(jobs: Mapping[str, MemberJob], packs: bool) -> dict[str, Member | Refusal]:
+    """In the order of the jobs, which share their learner and device."""
+    first = next(iter(jobs.values()))
+    LEARNERS.registered.update(first.learners)
+    POLICY_KINDS.registered.update(first.policy_kinds)
+    results = dict(run_cohort({name: partial(fit_member, job, packs) for name, job in jobs.items()}, first.device))
+    return {name: results[name] for name in jobs}
+
+
 def fit_member(job: MemberJob, packs: bool) -> Member | Refusal:
-    LEARNERS.registered.update(job.learners)
-    POLICY_KINDS.registered.update(job.policy_kinds)
     with ExitStack() as stack:
         stack.enter_context(on_device(job.device, LEARNERS[job.learner].neural))
         if LEARNERS[job.learner].neural:

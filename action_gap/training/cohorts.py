@@ -1,0 +1,54 @@
+"""Which fits train as one vectorised program, and running them so."""
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import TypeVar
+
+from action_gap.backends import current_backend
+from action_gap.errors import UsageError
+from action_gap.gpus import available_gpus
+from action_gap.options import whole
+from action_gap.runs.storage import on_device
+
+T = TypeVar("T")
+Name = TypeVar("Name", bound=Hashable)
+
+_VARIABLE = "ACTIONGAP_TOGETHER"
+_RULE = whole(1, 1024)
+_ON_AN_ACCELERATOR = 64
+# Each fit of a cohort holds its own rows, on the host and on the device.
+_MOST_GIGABYTES = 4.0
+
+
+def most_together(device: str, gigabytes: float = 0.0) -> int:
+    """How many fits that each need that much memory. On a CPU it is 1, as a process for each core is quicker."""
+    asked = os.environ.get(_VARIABLE, "")
+    if asked:
+        _RULE.check(_VARIABLE, int(asked) if asked.isdecimal() else asked)
+    if current_backend() != "jax":
+        if asked and int(asked) > 1:
+            raise UsageError(f"{_VARIABLE} trains fits as one program, which needs --backend jax.")
+        return 1
+    is_accelerator = bool(available_gpus()) if device.lower() == "auto" else "cpu" not in device.lower()
+    most = int(asked) if asked else _ON_AN_ACCELERATOR if is_accelerator else 1
+    return max(int(min(most, _MOST_GIGABYTES / max(gigabytes, 1e-9))), 1)
+
+
+def cohorts(names: Sequence[Name], most: int, workers: int) -> list[list[Name]]:
+    """As few as keep the workers busy, and of nearly one size."""
+    count = min(max(-(-len(names) // most), workers), len(names))
+    return [list(names[part * len(names) // count : (part + 1) * len(names) // count]) for part in range(count)]
+
+
+def run_cohort(jobs: Mapping[Name, Callable[[], T]], device: str) -> Iterator[tuple[Name, T]]:
+    """Each job's name and result, as it ends."""
+    if len(jobs) == 1:
+        yield from ((name, job()) for name, job in jobs.items())
+        return
+    with on_device(device):
+        from action_gap.nn.runtime.lockstep import in_lockstep
+
+        names = list(jobs)
+        with closing(in_lockstep(list(jobs.values()))) as outcomes:
+            yield from ((names[place], outcome.result()) for place, outcome in outcomes)

@@ -1,0 +1,120 @@
+"""An accelerator beside the CPU, under JAX: accelerator.py [--device NAME] [--trial]. The last line is JSON.
+
+It runs from a checkout that is not installed. Of compiled packages it needs PyArrow and those that JAX and Keras bring,
+and not TensorFlow, LightGBM, DuckDB or pydantic. With no accelerator it runs on the CPU, and judges no target.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from common import report
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+os.environ["KERAS_BACKEND"] = "jax"
+
+import action_gap
+from action_gap.envs.oracles import OracleProblem
+from action_gap.envs.tasks import Task, usual_gamma
+from action_gap.metrics import compare_gaps
+from action_gap.offline import LEARNERS
+from action_gap.offline.configs import FqiConfig
+from action_gap.runs.storage import on_device
+from action_gap.training.cohorts import run_cohort
+from action_gap.training.device_checks import known_problem
+
+# Each task's learner, which is the one that `auto` keeps there, and its episodes.
+TASKS = {"pendulum": ("planner", 120), "converse": ("model", 1000)}
+# Estimating support needs LightGBM.
+OPTIONS = {"min_support": 0}
+WIDE = {"hidden": (128, 128), "batch_size": 256}
+
+
+def agreement(env, device, steps):
+    warnings.simplefilter("ignore", action_gap.ActionGapWarning)
+    (algo, episodes), task, gamma = TASKS[env], Task.named(env), usual_gamma(Task.named(env).id, {})
+    logs, fresh = action_gap.generate(env, episodes), action_gap.generate(env, episodes // 5, seed=1)
+    policy = action_gap.learn(logs, algo=algo, gamma=gamma, device=device, steps=steps, **OPTIONS)
+    problem = OracleProblem(task, logs.spec, gamma, 1, 256)
+    truth = problem.policy(problem.solve()).q_values(fresh.observations)
+    return compare_gaps(policy.q_values(fresh.observations), truth)["agreement"]
+
+
+def seconds_an_update(members, device, updates):
+    """Of that many fits as one program, after compiling. It counts gathering their weights and handing them back."""
+    logs = known_problem()[0]
+
+    def member(seed):
+        def time_loop(phase, loop, *_):
+            loop.run(1)
+            loop.run(updates)
+            timed.append((loop.seconds_an_update, loop.company, loop.device))
+
+        with on_device(device):
+            LEARNERS["fqi"]._function()(FqiConfig(irresolution=1, gamma=0.5, seed=seed, **WIDE), logs, time_loop)
+
+    timed = []
+    list(run_cohort({seed: partial(member, seed) for seed in range(members)}, device))
+    assert {each[1:] for each in timed} == {(members, device)}
+    return timed[0][0]
+
+
+def whole_fits(members, device, steps):
+    """The seconds for that many seeds, with building, compiling and the checks between calls."""
+    logs, started = known_problem()[0], time.perf_counter()
+    fit = partial(action_gap.learn, logs, gamma=0.5, device=device, steps=steps, **WIDE, **OPTIONS)
+    list(run_cohort({seed: partial(fit, seed=seed) for seed in range(members)}, device))
+    return time.perf_counter() - started
+
+
+def measure(device, is_trial):
+    is_real = not device.startswith("/CPU")
+    members, updates, steps = (2, 2, 2) if is_trial else (64, 5000, 20_000) if is_real else (64, 100, 400)
+    found = {"device": device, "members": members}
+    if not is_trial:
+        found["checks"] = action_gap.check_devices()
+        for check in found["checks"]:
+            print(check)
+            yield check["passed"]
+
+    alone, together = (seconds_an_update(count, device, updates) for count in (1, members))
+    found |= {"times_as_long": together / alone, "member_updates_per_second": members / together}
+    print(f"An update at 128 x 128, batch 256: {alone * 1e3:.3g} ms alone, {together * 1e3:.3g} ms for {members}")
+    yield report("  Times as long", together / alone, most=3 if is_real else None)
+    yield report("  Member-updates a second", members / together, least=500_000 if is_real else None)
+
+    if not is_trial:
+        found["whole_seconds"] = one, all_of_them = [whole_fits(count, device, steps) for count in (1, members)]
+        print(f"Whole fits of {steps:,} updates: {one:.1f} s alone, {all_of_them:.1f} s for {members}")
+
+    # The CPU's fits run meanwhile in other processes, which must leave the accelerator alone.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    with ProcessPoolExecutor(len(TASKS), multiprocessing.get_context("spawn")) as pool:
+        on_cpu = {env: pool.submit(agreement, env, "/CPU:0", None) for env in TASKS if is_real}
+        for env in ["converse"] if is_trial else TASKS:
+            found[env] = {device: (here := agreement(env, device, steps if is_trial else None))}
+            yield report(f"Agreement on {env}", here)
+            if is_real:
+                found[env]["/CPU:0"] = on_cpu[env].result()
+                yield report("  From the CPU's", abs(here - on_cpu[env].result()), most=0.02)
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="By default, the first accelerator.")
+    parser.add_argument("--trial", action="store_true", help="Only see that it runs.")
+    asked, start = parser.parse_args(), time.perf_counter()
+    accelerators = [name for name in action_gap.list_devices() if not name.startswith("/CPU")]
+    with on_device(asked.device or next(iter(accelerators), "/CPU:0")) as chosen:
+        results = list(measure(chosen, asked.trial))
+    results.append(time.perf_counter() - start < 8 * 60)
+    print(f"It took {time.perf_counter() - start:.0f} s, of the 480 allowed.", file=sys.stderr)
+    sys.exit(not all(results))

@@ -1,0 +1,84 @@
+"""Choosing a backend, and what each refusal says."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from backends.processes import run_under_jax, run_without
+from builders import PROJECT, small_logs
+
+import action_gap
+from action_gap import DeviceError, UsageError, backends
+
+pytestmark = pytest.mark.tensorflow
+COMMAND = ("-m", "action_gap.cli")
+
+
+def test_the_tests_under_jax_pass_without_tensorflow():
+    done = run_under_jax("-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name("under_jax"))
+    assert " passed" in done.stdout and "skipped" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("absent", "flags", "line"),
+    [
+        ("jax", ["--backend", "jax"], "pip install 'actiongap[jax]'"),
+        ("jax", ["--backend", "JAX", "--device", "gpu"], "pip install 'actiongap[jax-gpu]'"),
+        ("jax", ["--device", "/TPU:0"], "pip install 'actiongap[tpu]'"),
+        ("tensorflow", ["--backend", "tensorflow"], "pip install tensorflow"),
+    ],
+)
+def test_an_absent_backend_gets_its_install_line_before_any_work(absent, flags, line, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, absent, None)
+    for command in (["fit"], ["gaps"], ["eval"], ["demo"], ["train", "dqn", "cartpole"], ["sweep", "study.toml"]):
+        outcome = cli(*command, *flags)
+        assert outcome.status == 1 and "is not installed" in outcome.err and line in outcome.err
+    assert not list(Path().iterdir())
+
+
+def test_a_process_keeps_the_backend_that_it_has_loaded():
+    action_gap.list_devices(backend="tensorflow")
+    with pytest.raises(DeviceError, match=r"already loaded Keras with tensorflow.*KERAS_BACKEND=jax"):
+        action_gap.learn(small_logs(), backend="jax")
+    with pytest.raises(UsageError, match="a TPU is run by JAX"):
+        action_gap.learn(small_logs(), backend="tensorflow", device="tpu")
+    with pytest.raises(UsageError, match="--backend must be"):
+        action_gap.learn(small_logs(), backend="torch")
+
+
+def test_a_tpu_chooses_jax_and_so_does_the_absence_of_tensorflow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras", None)
+    monkeypatch.delenv("KERAS_BACKEND")
+    backends.choose_backend(None, "/GPU:0")
+    assert backends.current_backend() == "tensorflow"
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "tensorflow", None)
+        assert backends.current_backend() == "jax"
+    backends.choose_backend(None, "/TPU:0")
+    assert backends.current_backend() == "jax"
+
+
+def test_an_operator_of_the_other_backend_is_told_the_way_out_and_a_run_exports_from_jax():
+    program = """
+import action_gap, sys, tensorflow as tf
+run = action_gap.fit(sys.argv[1], backend="jax", steps=5, hidden=(4,), trace_every=5, min_support=0, out="run")
+action_gap.export_policy(run, "served")
+action_gap.fit(sys.argv[1], operator=lambda values, next_values, batch: tf.reduce_max(next_values, axis=1))
+"""
+    import tensorflow as tf
+
+    done = run_without([], "-c", program, PROJECT / "datasets/pendulum_sample.parquet")
+    assert "UsageError: Your operator, reward or network calls tf.*, which cannot run under JAX" in done.stderr
+    assert "keras.ops" in done.stderr.splitlines()[-1]
+    states = np.float32([[1, 0, 0.5]])
+    served = tf.saved_model.load("served").serve(states)["q_values"]
+    np.testing.assert_allclose(served, action_gap.load_policy("run").q_values(states), rtol=1e-5)
+
+
+def test_the_accelerator_benchmark_needs_no_compiled_package_beyond_those_of_keras_and_jax():
+    compiled = ["tensorflow", "duckdb", "lightgbm", "pydantic", "pydantic_core", "psutil"]
+    done = run_without(compiled, PROJECT / "benchmarks/accelerator.py", "--trial")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[-1])["device"] == "/CPU:0"
