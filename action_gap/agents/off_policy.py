@@ -76,7 +76,7 @@ class OffPolicyLoop:
     def advance(self) -> dict[str, float]:
         progress = min(self._stream.steps / self._config.steps, 1.0)
         rollout = self._stream.play(self._config.rollout, partial(self.agent.explore, progress=progress))
-        numbers = np.asarray(self._learn(ops.convert_to_tensor(np.append(Replay.pack(rollout), np.float32(progress)))))
+        numbers = np.asarray(self._learn(np.append(Replay.pack(rollout), np.float32(progress))))
         refuse_divergence(numbers, self._stream.steps)
         self.agent.acting_copy.load(numbers[len(self.agent.losses) :])
         return dict(zip(self.agent.losses, numbers[: len(self.agent.losses)].tolist(), strict=True))

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.gradients import quick_product
+from action_gap.nn.runtime.gradients import quick_layer
 
 # Keras would take a layer's precision from the user's global settings, and less than this rounds small gaps away.
 IN_FLOAT32: dict[str, Any] = {"dtype": "float32"}
@@ -17,6 +17,5 @@ class Dense(keras.layers.Dense):
         super().__init__(*arguments, **IN_FLOAT32 | kwargs)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if len(inputs.shape) != 2 or (product := quick_product(inputs, self.kernel)) is None:
-            return super().call(inputs, training=training)
-        return self.activation(product + self.bias)
+        quick = quick_layer(inputs, self.kernel, self.bias, self.activation) if len(inputs.shape) == 2 else None
+        return super().call(inputs, training=training) if quick is None else quick

@@ -57,7 +57,7 @@ def test_the_quick_gradients_equal_those_worked_out_by_hand():
     import tensorflow as tf
 
     from action_gap.nn.dense import Dense
-    from action_gap.nn.runtime.with_tensorflow.gradients import quick_gradients
+    from action_gap.nn.runtime.quick_dense import quick_gradients
 
     inputs, layer = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32), Dense(5, "tanh")
     slope = 1 - layer(inputs).numpy() ** 2

@@ -41,7 +41,7 @@ def test_every_spelling_and_auto_find_a_gpu(monkeypatch):
     monkeypatch.setattr(backend, "present_devices", lambda: ["/CPU:0", "/GPU:0"])
     names = ("auto", "/GPU:0", "/device:GPU:0", "gpu", "/gpu:0")
     assert {devices.resolve_device(name) for name in names} == {"/GPU:0"}
-    with pytest.raises(DeviceError, match="/GPU:1 is not available. Choose auto or one of: /CPU:0, /GPU:0"):
+    with pytest.raises(DeviceError, match=r"/GPU:1 is not available\. Choose auto or one of: /CPU:0, /GPU:0"):
         devices.resolve_device("gpu:1")
 
 

@@ -2,7 +2,7 @@
 
 | Module | Gives |
 |---|---|
-| `gradients` | `gradients` for variables, `pull_back` for inputs, and a dense layer's `quick_product` |
+| `gradients` | `gradients` for variables, `pull_back` for inputs, and `quick_layer` for a dense layer |
 | `loop` | `CompiledLoop`, which runs an update on batches of a dataset, and `sharing_programs` |
 | `lockstep` | `in_lockstep`, which runs several fits so that their loops are one vectorised program |
 | `compiling` | `compiled` for any other update, `numpy_function` to predict, and control flow that assigns variables |

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from keras import activations, ops
+
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.active import backend
+from action_gap.nn.runtime.quick_dense import is_quick
 
 
 def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, list[Tensor]]:
@@ -20,11 +23,11 @@ def pull_back(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor,
     return backend.pull_back(function, *inputs)
 
 
-def quick_product(inputs: Tensor, kernel: Any) -> Tensor | None:
-    """inputs [B, I] @ kernel [I, O], with a quicker gradient for the kernel. None where there is no quicker one.
-
-    That gradient is transpose(inputs) @ upstream. On a CPU, XLA folds the transpose into the product, and then packs
-    the operand a number at a time. Kept apart by a barrier, both steps are vectorised, which saves about a tenth of
-    an update.
-    """
-    return backend.quick_product(inputs, kernel)
+def quick_layer(inputs: Tensor, kernel: Any, bias: Any, activation: Callable[[Tensor], Tensor]) -> Tensor | None:
+    """activation(inputs [B, I] @ kernel + bias), with quicker gradients. None where they do not apply."""
+    if not is_quick():
+        return None
+    sums = backend.quick_product(ops.convert_to_tensor(inputs), ops.convert_to_tensor(kernel)) + ops.convert_to_tensor(
+        bias
+    )
+    return backend.quick_relu(sums) if activation is activations.relu else activation(sums)

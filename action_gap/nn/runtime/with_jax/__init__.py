@@ -8,7 +8,7 @@ from action_gap.nn.runtime.with_jax.devices import (
     present_devices,
     why_absent,
 )
-from action_gap.nn.runtime.with_jax.gradients import gradients, pull_back, quick_product
+from action_gap.nn.runtime.with_jax.gradients import gradients, pull_back, quick_product, quick_relu
 from action_gap.nn.runtime.with_jax.loop import Loop
 from action_gap.nn.runtime.with_jax.prediction import predictor
 from action_gap.nn.runtime.with_jax.randomness import integers, normal, uniform

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.quick_dense import product_gradients, relu_gradient
 from action_gap.nn.runtime.with_jax.state import Scope, assign, current, is_rehearsal
 
 
@@ -29,5 +30,20 @@ def pull_back(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor,
     return jax.vjp(lambda *given: function(*given), *inputs)
 
 
-def quick_product(inputs: Tensor, kernel: Any) -> Tensor | None:
-    return None
+@jax.custom_vjp
+def quick_product(inputs: Tensor, kernel: Tensor) -> Tensor:
+    return inputs @ kernel
+
+
+@jax.custom_vjp
+def quick_relu(sums: Tensor) -> Tensor:
+    return jax.numpy.maximum(sums, 0)
+
+
+quick_product.defvjp(
+    lambda inputs, kernel: (inputs @ kernel, (inputs, kernel)),
+    lambda kept, upstream: product_gradients(kept[0], kept[1], upstream, jax.lax.optimization_barrier),
+)
+quick_relu.defvjp(
+    lambda sums: (jax.numpy.maximum(sums, 0),) * 2, lambda outputs, upstream: (relu_gradient(outputs, upstream),)
+)

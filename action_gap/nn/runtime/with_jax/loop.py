@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.with_jax.compiling import jit_for
 from action_gap.nn.runtime.with_jax.devices import device_holding, placed_on
 from action_gap.nn.runtime.with_jax.randomness import integers
 from action_gap.nn.runtime.with_jax.state import Stateful, store, stored
@@ -36,7 +37,7 @@ class Loop:
 
             return jax.lax.fori_loop(0, updates, add_update, (assigned, np.float32(0)))
 
-        self._run = jax.jit(run)
+        self._run = jit_for(self.device, run)
 
     @cached_property
     def template(self) -> Template:

@@ -8,7 +8,7 @@ from action_gap.nn.runtime.with_tensorflow.devices import (
     present_devices,
     why_absent,
 )
-from action_gap.nn.runtime.with_tensorflow.gradients import gradients, pull_back, quick_product
+from action_gap.nn.runtime.with_tensorflow.gradients import gradients, pull_back, quick_product, quick_relu
 from action_gap.nn.runtime.with_tensorflow.loop import Loop
 from action_gap.nn.runtime.with_tensorflow.randomness import integers, normal, uniform
 from action_gap.nn.runtime.with_tensorflow.variables import COUNTER, collecting, store_anew

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.with_tensorflow.gradients import quick_gradients
+from action_gap.nn.runtime.quick_dense import quick_gradients
 
 update_if, update_while = tf.cond, tf.while_loop
 

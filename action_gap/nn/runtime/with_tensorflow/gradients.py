@@ -1,16 +1,13 @@
 """Differentiation."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from action_gap.nn.runtime import Tensor
-
-_quick = ContextVar("quick_gradients", default=False)
+from action_gap.nn.runtime.quick_dense import product_gradients, relu_gradient
 
 
 def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, list[Tensor]]:
@@ -28,24 +25,15 @@ def pull_back(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor,
     return outputs, lambda cotangent: tape.gradient(outputs, inputs, cotangent, unconnected_gradients="zero")
 
 
-def quick_product(inputs: Tensor, kernel: Any) -> Tensor | None:
-    return _product_with_barrier(inputs, tf.convert_to_tensor(kernel)) if _quick.get() else None
+@tf.custom_gradient
+def quick_product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+    def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        return product_gradients(inputs, kernel, upstream, lambda tensor: xla.optimization_barrier(tensor)[0])
 
-
-@contextmanager
-def quick_gradients(device: str | None) -> Iterator[None]:
-    """For tracing an update that XLA will compile for `device`. The barrier has no kernel or gradient elsewhere."""
-    token = _quick.set(device is not None and device.startswith("/CPU"))
-    try:
-        yield
-    finally:
-        _quick.reset(token)
+    return tf.matmul(inputs, kernel), backward
 
 
 @tf.custom_gradient
-def _product_with_barrier(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-    def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        (transposed,) = xla.optimization_barrier(tf.transpose(inputs))
-        return tf.matmul(upstream, kernel, transpose_b=True), tf.matmul(transposed, upstream)
-
-    return tf.matmul(inputs, kernel), backward
+def quick_relu(sums: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+    outputs = tf.nn.relu(sums)
+    return outputs, lambda upstream: relu_gradient(outputs, upstream)

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.quick_dense import quick_gradients
 from action_gap.nn.runtime.with_tensorflow.devices import device_holding
-from action_gap.nn.runtime.with_tensorflow.gradients import quick_gradients
 from action_gap.nn.runtime.with_tensorflow.randomness import integers
 from action_gap.nn.runtime.with_tensorflow.sharing import shared
 
