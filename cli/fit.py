@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ from action_gap.cli.flags import (
     resume_flags,
 )
 from action_gap.cli.output import print_json, print_table, readable
-from action_gap.cli.tuning import choose_threads
+from action_gap.cli.tuning import choose_threads, importing_less
 from action_gap.offline import LEARNERS, default_learner, learner_rule
 from action_gap.offline.configs import PRESETS
 from action_gap.offline.interface import Learner
@@ -70,7 +71,8 @@ def _command(learners: Mapping[str, Learner], kind: type[click.Command]) -> clic
         is_built_in = options["algo"] in (None, *LEARNERS.built_in)
         if is_built_in:
             choose_threads(options)
-        summary = action_gap.fit(**given(options)).summary
+        with importing_less() if is_built_in else nullcontext():
+            summary = action_gap.fit(**given(options)).summary
         if as_json:
             print_json(summary)
             return

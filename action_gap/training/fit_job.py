@@ -11,7 +11,6 @@ from action_gap.files import RUN, NameClash, Output
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
-from action_gap.plots.losses import loss_curves
 from action_gap.runs import sources
 from action_gap.runs.folder import Run
 from action_gap.runs.storage import on_device
@@ -73,6 +72,8 @@ class FitJob:
     def _write(
         self, fitted: Fitted, folder: Output, finished: bool = True, pages: Mapping[str, str] | None = None
     ) -> Run:
+        from action_gap.plots.losses import loss_curves
+
         progress, source, held_out = self.monitor.progress, self.data.source, self.data.held_out
         title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
         record = replace(

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from action_gap.offline.interface import Fitted, Rows
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
 from action_gap.training.preparation import Prepared
-from action_gap.training.watching import BestWeights, Kept, Watch
+from action_gap.training.watching import BestWeights, Kept, Outcomes, Watch
 
 if TYPE_CHECKING:
     from action_gap.nn.runtime.loop import CompiledLoop
@@ -103,10 +104,11 @@ class Monitor:
                     last = min(first + every, end)
                     stop = min([last, *(step for step in early if step > loop.step)])
                     advance(self._run(loop, stop, rows))
+                    outcomes = cache(watch.outcomes) if watch else None
                     if loop.step == last:
-                        self._trace(phase, first, last, watch)
-                    if best and loop.step == stop:
-                        best.consider(stop)
+                        self._trace(phase, first, last, watch, outcomes)
+                    if best and outcomes and loop.step == stop:
+                        best.consider(stop, outcomes)
                     if self._space and self._space.is_due():
                         self._save(self._space)
         except DivergenceError as error:  # a learner that tries several others may go on
@@ -124,8 +126,8 @@ class Monitor:
         self._recalled += 1
         return copy.deepcopy(self.progress.remembered[self._recalled - 1])  # which the learner may go on to change
 
-    def _trace(self, phase: str, first: int, last: int, watch: Watch | None) -> None:
-        errors, progress = _traced_errors(watch), self.progress
+    def _trace(self, phase: str, first: int, last: int, watch: Watch | None, outcomes: Outcomes | None) -> None:
+        errors, progress = _traced_errors(watch, outcomes), self.progress
         progress.rows.append({"phase": phase, "step": last, "loss": progress.loss / (last - first), **errors})
         progress.loss = 0.0
         if watch:
@@ -173,5 +175,5 @@ class Monitor:
             self._good = watch, weights, step
 
 
-def _traced_errors(watch: Watch | None) -> dict[str, float]:
-    return watch.errors() if watch and watch.fitted.objective else {}
+def _traced_errors(watch: Watch | None, outcomes: Outcomes | None = None) -> dict[str, float]:
+    return watch.errors(outcomes) if watch and watch.fitted.objective else {}

@@ -1,5 +1,6 @@
 """A policy's errors on training and held-out rows, and the weights that have done best on the held-out ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ from action_gap.offline.interface import Fitted
 from action_gap.offline.objective import bellman_targets
 from action_gap.policy import ContinuousValuePolicy
 from action_gap.runs.alignment import held_windows
+
+# `Watch.outcomes`, perhaps remembered while the weights stay as they are.
+Outcomes = Callable[[str], tuple[np.ndarray, np.ndarray]]
 
 # Earlier weights are kept only if the last ones do this much worse on held-out rows than on their own,
 _SUSPECT_RATIO = 1.2
@@ -63,12 +67,12 @@ class Watch:
                 predictions, targets = objective.predictions_and_targets(policy, memory, rows)
         return predictions[:, None], targets[:, None]
 
-    def errors(self) -> dict[str, float]:
+    def errors(self, outcomes: Outcomes | None = None) -> dict[str, float]:
         """The L1 and L2 of each sample that has a target, as "train_l1" and so on."""
         errors: dict[str, float] = {}
         for name in self.samples:
             with np.errstate(invalid="ignore"):
-                residuals = np.subtract(*self.outcomes(name))
+                residuals = np.subtract(*(outcomes or self.outcomes)(name))
             if len(residuals := residuals[np.isfinite(residuals)]):
                 l1, l2 = l1_l2(residuals)
                 errors |= {f"{name}_l1": l1, f"{name}_l2": l2}
@@ -106,8 +110,8 @@ class BestWeights:
     def __init__(self, watch: Watch, state: dict[str, Any]) -> None:
         self._watch, self._state = watch, state
 
-    def consider(self, step: int) -> None:
-        predictions, targets = self._watch.outcomes("held_out")
+    def consider(self, step: int, outcomes: Outcomes) -> None:
+        predictions, targets = outcomes("held_out")
         old, new = self._losses(self._state.get("predictions", predictions), predictions, targets)
         if len(new) and new.mean() <= old.mean():
             self._state.update(step=step, weights=self._watch.weights(), predictions=predictions)

@@ -8,6 +8,7 @@ import jax
 
 from action_gap.errors import DeviceError, brief
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.with_jax.alone import leave_tensorflow_unloaded
 from action_gap.nn.runtime.with_jax.cache import keep_programs
 
 
@@ -58,3 +59,4 @@ def _configure() -> None:
     # Every result is wanted at once, so handing a call to another thread only adds to its time.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     keep_programs()
+    leave_tensorflow_unloaded()
