@@ -1,4 +1,4 @@
-"""CSV and TSV. DuckDB finds the separator and any title. Cells stay text until they have a role."""
+"""CSV and TSV. Arrow splits a plain file, and DuckDB any other. Cells stay text until they have a role."""
 
 import glob
 import itertools
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from action_gap.data.formats import limits
 from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.plain_text import plain_cells
 from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSource, blank_cells
 from action_gap.data.formats.tables.text import line_number, open_text
 from action_gap.data.import_options import SEPARATORS, ImportOptions
@@ -43,41 +44,62 @@ _READING = f"store_rejects = true, rejects_limit = {_MOST_REJECTS}, buffer_size 
 
 def read_delimited(path: Path, options: ImportOptions, notes: Notes, blocking: Blocking) -> Iterator[TableSource]:
     separator = SEPARATORS.get(options.separator or "", "\t" if path.suffix.lower() == ".tsv" else None)
+    with _cells(path, separator, options.encoding, blocking) as (top, skipped, tables):
+        first = next(tables)
+        header = _header_row(first, blocking.least_columns)
+        names, start = _names(first[header:], options), header + (not options.names)
+        if skipped:
+            _check_skip(names, skipped, separator)
+        if skipped + header:
+            notes.append(f"Skipped {counted(skipped + header, 'line')} above the header, as a title.")
+
+        def line(row: int) -> int | None:
+            return line_number(path, options.encoding, start + row, skipped, quoted=True)
+
+        rows = (_named(table, names) for table in itertools.chain([first[start:]], tables))
+        decimal, headers = options.decimal, {match_key(name): name.strip() for name in names if name.strip()}
+        top_line = top[min(skipped + header, len(top) - 1)]
+        for source in TableSource.blocks(rows, line, untyped=True, blocking=blocking):
+            if not blocking.keeps_blank_rows:  # where every row is to come out again, totals mislead nothing
+                _refuse_totals(source)
+            may_have_commas = re.search("[;\t|]", top_line) or blocking.usual_decimal == ","
+            shown = _decimal_mark(source) if decimal is None and may_have_commas else None
+            if shown == ",":
+                decimal = ","
+                notes.append("The decimal mark is a comma, as some numbers can be read in no other way.")
+            decimal = decimal or (blocking.usual_decimal if shown is None else None)
+            if decimal is None and shown is None and ";" in top_line:
+                _refuse_doubtful_points(source)
+            yield replace(source, decimal=decimal, headers=headers)
+
+
+@contextmanager
+def _cells(
+    path: Path, separator: str | None, encoding: str | None, blocking: Blocking
+) -> Iterator[tuple[list[str], int, Iterator[pa.Table]]]:
+    """The first lines, how many of them were skipped, and the cells of the rest."""
     with tempfile.TemporaryDirectory() as folder:
-        # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
         copy = Path(folder, "table.csv")
-        with open_text(path, options.encoding) as file, copy.open("w", encoding="utf-8", newline="\n") as plain:
+        with open_text(path, encoding) as file:
             top = list(itertools.islice(file, _MOST_TITLE_LINES + 1))
             _check_top(top)
-            plain.writelines(top)
-            shutil.copyfileobj(file, plain, 2**16)
+            # A pipe can be read only once.
+            is_tried = path.is_file() and _is_small(path, blocking)
+            if (cells := plain_cells(path, top[0], separator, encoding) if is_tried else None) is None:
+                # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
+                with copy.open("w", encoding="utf-8", newline="\n") as text:
+                    text.writelines(top)
+                    shutil.copyfileobj(file, text, 2**16)
+        if cells is not None:
+            yield top, 0, iter([cells])
+            return
         with _split(copy, separator, blocking) as (skipped, tables):
-            first = next(tables)
-            header = _header_row(first, blocking.least_columns)
-            names, start = _names(first[header:], options), header + (not options.names)
-            if skipped:
-                _check_skip(names, skipped, separator)
-            if skipped + header:
-                notes.append(f"Skipped {counted(skipped + header, 'line')} above the header, as a title.")
+            yield top, skipped, tables
 
-            def line(row: int) -> int | None:
-                return line_number(path, options.encoding, start + row, skipped, quoted=True)
 
-            rows = (_named(table, names) for table in itertools.chain([first[start:]], tables))
-            decimal, headers = options.decimal, {match_key(name): name.strip() for name in names if name.strip()}
-            top_line = top[min(skipped + header, len(top) - 1)]
-            for source in TableSource.blocks(rows, line, untyped=True, blocking=blocking):
-                if not blocking.keeps_blank_rows:  # where every row is to come out again, totals mislead nothing
-                    _refuse_totals(source)
-                may_have_commas = re.search("[;\t|]", top_line) or blocking.usual_decimal == ","
-                shown = _decimal_mark(source) if decimal is None and may_have_commas else None
-                if shown == ",":
-                    decimal = ","
-                    notes.append("The decimal mark is a comma, as some numbers can be read in no other way.")
-                decimal = decimal or (blocking.usual_decimal if shown is None else None)
-                if decimal is None and shown is None and ";" in top_line:
-                    _refuse_doubtful_points(source)
-                yield replace(source, decimal=decimal, headers=headers)
+def _is_small(path: Path, blocking: Blocking) -> bool:
+    """Whether the file is read all at once, which is faster."""
+    return path.stat().st_size < (blocking.size or limits.PIECE_BYTES)
 
 
 def _names(rows: pa.Table, options: ImportOptions) -> list[str]:
@@ -143,9 +165,8 @@ def _split(path: Path, separator: str | None, blocking: Blocking) -> Iterator[tu
 
     def tables() -> Iterator[pa.Table]:
         query = connection.sql(f"FROM read_csv({file}, skip = {skipped}, {_READING})", params=parameters)
-        is_small = path.stat().st_size < (blocking.size or limits.PIECE_BYTES)  # all at once is faster
         ready = None
-        for batch in [query.to_arrow_table()] if is_small else query.to_arrow_reader(_ROWS_AT_ONCE):
+        for batch in [query.to_arrow_table()] if _is_small(path, blocking) else query.to_arrow_reader(_ROWS_AT_ONCE):
             if ready is not None:
                 yield ready
             ready = pa.table(batch)
