@@ -33,7 +33,10 @@ def infer_actions(
             raise DataError(f"Column action is not finite at row {np.argwhere(~np.isfinite(flat))[0, 0]}.")
         if (flat == np.round(flat)).all() and np.abs(flat).max() < 2**31:
             flat = flat.astype(np.int64)
-    if flat.shape[1] == 1:
+    if flat.shape[1] == 1 and flat.dtype == np.int64 and flat.size and 0 <= flat.min() <= flat.max() < len(flat):
+        is_taken = np.bincount(flat[:, 0]) > 0  # to count is quicker than to sort or hash
+        values, indices = np.flatnonzero(is_taken), (np.cumsum(is_taken) - 1).take(flat)
+    elif flat.shape[1] == 1:
         values = np.unique(flat)  # asking it for the indices too would sort every row
         indices = np.searchsorted(values, flat[:, 0])
     else:

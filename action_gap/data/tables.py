@@ -18,9 +18,15 @@ def to_table(columns: Columns, spec: Spec) -> pa.Table:
         *(*columns.next_observation.T, columns.terminated, columns.truncated, columns.duration),
         *(flags for mask in (columns.allowed, columns.next_allowed) if mask is not None for flags in mask.T),
     ]
-    standard = [pa.array(np.ascontiguousarray(array), from_pandas=True) for array in arrays]
+    standard = [_with_nulls(np.ascontiguousarray(array)) for array in arrays]
     names = [*required_names(spec, columns.masked), *columns.extras]
     return pa.table([*standard, *columns.extras.values()], names=names)
+
+
+def _with_nulls(values: np.ndarray) -> pa.Array:
+    """NaN becomes null. NumPy finds it sooner than Arrow does."""
+    is_missing = np.isnan(values)
+    return pa.array(values, mask=is_missing if is_missing.any() else None)
 
 
 def from_table(table: pa.Table, spec: Spec, masked: bool = False) -> Columns:

@@ -182,7 +182,7 @@ def _without_closing_rows(columns: Columns, log: Log, options: ImportOptions, no
             template = "Dropped {count} with no action on the row before, first at {first}."
             notes.tally(template, unearned.size, "non-zero reward", log.where(unearned[0]), caution=True)
         reward, hint = np.roll(reward, -1), "Fill it in, or remove the row."
-    elif (unearned := np.flatnonzero(closing & (np.nan_to_num(reward) != 0))).size:
+    elif closing.any() and (unearned := np.flatnonzero(closing & (np.nan_to_num(reward) != 0))).size:
         raise DataError(f"There is a reward but no action at {log.where(unearned[0])}. {hint}")
     if (missing := np.flatnonzero(np.isnan(reward) & ~closing)).size:
         raise DataError(f"The reward is missing or NaN at {log.where(missing[0] + options.pays_late)}. {hint}")

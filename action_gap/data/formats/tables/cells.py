@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.tables.source import TableSource, is_text
+from action_gap.data.formats.tables.stretches import by_stretches
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError
 from action_gap.spec import listing
@@ -44,6 +46,17 @@ def _without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), _MISSING_WORDS), None, text)
 
 
+def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Null where blank."""
+    text = pc.utf8_trim_whitespace(text)
+    is_empty = pc.equal(text, "")
+    return pc.if_else(is_empty, None, text) if pc.any(is_empty).as_py() else text
+
+
+def _integers(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.ascii_trim_whitespace(text).cast(pa.int64())
+
+
 def _first(column: pa.ChunkedArray) -> str:
     """The first text that is not missing, looking further only if need be."""
     for part in (column[:64], column):
@@ -68,6 +81,15 @@ class Cells:
     @property
     def column(self) -> pa.ChunkedArray:
         return self.source.columns[self.name]
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        """The different texts as written, and each row's index among them."""
+        return by_stretches(lambda part: part.cast(pa.large_string()).dictionary_encode(), self.column).combine_chunks()
+
+    def _has_few_values(self) -> bool:
+        """As actions often do. To find them is then quicker than to look at every cell."""
+        return len(self.column[:1000].unique()) < 100
 
     def refuse(self, row: int, advice: str) -> NoReturn:
         value = self.column[int(row)].as_py()
@@ -108,20 +130,20 @@ class Cells:
     def labels(self) -> tuple[list[str], np.ndarray]:
         """The different texts in order, and each row's index [N] among them, or -1 where it is blank."""
         try:
-            encoded = self.column.cast(pa.large_string()).combine_chunks().dictionary_encode()
+            encoded = self._encoded
         except pa.ArrowException:
             self.refuse(0, "It must hold numbers or text.")
         texts = [unicodedata.normalize("NFC", " ".join(text.split())) for text in encoded.dictionary.to_pylist()]
         labels = sorted(set(texts) - {""})
         index = {label: position for position, label in enumerate(labels)}
         codes = np.array([*(index.get(text, -1) for text in texts), -1])
-        return labels, codes[pc.fill_null(encoded.indices, -1).to_numpy()]
+        return labels, codes.take(pc.fill_null(encoded.indices, -1).to_numpy())
 
     def exact_numbers(self, advice: str) -> np.ndarray:
         """[N], as integers if all are whole: those past 2**53, such as nanoseconds, must not pass through floats."""
         if is_text(self.column) and _all_match(self.column[:64], r"^\s*-?\d+\s*$"):
             with suppress(pa.ArrowInvalid):
-                return pc.ascii_trim_whitespace(self.column).cast(pa.int64()).to_numpy()
+                return by_stretches(_integers, self.column).to_numpy()
         values = self.scalars() if self.holds_lists() else self._scalars(self.column, advice)
         is_whole = values.dtype.kind == "f" and (values == np.round(values)).all() and np.abs(values).max() < 2**53
         return values.astype(np.int64) if is_whole else values
@@ -148,20 +170,19 @@ class Cells:
                 return text.cast(pa.float64())
             if _all_match(text, _TRUTH):
                 return pc.match_substring_regex(text, "(?i)^[ty]")
-        trimmed = pc.utf8_trim_whitespace(self.column)
-        return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+        return by_stretches(_trimmed, self.column)
 
     def are_plain_numbers(self) -> bool:
-        # Actions often have few values, and to find them is quicker than to match every cell.
-        has_few = len(self.column[:1000].unique()) < 100
-        return _all_match(pa.chunked_array([self.column.unique()]) if has_few else self.column, _PLAIN_NUMBER)
+        texts = pa.chunked_array([self._encoded.dictionary]) if self._has_few_values() else self.column
+        return _all_match(texts, _PLAIN_NUMBER)
 
     def merged_as_numbers(self) -> tuple[str, str] | None:
         """Two cells that differ, and would be one as floats: 1.1 and 1.10, or ids past 2**53. 20 and 20.0 are alike."""
         if pa.types.is_integer(self.column.type):
             column = self.column.unique().drop_null().cast(pa.large_string())
         elif is_text(self.column) and not self.holds_lists():
-            column = self._plain(pa.chunked_array([self.column.unique()])).drop_null().combine_chunks()
+            distinct = self._encoded.dictionary if self._has_few_values() else self.column.unique()
+            column = self._plain(pa.chunked_array([distinct])).drop_null().combine_chunks()
         else:
             return None
         texts = pc.replace_substring_regex(column, r"^\+|\.0*$", "").unique()
@@ -207,7 +228,7 @@ class Cells:
     def _parsed(self, text: pa.ChunkedArray, advice: str, width: int) -> pa.ChunkedArray:
         if self.decimal != ",":
             with suppress(pa.ArrowInvalid):
-                return text.cast(pa.float64())
+                return by_stretches(lambda part: part.cast(pa.float64()), text)
         advice = advice or "That is not a number. Write it without units or words" + (
             f", and with {self.decimal!r} as its decimal mark."
             if self.decimal
@@ -241,7 +262,7 @@ class Cells:
                 meanings.append(np.nan)
             else:
                 self.refuse(int(np.argmax(codes == code)), "A flag is true or false, yes or no, or 1 or 0.")
-        return np.array([*meanings, np.nan])[codes]
+        return np.array([*meanings, np.nan]).take(codes)
 
     def _lists(self) -> np.ndarray:
         column = self.column
