@@ -228,7 +228,7 @@ def flag_matrix(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
 def _reals(values: np.ndarray, names: Sequence[str], dtype: type, may_lack_rows: bool = False) -> np.ndarray:
     values = numeric(values, names)
     if not (float(values.min()) >= -_LARGEST and float(values.max()) <= _LARGEST):
-        bad = ~(np.abs(values) <= np.float32(_LARGEST))
+        bad = ~(np.isfinite(values) if values.dtype == np.float32 else np.abs(values) <= np.float32(_LARGEST))
         if may_lack_rows:
             rows = np.flatnonzero(bad[:, 0])
             bad[rows[np.isnan(values[rows]).all(axis=1)]] = False

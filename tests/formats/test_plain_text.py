@@ -6,7 +6,6 @@ import threading
 import warnings
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 
 from action_gap import ActionGapError, import_dataset
@@ -54,8 +53,7 @@ def routes(monkeypatch):
             general = outcome(**options)
             patch.setattr(delimited, "plain_cells", watched)
             patch.setattr(plain_text, "_BLOCK_BYTES", 256 if len(data) < 10_000 else plain_text._BLOCK_BYTES)
-            patch.setattr(stretches, "_LEAST_ROWS", 2)
-            patch.setattr(pa, "cpu_count", lambda: 3)
+            patch.setattr(stretches, "_STRETCH_ROWS", 7)
             assert outcome(**options) == general, data
         return any(cells is not None for cells in taken)
 

@@ -109,8 +109,8 @@ def jumps_are_gaps(log: Log, options: ImportOptions) -> bool:
     """Whether a jump of the counter, were there one, would be taken for missing rows."""
     if log.counter is None or options.ignore_gaps:
         return False
-    inside = ~np.roll(_marked_ends(log, options, Notes()), 1)
-    return bool(2 * (np.diff(log.counter, prepend=0)[inside] > 1).sum() <= inside.sum())
+    inside = ~_marked_ends(log, options, Notes())[:-1]
+    return bool(2 * np.count_nonzero((np.diff(log.counter) > 1) & inside) <= np.count_nonzero(inside))
 
 
 def _marked_ends(log: Log, options: ImportOptions, notes: Notes) -> np.ndarray:

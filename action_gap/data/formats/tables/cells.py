@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.tables.source import TableSource, is_text
-from action_gap.data.formats.tables.stretches import by_stretches
+from action_gap.data.formats.tables.stretches import converted, converted_to_numpy
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError
 from action_gap.spec import listing
@@ -85,7 +85,7 @@ class Cells:
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         """The different texts as written, and each row's index among them."""
-        return by_stretches(lambda part: part.cast(pa.large_string()).dictionary_encode(), self.column).combine_chunks()
+        return converted(self.column, lambda part: part.cast(pa.large_string()).dictionary_encode()).combine_chunks()
 
     def _has_few_values(self) -> bool:
         """As actions often do. To find them is then quicker than to look at every cell."""
@@ -143,7 +143,7 @@ class Cells:
         """[N], as integers if all are whole: those past 2**53, such as nanoseconds, must not pass through floats."""
         if is_text(self.column) and _all_match(self.column[:64], r"^\s*-?\d+\s*$"):
             with suppress(pa.ArrowInvalid):
-                return by_stretches(_integers, self.column).to_numpy()
+                return converted(self.column, _integers).to_numpy()
         values = self.scalars() if self.holds_lists() else self._scalars(self.column, advice)
         is_whole = values.dtype.kind == "f" and (values == np.round(values)).all() and np.abs(values).max() < 2**53
         return values.astype(np.int64) if is_whole else values
@@ -170,7 +170,7 @@ class Cells:
                 return text.cast(pa.float64())
             if _all_match(text, _TRUTH):
                 return pc.match_substring_regex(text, "(?i)^[ty]")
-        return by_stretches(_trimmed, self.column)
+        return converted(self.column, _trimmed)
 
     def are_plain_numbers(self) -> bool:
         texts = pa.chunked_array([self._encoded.dictionary]) if self._has_few_values() else self.column
@@ -216,8 +216,8 @@ class Cells:
 
     def _scalars(self, column: pa.ChunkedArray, advice: str = "", width: int = 1) -> np.ndarray:
         if is_text(column):
-            column = self._parsed(column, advice, width)
-        elif pa.types.is_decimal(column.type):
+            return self._parsed(column, advice, width)
+        if pa.types.is_decimal(column.type):
             column = column.cast(pa.float64())
         elif pa.types.is_null(column.type) or pa.types.is_boolean(column.type):
             column = column.cast(pa.int8())
@@ -225,16 +225,16 @@ class Cells:
             raise DataError(f"Column {self.name} must hold numbers, not {column.type}.")
         return column.to_numpy()
 
-    def _parsed(self, text: pa.ChunkedArray, advice: str, width: int) -> pa.ChunkedArray:
+    def _parsed(self, text: pa.ChunkedArray, advice: str, width: int) -> np.ndarray:
         if self.decimal != ",":
             with suppress(pa.ArrowInvalid):
-                return by_stretches(lambda part: part.cast(pa.float64()), text)
+                return converted_to_numpy(text, lambda part: part.cast(pa.float64()), np.float64)
         advice = advice or "That is not a number. Write it without units or words" + (
             f", and with {self.decimal!r} as its decimal mark."
             if self.decimal
             else ". If it has a comma, say which mark is the decimal one: --decimal , or --decimal ."
         )
-        return self._cast(self._plain(text), pa.float64(), advice, width)
+        return self._cast(self._plain(text), pa.float64(), advice, width).to_numpy()
 
     def _cast(self, text: pa.ChunkedArray, wanted: pa.DataType, advice: str, width: int = 1) -> pa.ChunkedArray:
         try:

@@ -85,7 +85,7 @@ def _cells(
             _check_top(top)
             # A pipe can be read only once.
             is_tried = path.is_file() and _is_small(path, blocking)
-            if (cells := plain_cells(path, top[0], separator, encoding) if is_tried else None) is None:
+            if (cells := plain_cells(path, top, separator, encoding) if is_tried else None) is None:
                 # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
                 with copy.open("w", encoding="utf-8", newline="\n") as text:
                     text.writelines(top)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.source import natural_order
+from action_gap.data.formats.tables.stretches import converted
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.tables import extra_column
@@ -96,7 +97,7 @@ def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray
     if len({label.casefold() for label in labels}) < len(labels):
         notes.caution(f"Some ids in {cells.name} differ only in letter case. They are taken as different episodes.")
     notes.append(f"Episodes are numbered from 0 in the sorted order of {cells.name}.")
-    return ranks[codes], pa.chunked_array([pa.array(labels).take(codes)])
+    return ranks[codes], converted(pa.chunked_array([codes]), pa.chunked_array([labels]).take)
 
 
 def order_by_time(

@@ -5,44 +5,51 @@ It gives the cells that DuckDB would, or none. So it never explains a fault: Duc
 
 import codecs
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from action_gap.data.import_options import SEPARATORS
 
-# A stretch this long without a line's end may be part of a line that DuckDB refuses as too long.
 _SCANNED_BYTES = 2**18
+# DuckDB refuses a line of megabytes. One scanned part of it has more characters than this.
+_LONGEST_UNBROKEN = _SCANNED_BYTES // 5
 # Arrow makes an array of each column in each block, which in a wider table takes more memory than the cells.
 _BLOCK_BYTES, _MOST_COLUMNS = 2**22, 2048
 
 
-class _Contents(NamedTuple):
-    quotes: int
-    is_ascii: bool
-
-
-def plain_cells(path: Path, first_line: str, separator: str | None, encoding: str | None) -> pa.Table | None:
-    """Every line's cells as text, and null where empty. None unless the file is plain.
+def plain_cells(path: Path, top: list[str], separator: str | None, encoding: str | None) -> pa.Table | None:
+    """Every line's cells as text, and null where empty. None unless the file, which begins with `top`, is plain.
 
     A plain file is UTF-8, and has one kind of separator, as many cells on each line as on the first, and quotation
     marks only round whole cells.
     """
-    from pyarrow import csv
-
     marks = [separator] if separator else list(SEPARATORS.values())
-    separator = max(marks, key=first_line.count)
-    width = first_line.count(separator) + 1
+    separator = max(marks, key=top[0].count)
+    width = top[0].count(separator) + 1
     if not 1 < width <= _MOST_COLUMNS or codecs.lookup(encoding or "utf-8").name != "utf-8":
         return None
-    if not (contents := _scanned(path, ["\0", *(mark for mark in marks if mark != separator)])):
+    forbidden = ["\0", *(mark for mark in marks if mark != separator)]
+    if any(mark in line for line in top for mark in forbidden):
         return None
+    with ThreadPoolExecutor(1) as pool:
+        scan = pool.submit(_quotes_in, path, forbidden)
+        cells = _split(path, separator, width)
+    if cells is None or (quotes := scan.result()) is None:
+        return None
+    return _unquoted(cells, quotes)
+
+
+def _split(path: Path, separator: str, width: int) -> pa.Table | None:
+    from pyarrow import csv
+
     names = [f"column{number}" for number in range(width)]
     try:
         with pa.OSFile(os.fsencode(path)) as file:
-            cells = csv.read_csv(
+            return csv.read_csv(
                 file,
                 csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
                 # Arrow would pass over misplaced quotation marks, so they stay in the cells to be checked.
@@ -51,24 +58,23 @@ def plain_cells(path: Path, first_line: str, separator: str | None, encoding: st
                     column_types=dict.fromkeys(names, pa.string()),
                     null_values=[""],
                     strings_can_be_null=True,
-                    check_utf8=not contents.is_ascii,
+                    check_utf8=False,  # the scan does that
                 ),
             )
     except pa.ArrowInvalid:
         return None
-    return _unquoted(cells, contents.quotes)
 
 
-def _scanned(path: Path, forbidden: list[str]) -> _Contents | None:
-    quotes, is_ascii = 0, True
-    with path.open("rb") as file:
-        while stretch := file.read(_SCANNED_BYTES):
-            is_unbroken = len(stretch) == _SCANNED_BYTES and b"\n" not in stretch
-            if is_unbroken or any(mark.encode() in stretch for mark in forbidden):
+def _quotes_in(path: Path, forbidden: list[str]) -> int | None:
+    """How many quotation marks there are. None if the text is not UTF-8, or has a forbidden mark or a huge line."""
+    quotes = 0
+    with suppress(UnicodeError), path.open("rb") as file:
+        for text in codecs.iterdecode(iter(lambda: file.read(_SCANNED_BYTES), b""), "utf-8"):
+            if any(mark in text for mark in forbidden) or (len(text) > _LONGEST_UNBROKEN and "\n" not in text):
                 return None
-            quotes += stretch.count(b'"') if b'"' in stretch else 0  # finding is far quicker than counting
-            is_ascii &= stretch.isascii()
-    return _Contents(quotes, is_ascii)
+            quotes += text.count('"') if '"' in text else 0  # finding is far quicker than counting
+        return quotes
+    return None
 
 
 def _unquoted(cells: pa.Table, quotes: int) -> pa.Table | None:
