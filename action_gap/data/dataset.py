@@ -11,6 +11,7 @@ import numpy as np
 
 from action_gap.data import parquet, tables
 from action_gap.data.columns import Columns
+from action_gap.data.cores import meanwhile
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import from_json, has_masks
@@ -159,8 +160,9 @@ def write_parts(parts: Iterable[Memory], path: Path) -> dict[str, Any]:
     infos, last_episode, is_whole = [], None, True
     with parquet.Writer(path) as writer:
         for part in parts:
-            writer.add(tables.to_table(part._columns, part.spec), part._description())
-            infos.append(part.info())
+            with meanwhile(part.info) as info:
+                writer.add(tables.to_table(part._columns, part.spec), part._description())
+            infos.append(info())
             is_whole, last_episode = is_whole and part.episode_ids[0] != last_episode, part.episode_ids[-1]
     return joined_info(infos) if is_whole else Dataset(path).info()
 

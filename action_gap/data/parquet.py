@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from action_gap.data.cores import meanwhile
 from action_gap.data.metadata import from_json
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
@@ -34,7 +35,17 @@ class Writer:
             self._writer.close()
 
     def add(self, table: pa.Table, stored: dict[str, Any]) -> None:
-        self._writer = self._writer or self._open(table.schema, stored)
+        if self._writer:
+            self._write(table)
+            return
+        with _refusing_metadata():
+            attrs = json.dumps({"actiongap": stored}, allow_nan=False)
+        self._writer = self._open(table.schema, attrs)
+        # What could not be read is not kept. The check loads pydantic, which takes as long as many rows do.
+        with meanwhile(lambda: _check_readable(attrs)):
+            self._write(table)
+
+    def _write(self, table: pa.Table) -> None:
         # A row group ends with an episode unless one is very long, so that readers need not join groups.
         ids, first = table["episode"].to_numpy(), 0
         while first < len(ids):
@@ -44,12 +55,7 @@ class Writer:
             self._writer.write_table(table[first:last], row_group_size=ROW_GROUP)
             first = last
 
-    def _open(self, schema: pa.Schema, stored: dict[str, Any]) -> pq.ParquetWriter:
-        try:
-            attrs = json.dumps({"actiongap": stored}, allow_nan=False)
-            from_json(json.loads(attrs)["actiongap"])  # what could not be read is not written
-        except (TypeError, ValueError) as error:
-            raise DataError(f"The metadata cannot be stored as JSON: {brief(error.__cause__ or error)}.") from error
+    def _open(self, schema: pa.Schema, attrs: str) -> pq.ParquetWriter:
         return pq.ParquetWriter(
             self._sink,
             schema.with_metadata({_ATTRS_KEY: attrs}),
@@ -57,6 +63,19 @@ class Writer:
             use_dictionary=[field.name for field in schema if not pa.types.is_floating(field.type)],
             write_page_checksum=True,
         )
+
+
+def _check_readable(attrs: str) -> None:
+    with _refusing_metadata():
+        from_json(json.loads(attrs)["actiongap"])
+
+
+@contextmanager
+def _refusing_metadata() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The metadata cannot be stored as JSON: {brief(error.__cause__ or error)}.") from error
 
 
 class _Group(NamedTuple):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -124,3 +126,12 @@ def test_an_interrupted_save_leaves_the_older_file_and_nothing_else(pendulum, mo
         pendulum.save("kept.parquet", force=True)
     assert list(Path().iterdir()) == [Path("kept.parquet")]
     assert Path("kept.parquet").read_bytes() == before
+
+
+def test_a_dataset_can_be_saved_as_python_exits():
+    script = (
+        "import atexit, action_gap; "
+        "atexit.register(action_gap.Memory.from_arrays([[1.0]], [0], [2.0], terminated=[True]).save, 'last.parquet')"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert Memory.load("last.parquet").rewards.tolist() == [2.0]

@@ -1,5 +1,6 @@
 """With parts and pieces made tiny, work that streams must give what work in memory does."""
 
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -142,6 +143,18 @@ def test_faults_late_in_a_table_are_found_with_their_lines(shrink):
         with pytest.raises(DataError, match=cause):
             import_to_file("log.csv", "out.parquet", obs="bp", episode="patient", step="visit")
     assert not Path("out.parquet").exists()
+
+
+def test_a_refusal_leaves_no_pieces_waiting(shrink, monkeypatch, tmp_path_factory):
+    shrink()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path_factory.mktemp("scratch")))
+    users_table().assign(bp="high", reward="none at all").to_csv("log.csv", index=False)
+    try:
+        import_dataset("log.csv", obs="bp", episode="patient", step="visit")
+    except DataError as error:  # pytest.raises would keep the traceback, and so the files
+        message = str(error)
+    assert "Column bp" in message
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.parametrize("name", ["log.h5", "log.npz"])

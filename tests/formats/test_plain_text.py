@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from action_gap import ActionGapError, import_dataset
+from action_gap.data import cores
 from action_gap.data.formats import limits
-from action_gap.data.formats.tables import delimited, plain_text, stretches
+from action_gap.data.formats.tables import delimited, plain_text
 
 ROLES = {"obs": "bp", "action": "dose", "reward": "gain", "episode": "id", "step": "visit", "terminated": "over"}
 HEADER = "id,visit,bp,dose,gain,over,note"
@@ -28,6 +29,7 @@ def outcome(**options):
     """All that a user can see of an import."""
     with warnings.catch_warnings(record=True) as cautions:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)  # other tests' leftovers
         try:
             memory = import_dataset("log.csv", **ROLES | options)
             result = memory.fingerprint(), memory.spec, memory.metadata, repr(memory.to_pandas().to_dict("list"))
@@ -53,7 +55,7 @@ def routes(monkeypatch):
             general = outcome(**options)
             patch.setattr(delimited, "plain_cells", watched)
             patch.setattr(plain_text, "_BLOCK_BYTES", 256 if len(data) < 10_000 else plain_text._BLOCK_BYTES)
-            patch.setattr(stretches, "_STRETCH_ROWS", 7)
+            patch.setattr(cores, "_STRETCH_ROWS", 7)
             assert outcome(**options) == general, data
         return any(cells is not None for cells in taken)
 

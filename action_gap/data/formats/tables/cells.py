@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from action_gap.data.cores import converted, converted_to_numpy
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.tables.source import TableSource, is_text
-from action_gap.data.formats.tables.stretches import converted, converted_to_numpy
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError
 from action_gap.spec import listing
 
-_MISSING_WORDS = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
+_MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
 # As programs write numbers. 007 and 1e5 are more often ids.
 _PLAIN_NUMBER = r"^-?((0|[1-9]\d{0,17})(\.\d+)?([eE][-+]\d+)?|inf)$"
@@ -43,7 +43,7 @@ def _all_match(text: pa.ChunkedArray, pattern: str) -> bool:
 
 def _without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), _MISSING_WORDS), None, text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_MISSING_WORDS)), None, text)
 
 
 def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -258,7 +258,7 @@ class Cells:
             digit = re.sub(r"[.,]0{1,2}$|\.0+$" if self.decimal != "," else ",0+$", "", word)
             if word in _FLAG_WORDS or digit in ("0", "1"):
                 meanings.append(_FLAG_WORDS.get(word, float(digit == "1")))
-            elif word in _MISSING_WORDS.to_pylist():
+            elif word in _MISSING_WORDS:
                 meanings.append(np.nan)
             else:
                 self.refuse(int(np.argmax(codes == code)), "A flag is true or false, yes or no, or 1 or 0.")

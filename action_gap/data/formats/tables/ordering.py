@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from action_gap.data.cores import converted
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.source import natural_order
-from action_gap.data.formats.tables.stretches import converted
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.tables import extra_column

@@ -5,13 +5,14 @@ It gives the cells that DuckDB would, or none. So it never explains a fault: Duc
 
 import codecs
 import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
+from action_gap.data.cores import meanwhile
 from action_gap.data.import_options import SEPARATORS
 
 _SCANNED_BYTES = 2**18
@@ -35,17 +36,15 @@ def plain_cells(path: Path, top: list[str], separator: str | None, encoding: str
     forbidden = ["\0", *(mark for mark in marks if mark != separator)]
     if any(mark in line for line in top for mark in forbidden):
         return None
-    with ThreadPoolExecutor(1) as pool:
-        scan = pool.submit(_quotes_in, path, forbidden)
-        cells = _split(path, separator, width)
-    if cells is None or (quotes := scan.result()) is None:
+    with meanwhile(lambda: _split(path, separator, width)) as split:
+        quotes = _quotes_in(path, forbidden)
+        import pandas  # noqa: F401  (Arrow loads it on meeting a Python value, when the other cores would be idle)
+    if quotes is None or (cells := split()) is None:
         return None
     return _unquoted(cells, quotes)
 
 
 def _split(path: Path, separator: str, width: int) -> pa.Table | None:
-    from pyarrow import csv
-
     names = [f"column{number}" for number in range(width)]
     try:
         with pa.OSFile(os.fsencode(path)) as file:

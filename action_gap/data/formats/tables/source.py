@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from action_gap.data.cores import converted
 from action_gap.data.formats.limits import MAX_COLUMNS, batches
-from action_gap.data.formats.tables.stretches import converted
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
 from action_gap.spec import refuse_above

@@ -24,7 +24,7 @@ _ACTION_PREFIX = re.compile(r"^actions?([_.]|$)", re.IGNORECASE)
 
 
 def too_large(values: np.ndarray) -> np.ndarray:
-    return np.abs(values) > _LARGEST
+    return (values > _LARGEST) | (values < -_LARGEST)
 
 
 def read_numbers(columns: Sequence[Cells], read: Callable[[Cells], np.ndarray] = Cells.numbers) -> list[np.ndarray]:

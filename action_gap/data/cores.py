@@ -1,7 +1,8 @@
-"""Converting a long column on several cores, as Arrow's functions each use one and free the interpreter's lock."""
+"""Work on several cores, as Arrow's functions each use one and free the interpreter's lock."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,23 @@ T = TypeVar("T")
 Conversion = Callable[[pa.ChunkedArray], pa.ChunkedArray]
 
 _STRETCH_ROWS = 2**17
+
+
+@contextmanager
+def meanwhile(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """`work` runs beside the block, which gets a call that waits for its result. If both fail, its error is raised."""
+    with ThreadPoolExecutor(1) as pool:
+        held: list[Future[T]] = [Future()]
+        try:
+            held[0] = pool.submit(work)
+        except RuntimeError:  # no thread starts once Python is exiting, which is when some programs save
+            held[0].set_result(work())
+        try:
+            yield lambda: held[0].result()
+        finally:
+            # A future that kept its error would form a cycle with the callers' frames, and keep their files open.
+            if held[0].exception():
+                held.pop().result()
 
 
 def converted(column: pa.ChunkedArray, convert: Conversion) -> pa.ChunkedArray:
