@@ -155,8 +155,7 @@ def _steps(starts: np.ndarray, log: Log, options: ImportOptions, notes: Notes) -
     position = positions(starts)
     if log.counter is None or options.ignore_gaps:
         return position
-    advance = np.where(starts, 1, np.diff(log.counter, prepend=0).clip(1))
-    jumps = np.flatnonzero(advance > 1)
+    jumps = np.flatnonzero((np.diff(log.counter) > 1) & ~starts[1:]) + 1
     if not jumps.size:
         return position
     if not log.counts_gaps and 2 * jumps.size > (~starts).sum():
@@ -167,7 +166,7 @@ def _steps(starts: np.ndarray, log: Log, options: ImportOptions, notes: Notes) -
         "crosses a jump. If each row does follow the last, pass --ignore-gaps."
     )
     notes.tally(template, jumps.size, "place", f"{log.where(jumps[0])}, after {log.where(jumps[0] - 1)}", caution=True)
-    total = np.cumsum(advance)
+    total = np.cumsum(np.where(starts, 1, np.diff(log.counter, prepend=0).clip(1)))
     return total - total[np.arange(len(total)) - position]
 
 
