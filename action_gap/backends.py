@@ -30,8 +30,8 @@ def choose_backend(name: str | None, device: str = "auto") -> None:
     if (loaded := loaded_backend()) not in (None, name):
         asked = f"Device {device} needs JAX ({install_line(name, kind)})" if kind == "TPU" else f"You asked for {name}"
         raise DeviceError(
-            f"{asked}, and this process has already loaded Keras with {loaded}. Choose the backend in your first "
-            f"call, or set {_VARIABLE}={name} before the program starts."
+            f"{asked}, and this process has already loaded Keras with {loaded}. Choose the backend before "
+            f"anything imports Keras or TensorFlow, or set {_VARIABLE}={name} before the program starts."
         )
     os.environ[_VARIABLE] = name
 

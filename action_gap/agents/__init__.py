@@ -1,4 +1,4 @@
-"""Agents that learn in an environment. Importing this package does not load TensorFlow."""
+"""Agents that learn in an environment. Importing this package does not load Keras."""
 
 import importlib
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class AgentKind(NamedTuple):
 
     def start(self, config: configs.AgentConfig, stream: Stream, state: dict[str, Any] | None = None) -> Loop:
         """Build the agent, inside the loop that its options belong to, on the device whose scope is open."""
-        importlib.import_module("action_gap.nn")  # its settings must come before TensorFlow loads
+        importlib.import_module("action_gap.nn")  # its settings must come before Keras loads
         from action_gap.agents.off_policy import OffPolicyLoop
         from action_gap.agents.on_policy import OnPolicyLoop
 

@@ -1,4 +1,4 @@
-"""Every agent's options. They stand apart from the agents so that `--help` need not load TensorFlow."""
+"""Every agent's options. They stand apart from the agents so that `--help` need not load Keras."""
 
 import dataclasses
 from collections.abc import Callable

@@ -62,7 +62,7 @@ class AgentParts:
         return self._noises[-1]
 
     def random_state(self) -> dict[str, Any]:
-        """Of all the chance that the agent draws outside TensorFlow."""
+        """Of all the chance that the agent draws in NumPy."""
         return {
             "generators": [generator.bit_generator.state for generator in self._generators],
             "noises": [noise.process.latest for noise in self._noises],

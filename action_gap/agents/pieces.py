@@ -1,6 +1,6 @@
-"""The mathematics that the agents are made of, for building others. Importing it loads TensorFlow."""
+"""The mathematics that the agents are made of, for building others. Importing it loads Keras."""
 
-import action_gap.nn  # noqa: F401  (its settings must come before TensorFlow loads)
+import action_gap.nn  # noqa: F401  (its settings must come before Keras loads)
 from action_gap.agents.dpg import DpgGradients, DpgLearner, DpgLosses
 from action_gap.agents.exploration import OrnsteinUhlenbeck
 from action_gap.nn.curvature import assign_flat, conjugate_gradient, flatten, hessian_vector_product

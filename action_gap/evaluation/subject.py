@@ -23,7 +23,7 @@ from action_gap.spec import Spec
 
 @dataclass(frozen=True)
 class Subject:
-    """A run's policy loads on first use, so that bad input fails before TensorFlow starts."""
+    """A run's policy loads on first use, so that bad input fails before a backend starts."""
 
     source: Run | Policy
     record: Record

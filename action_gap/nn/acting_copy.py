@@ -1,4 +1,4 @@
-"""Acting in NumPy from copied weights, since one call into TensorFlow costs more than a small network does."""
+"""Acting in NumPy from copied weights, since one call into a backend costs more than a small network does."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -122,7 +122,7 @@ class CategoricalValuePolicy(keras.Model):
         return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), "int64")
 
     def copy(self) -> Self:
-        twin = self.from_config(self.get_config())
+        twin = self._with_spec(self.get_config(), self.spec)
         assign_each(twin.variables, self.variables)  # dropout's seeds as well as the weights
         return twin
 
@@ -140,7 +140,10 @@ class CategoricalValuePolicy(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        spec = Spec.from_json(json.loads(config["spec"]))
+        return cls._with_spec(config, Spec.from_json(json.loads(config["spec"])))
+
+    @classmethod
+    def _with_spec(cls, config: dict[str, Any], spec: Spec) -> Self:
         layers = {name: keras.saving.deserialize_keras_object(config[name]) for name in ("embedding", "network")}
         return cls(**{**config, "spec": spec, **layers})
 

@@ -1,4 +1,4 @@
-"""Learners' options. They stand apart from the learners so that `--help` need not load TensorFlow.
+"""Learners' options. They stand apart from the learners so that `--help` need not load Keras.
 
 A learner that has a folder keeps its own options in the `config.py` there.
 """

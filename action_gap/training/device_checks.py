@@ -49,7 +49,7 @@ def check_devices(*, backend: str | None = None) -> list[dict[str, Any]]:
     devices, (logs, states, truth) = list_devices(backend=backend), known_problem()
     results, on_cpu = [], None
     for device in sorted(devices, key=lambda name: name != _CPU):
-        result = {"device": device, "backend": current_backend()}
+        result: dict[str, Any] = {"device": device, "backend": current_backend()}
         result |= dict.fromkeys(("ran_on", "updates_per_second", "seconds", *_MOST))
         try:
             with on_device(device):

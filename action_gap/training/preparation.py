@@ -1,4 +1,4 @@
-"""From a dataset to the rows that a learner sees. All of it fails before TensorFlow loads."""
+"""From a dataset to the rows that a learner sees. All of it fails before Keras loads."""
 
 from dataclasses import dataclass, replace
 from typing import Any

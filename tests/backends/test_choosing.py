@@ -17,7 +17,8 @@ COMMAND = ("-m", "action_gap.cli")
 
 
 def test_the_tests_under_jax_pass_without_tensorflow():
-    done = run_under_jax("-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name("under_jax"))
+    tests = [Path(__file__).with_name(name) for name in ("under_jax", "test_quick_gradients.py")]
+    done = run_under_jax("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     assert " passed" in done.stdout and "skipped" not in done.stdout
 
 
@@ -62,9 +63,11 @@ def test_a_tpu_chooses_jax_and_so_does_the_absence_of_tensorflow(monkeypatch):
 
 def test_an_operator_of_the_other_backend_is_told_the_way_out_and_a_run_exports_from_jax():
     program = """
-import action_gap, sys, tensorflow as tf
+import action_gap, sys
 run = action_gap.fit(sys.argv[1], backend="jax", steps=5, hidden=(4,), trace_every=5, min_support=0, out="run")
 action_gap.export_policy(run, "served")
+assert "tensorflow" not in sys.modules
+import tensorflow as tf
 action_gap.fit(sys.argv[1], operator=lambda values, next_values, batch: tf.reduce_max(next_values, axis=1))
 """
     import tensorflow as tf
@@ -73,8 +76,10 @@ action_gap.fit(sys.argv[1], operator=lambda values, next_values, batch: tf.reduc
     assert "UsageError: Your operator, reward or network calls tf.*, which cannot run under JAX" in done.stderr
     assert "keras.ops" in done.stderr.splitlines()[-1]
     states = np.float32([[1, 0, 0.5]])
-    served = tf.saved_model.load("served").serve(states)["q_values"]
-    np.testing.assert_allclose(served, action_gap.load_policy("run").q_values(states), rtol=1e-5)
+    model = tf.saved_model.load("served")
+    np.testing.assert_allclose(
+        model.serve(states)["q_values"], action_gap.load_policy("run").q_values(states), rtol=1e-5
+    )
 
 
 def test_the_accelerator_benchmark_needs_no_compiled_package_beyond_those_of_keras_and_jax():

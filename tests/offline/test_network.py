@@ -50,28 +50,3 @@ def test_a_loss_that_is_not_finite_stops_the_loop():
     loop = CompiledLoop(lambda batch: batch[0][0] / 0, (np.ones(3),), 2, 0)
     with pytest.raises(DivergenceError, match="by step 4"):
         loop.run(4)
-
-
-@pytest.mark.tensorflow
-def test_the_quick_gradients_equal_those_worked_out_by_hand():
-    import tensorflow as tf
-
-    from action_gap.nn.dense import Dense
-    from action_gap.nn.runtime.quick_dense import quick_gradients
-
-    inputs, layer = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32), Dense(5, "tanh")
-    slope = 1 - layer(inputs).numpy() ** 2
-
-    @tf.function(jit_compile=True, autograph=False)
-    def gradients(inputs):
-        with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            outputs = layer(inputs)
-        return tape.gradient(outputs, [inputs, layer.kernel, layer.bias])
-
-    with quick_gradients("/CPU:0"):
-        traced = gradients.get_concrete_function(tf.constant(inputs))
-    assert "XlaOptimizationBarrier" in {operation.type for operation in traced.graph.get_operations()}
-    expected = slope @ layer.kernel.numpy().T, inputs.T @ slope, slope.sum(axis=0)
-    for found, by_hand in zip(traced(tf.constant(inputs)), expected, strict=True):
-        np.testing.assert_allclose(found, by_hand, atol=1e-5)

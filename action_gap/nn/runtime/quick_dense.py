@@ -1,5 +1,6 @@
 """A dense layer's gradients, in the forms that XLA compiles best for a CPU. They save about a fifth of an update."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,8 @@ from action_gap.nn.runtime import Tensor
 
 _is_on = ContextVar("quick_gradients", default=False)
 _MOST_COLUMNS_ONE_BY_ONE = 4
+# Smaller inputs gain nothing. And XLA makes one kernel of a tiny loop, in which it cannot compile a barrier.
+_LEAST_BEHIND_A_BARRIER = 2**13
 
 
 @contextmanager
@@ -37,6 +40,8 @@ def product_gradients(
     if kernel.shape[1] <= _MOST_COLUMNS_ONE_BY_ONE:
         columns = [ops.matmul(column[None], inputs)[0] for column in ops.unstack(upstream, axis=1)]
         for_kernel = ops.stack(columns, axis=1)
+    elif math.prod(inputs.shape) < _LEAST_BEHIND_A_BARRIER:
+        for_kernel = ops.matmul(ops.transpose(inputs), upstream)
     else:
         for_kernel = ops.matmul(barrier(ops.transpose(inputs)), upstream)
     return ops.einsum("bo,io->bi", upstream, kernel), for_kernel

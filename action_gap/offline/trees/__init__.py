@@ -1,1 +1,1 @@
-"""Fitted max-Q iteration with gradient-boosted trees. Nothing here loads TensorFlow."""
+"""Fitted max-Q iteration with gradient-boosted trees. Nothing here loads Keras."""

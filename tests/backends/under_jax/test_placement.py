@@ -71,6 +71,11 @@ def test_running_out_of_memory_names_the_ways_out():
         CompiledLoop(lambda batch: jax.numpy.sort(batch[0][:, None] - batch[0])[3, 3], (np.ones(2),), 2**24, 0).run(1)
 
 
+@pytest.mark.parametrize("batch_size", [1, 127, 128])
+def test_the_least_of_loops_compiles_with_or_without_barriers(batch_size):
+    assert CompiledLoop(lambda batch: batch[0][0], (np.ones(1),), batch_size, 0).run(3) == 1
+
+
 def test_prediction_compiles_for_a_few_sizes_and_once_for_networks_of_one_shape(monkeypatch):
     monkeypatch.setattr(prediction, "_programs", {})
     rng = np.random.default_rng(0)

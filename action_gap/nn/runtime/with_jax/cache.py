@@ -14,7 +14,7 @@ _MOST_BYTES, _MOST_FILES = 500e6, 5000
 
 def keep_programs() -> None:
     """Unless the user has given JAX a cache of their own. A folder that cannot be written only costs time."""
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with suppress(OSError):
         folder = cache_folder() / "programs"

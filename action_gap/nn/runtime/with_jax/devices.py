@@ -54,7 +54,7 @@ def _devices() -> dict[str, Any]:
 
 def _configure() -> None:
     # A GPU would multiply in TF32 and a TPU in bfloat16, which round at the size of a small action gap or above it.
-    if jax.config.jax_default_matmul_precision is None:
+    if jax.config.values["jax_default_matmul_precision"] is None:
         jax.config.update("jax_default_matmul_precision", "highest")
     # Every result is wanted at once, so handing a call to another thread only adds to its time.
     jax.config.update("jax_cpu_enable_async_dispatch", False)

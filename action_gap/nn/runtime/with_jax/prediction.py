@@ -47,7 +47,7 @@ def _compiled(network: Callable[[Tensor], Tensor], example: Any) -> Callable[[np
     stateful = Stateful.of(network, example)
     _, assigns, reads = stateful
     template = Template(lambda *given: stateful.pure(*given)[1], stored(assigns), stored(reads), example)
-    program = _programs[template.key] = _programs.pop(template.key, None) or jax.jit(template.__call__)
+    program = _programs[template.key] = _programs.pop(template.key, jax.jit(template.__call__))
     if len(_programs) > _MOST_KEPT:
         del _programs[next(iter(_programs))]
     constants = [jnp.asarray(constant) for constant in template.constants]

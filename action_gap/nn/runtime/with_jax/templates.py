@@ -26,8 +26,9 @@ class Template:
         def lifted(operand: Any) -> Any:
             if not isinstance(operand, core.Literal):
                 return operand
-            self.constants.append(np.asarray(operand.val, operand.aval.dtype))
-            holders.append(core.Var(operand.aval))
+            form: Any = operand.aval
+            self.constants.append(np.asarray(operand.val, form.dtype))
+            holders.append(core.Var(form))
             return holders[-1]
 
         steps = [step.replace(invars=list(map(lifted, step.invars))) for step in traced.jaxpr.eqns]
