@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 PUBLIC_DATA = Path(os.environ.get("ACTIONGAP_TEST_DATA", "../shared/data")).resolve()
+BACKENDS = ("tensorflow", "jax")
 # Peers conflict with each other and with this project. Each inner list is one `pip install`.
 PEERS = {
     "d3rlpy": [["torch==2.13.0"], ["d3rlpy==2.8.1"]],
@@ -70,6 +72,12 @@ def median_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
         work()
         times.append(time.perf_counter() - start)
     return sorted(times)[repeats // 2]
+
+
+def medians_in_turns(works: dict[str, Callable[[], float]], repeats: int = 3) -> dict[str, float]:
+    """Of what each returns. They take turns, so that a busy spell slows all alike."""
+    turns = [[work() for work in works.values()] for _ in range(repeats)]
+    return dict(zip(works, map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 
 def report(what: str, value: float, *, least: float | None = None, most: float | None = None) -> bool:

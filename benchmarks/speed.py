@@ -1,31 +1,33 @@
-"""Fits beside d3rlpy, eager TensorFlow and the machine's limit, and datasets beside Minari. Use an idle machine."""
+"""Fits beside d3rlpy, the first release and the machine's limit, and datasets beside Minari. Use an idle machine."""
 
 import multiprocessing
 import os
+import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from common import command, median_seconds, peer_python, report, run_parts, run_peer
+from common import BACKENDS, HERE, command, median_seconds, medians_in_turns, peer_python, report, run_parts, run_peer
 
 import action_gap
-import action_gap.nn  # its settings for TensorFlow
+from action_gap.backends import THREAD_VARIABLES
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import PRESETS, FqiConfig
+from action_gap.runs.storage import on_device
 
 EPISODES = 500
+RELEASE = "7a121e5"
 SIDE = 2048  # of the square matrices; neither half nor twice that is faster
 
 
-def on_threads(threads, function, *arguments, **options):
-    """In a new process, as TensorFlow takes its number of threads only once. 0 is every core."""
-    os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result = pool.submit(function, *arguments, **options).result()
-    del os.environ["TF_NUM_INTRAOP_THREADS"]
-    return result
+def in_process(backend, threads, function, *arguments, **options):
+    """A new one, as a process takes its backend and its number of threads only once. None is every core."""
+    settings = {"KERAS_BACKEND": backend} | (dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {})
+    with mock.patch.dict(os.environ, settings), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments, **options).result()
 
 
 def with_loop(measure, algo, **options):
@@ -33,7 +35,8 @@ def with_loop(measure, algo, **options):
     found = []
     learner = LEARNERS[algo]
     config, memory = learner.config(irresolution=1, **options), action_gap.generate("pendulum")
-    learner._function()(config, memory, lambda phase, loop, *_: found.append(measure(loop)))
+    with on_device("/CPU:0"):
+        learner._function()(config, memory, lambda phase, loop, *_: found.append(measure(loop)))
     return found[0]
 
 
@@ -47,12 +50,18 @@ def in_turns(loop):
 
     They take turns, so that a busy spell slows all alike. Which library multiplies fastest depends on the CPU.
     """
-    import tensorflow as tf
+    from keras import ops
+
+    from action_gap.nn.runtime.compiling import compiled as compile_with_xla
 
     square = np.ones((SIDE, SIDE), np.float32)
-    tensor, under_xla = tf.constant(square), tf.function(tf.matmul, jit_compile=True)
+    tensor, under_xla = ops.convert_to_tensor(square), compile_with_xla(ops.matmul)
     works = [lambda: loop.run(50), lambda: loop.run_eagerly(5)]
-    works += [lambda: square @ square, lambda: tensor @ tensor, lambda: under_xla(tensor, tensor)]
+    works += [
+        lambda: square @ square,
+        lambda: np.asarray(tensor @ tensor),
+        lambda: np.asarray(under_xla(tensor, tensor)),
+    ]
     compiled, eager, *products = np.median([[median_seconds(work) for work in works] for _ in range(15)], axis=0)
     return compiled / 50, eager / 5, 2 * SIDE**3 / min(products)
 
@@ -74,24 +83,62 @@ def d3rlpy_fit(hidden, count):
 
 def updates():
     recipe = {name: value for name, value in PRESETS["reference"].items() if name != "algo"}
-    compiled, eager, peak = on_threads(0, with_loop, in_turns, "regression", **recipe)
-    print(f"Reference update: {compiled * 1e3:.3g} ms compiled, {eager * 1e3:.3g} ms eager")
-    yield report("  Times the eager rate", eager / compiled, least=5)
-    share = operations(1000, [60, 512, 256, 2], 1) / compiled / peak
-    yield report(f"  Share of {peak / 1e9:.0f} GFLOP/s", share, least=0.7)
+    found = {backend: in_process(backend, None, with_loop, in_turns, "regression", **recipe) for backend in BACKENDS}
+    for backend, (compiled, eager, peak) in found.items():
+        print(
+            f"Reference update on {backend}: {compiled * 1e3:.3g} ms, {eager * 1e3:.3g} eager; {peak / 1e9:.0f} GFLOP/s"
+        )
+    yield report("  Times the eager rate, on tensorflow", found["tensorflow"][1] / found["tensorflow"][0], least=5)
+    faster, peak = min(BACKENDS, key=found.get), max(each[2] for each in found.values())
+    share = operations(1000, [60, 512, 256, 2], 1) / found[faster][0] / peak
+    yield report(f"  Share of the best matrix-multiply rate, on {faster}", share, least=0.7)
 
-    peer = d3rlpy_fit((128, 128), 1000)[0]
-    ours = on_threads(1, with_loop, seconds_per_update, "fqi", gamma=0.99, hidden=(128, 128))  # as the command chooses
-    print(f"Q update, 128 x 128, batch 256: {ours * 1e3:.3g} ms, d3rlpy's DQN {peer * 1e3:.3g} ms")
-    yield report("  Times d3rlpy's rate", peer / ours, least=10)
-    yield report(f"  Share of {peak / 1e9:.0f} GFLOP/s", operations(256, [3, 128, 128, 2], 2) / ours / peak)
+    # One thread, as the command chooses.
+    ours = partial(
+        in_process, threads=1, function=partial(with_loop, seconds_per_update, "fqi"), gamma=0.99, hidden=(128, 128)
+    )
+    works = {"d3rlpy": lambda: d3rlpy_fit((128, 128), 1000)[0], **{each: partial(ours, each) for each in BACKENDS}}
+    seconds = medians_in_turns(works)
+    faster, work = min(BACKENDS, key=seconds.get), operations(256, [3, 128, 128, 2], 2)
+    print(
+        "Q update, 128 x 128, batch 256, in ms: "
+        + ", ".join(f"{who} {each * 1e3:.3g}" for who, each in seconds.items())
+    )
+    yield report(f"  Times d3rlpy's rate, on {faster}", seconds["d3rlpy"] / seconds[faster], least=22)
+    yield report("  The same, if its products alone ran on all cores at the best rate", seconds["d3rlpy"] * peak / work)
+
+
+def release_fit():
+    """The seconds of a whole default fit by the first release, with this environment's libraries."""
+    if not (folder := Path("release")).exists():
+        folder.mkdir()
+        archive = subprocess.run(
+            ["git", "archive", RELEASE, "action_gap", "cli"], cwd=HERE.parent, check=True, capture_output=True
+        )
+        subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+        (folder / "cli").rename(folder / "action_gap/cli")
+    return command("fit", PYTHONPATH=str(folder.resolve()))[1]
 
 
 def whole_fit():
+    """Each has run once before, so that files are read and programs are compiled."""
     command("gen-dataset", "pendulum", "--force")
-    ours, theirs = np.median([command("fit")[1] for _ in range(3)]), d3rlpy_fit(FqiConfig.hidden, FqiConfig.steps)[1]
-    print(f"A default fit, whole command: {ours:.1f} s, the d3rlpy script {theirs:.1f} s")
-    yield report("  Times faster", theirs / ours, least=8)
+    works = {RELEASE: release_fit} | {each: lambda each=each: command("fit", "--backend", each)[1] for each in BACKENDS}
+    medians_in_turns(works, 1)
+    seconds = medians_in_turns(works, 5) | {"d3rlpy": d3rlpy_fit(FqiConfig.hidden, FqiConfig.steps)[1]}
+    print("A default fit, whole command, in s: " + ", ".join(f"{who} {each:.1f}" for who, each in seconds.items()))
+    faster = min(BACKENDS, key=seconds.get)
+    yield report(f"  Times faster than the d3rlpy script, on {faster}", seconds["d3rlpy"] / seconds[faster], least=8)
+    yield report(f"  Times faster than {RELEASE}, on {faster}", seconds[RELEASE] / seconds[faster], least=1.7)
+
+
+def members():
+    """On a CPU: a process for each core, which is the default, against one program."""
+    command("gen-dataset", "pendulum", "--force")
+    fit = partial(command, "fit", "--members", 8, "--backend", "jax", "--device", "cpu")
+    apart, together = fit()[1], fit("--workers", 1, ACTIONGAP_TOGETHER="8")[1]
+    print(f"8 members on jax: {apart:.1f} s apart, {together:.1f} s as one program")
+    yield report("  The default's speed over the other's", together / apart, least=1)
 
 
 def datasets():
@@ -114,4 +161,4 @@ def datasets():
 
 
 if __name__ == "__main__":
-    run_parts(datasets, updates, whole_fit)
+    run_parts(datasets, updates, whole_fit, members)

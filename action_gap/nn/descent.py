@@ -9,7 +9,8 @@ from action_gap.nn.optimizing import Minimizer
 from action_gap.nn.runtime import Tensor
 
 LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
-    "l1": lambda errors: ops.mean(ops.abs(errors)),
+    # Under JAX, the slope of `abs` at 0 would be 1.
+    "l1": lambda errors: ops.mean(errors * ops.stop_gradient(ops.sign(errors))),
     "l2": lambda errors: ops.mean(ops.square(errors)),
 }
 

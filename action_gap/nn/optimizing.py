@@ -39,6 +39,8 @@ class Minimizer:
 def refuse_unless_new(optimizer: Any) -> None:
     if not isinstance(optimizer, keras.optimizers.Optimizer):
         raise UsageError(f"An optimizer must be one of keras.optimizers, not {type(optimizer).__name__}.")
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) and keras.config.backend() == "jax":
+        raise UsageError("A LossScaleOptimizer cannot run under JAX, and float32 needs none. Pass the one inside it.")
     if optimizer.built:
         raise UsageError("An optimizer is already in use. Give each network, in each run, a new one.")
 

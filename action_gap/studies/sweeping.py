@@ -26,7 +26,7 @@ from action_gap.runs.sources import eval_sibling
 from action_gap.runs.writing import folder_name
 from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cells
 from action_gap.studies.study import Cell, Study, read_study
-from action_gap.training.cohorts import cohorts, most_together
+from action_gap.training.cohorts import accelerators, cohorts, most_together, workers_for
 from action_gap.training.streaming import needed_gigabytes
 from action_gap.workers import executor, limited, worker_count
 
@@ -71,14 +71,15 @@ def sweep(
     plan = _Plan(read_study(study), default_folder(study) if out is None else Path(out))
     if dry_run:
         return plan.table()
-    results = plan.results_output()
+    results, workers = plan.results_output(), workers if scheduler else workers_for(device, workers)
     with (
         executor(workers, scheduler, threads, gpus, len(plan.jobs), share_gpus=device.lower() == "auto") as pool,
         exclusive(plan.out / _LOCK, plan.shown),
     ):
         plan.generate()
         try:
-            plan.run(pool, threads, "/GPU:0" if gpus else device)
+            sharers = min(worker_count(pool), len(gpus) or accelerators(device) or worker_count(pool))
+            plan.run(pool, threads, "/GPU:0" if gpus else device, sharers)
         finally:
             table = plan.table()
             with results.draft() as draft:
@@ -121,11 +122,12 @@ class _Plan:
             if name in used and not self._path(name).exists():
                 generate_dataset(out=self.out / "datasets", name=self._recipes[name], force=True, **settings)
 
-    def run(self, pool: Executor, threads: int, device: str) -> None:
+    def run(self, pool: Executor, threads: int, device: str, sharers: int) -> None:
+        """Cells of one shape are split among that many `sharers`."""
         missing = {job.result: job for job in self.jobs if (job.outcome() or {}).get("status") != "done"}
         with progress_bar(f"Running {len(missing):,} cells", len(missing)) as advance:
             futures = {}
-            for jobs in _in_cohorts(missing.values(), device, worker_count(pool)):
+            for jobs in _in_cohorts(missing.values(), device, sharers):
                 future = pool.submit(limited, threads, run_cells, jobs, device)
                 future.add_done_callback(partial(lambda count, _: advance(count), len(jobs)))
                 futures[future] = jobs

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TypeVar
 
-from action_gap.backends import current_backend
+from action_gap.backends import current_backend, is_installed
 from action_gap.errors import UsageError
 from action_gap.gpus import available_gpus
 from action_gap.options import whole
@@ -30,9 +30,24 @@ def most_together(device: str, gigabytes: float = 0.0) -> int:
         if asked and int(asked) > 1:
             raise UsageError(f"{_VARIABLE} trains fits as one program, which needs --backend jax.")
         return 1
-    is_accelerator = bool(available_gpus()) if device.lower() == "auto" else "cpu" not in device.lower()
-    most = int(asked) if asked else _ON_AN_ACCELERATOR if is_accelerator else 1
+    most = int(asked) if asked else _ON_AN_ACCELERATOR if accelerators(device) else 1
     return max(int(min(most, _MOST_GIGABYTES / max(gigabytes, 1e-9))), 1)
+
+
+def accelerators(device: str) -> int:
+    """How many that name stands for under JAX. They are counted without starting it, which would take their memory."""
+    if device.lower() != "auto":
+        return int("cpu" not in device.lower())
+    return len(available_gpus()) if is_installed("jax_plugins") else 0
+
+
+def workers_for(device: str, asked: int | None) -> int | None:
+    """One process at a time can hold a TPU."""
+    if "tpu" not in device.lower():
+        return asked
+    if asked not in (None, 1):
+        raise UsageError("A TPU serves one process at a time, so leave out --workers.")
+    return 1
 
 
 def cohorts(names: Sequence[Name], most: int, workers: int) -> list[list[Name]]:

@@ -83,7 +83,7 @@ def learn(
     max_weight: float | None = None,
     **own_options: object,
 ) -> Any:
-    """Fit the `Policy` that `fit` would store, and return it. No file is read or written.
+    """Fit the `Policy` that `fit` would store, and return it. No file is read or written, but JAX's cache.
 
     It is a `ValuePolicy`, with `q_values`, if the learner fits action values, and a `MembersPolicy` if there are
     `members`, which are fitted in this process. `evaluate` takes it as it takes a run.

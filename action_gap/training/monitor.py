@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from action_gap.backends import current_backend, refuse_other_backend
 from action_gap.errors import DivergenceError
 from action_gap.offline.interface import Fitted, Rows
 from action_gap.progress import progress_bar
@@ -56,6 +57,8 @@ class Monitor:
     def __init__(self, data: Prepared, space: Workspace | None) -> None:
         self._data, self._space = data, space
         self._saved = space.saved if space else None
+        if self._saved:
+            refuse_other_backend(self._saved)
         self.progress = Progress(**self._saved["progress"]) if self._saved else Progress()
         self.variables: list[Any] = []
         self.device: str | None = None
@@ -159,7 +162,9 @@ class Monitor:
     def _save(self, space: Workspace) -> None:
         from action_gap.nn.runtime.variables import values_of
 
-        space.save({"progress": asdict(self.progress), "variables": values_of(self.variables)})
+        space.save(
+            {"progress": asdict(self.progress), "variables": values_of(self.variables), "backend": current_backend()}
+        )
 
     def _restore(self) -> None:
         from action_gap.nn.runtime.variables import restore

@@ -8,7 +8,7 @@ from typing import Any, Never
 
 from action_gap.agents import AGENT, AGENTS, refuse_unsuitable
 from action_gap.agents.configs import AgentConfig
-from action_gap.backends import choose_backend, current_backend
+from action_gap.backends import choose_backend, current_backend, refuse_other_backend
 from action_gap.data.saving import save_together
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
@@ -154,6 +154,8 @@ def train(
     with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, given=options) as space:
         if space.finished:
             return space.finished
+        if space.saved:
+            refuse_other_backend(space.saved)
         recording = None if record is None else _recording(record, space.output, force)
         masks = not space.saved or space.saved["stream"].get("masked", False)  # a run resumes as it began
         stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None, masks)
@@ -209,7 +211,8 @@ class _Job:
             raise
 
     def _save(self) -> None:
-        parts = {"loop": self.loop.state(), "stream": self.stream.state(), "log": self.log.state()}
+        parts: dict[str, Any] = {"loop": self.loop.state(), "stream": self.stream.state(), "log": self.log.state()}
+        parts["backend"] = current_backend()
         self.space.save({"folder": self.folder.path.resolve().name, **self.variables.state(), **parts})
 
     def _restore(self, state: dict[str, Any]) -> None:

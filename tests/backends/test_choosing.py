@@ -10,14 +10,14 @@ from backends.processes import run_under_jax, run_without
 from builders import PROJECT, small_logs
 
 import action_gap
-from action_gap import DeviceError, UsageError, backends
+from action_gap import DataError, DeviceError, UsageError, backends
 
 pytestmark = pytest.mark.tensorflow
 COMMAND = ("-m", "action_gap.cli")
 
 
 def test_the_tests_under_jax_pass_without_tensorflow():
-    tests = [Path(__file__).with_name(name) for name in ("under_jax", "test_quick_gradients.py")]
+    tests = [Path(__file__).with_name(name) for name in ("under_jax", "test_door.py")]
     done = run_under_jax("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     assert " passed" in done.stdout and "skipped" not in done.stdout
 
@@ -47,6 +47,20 @@ def test_a_process_keeps_the_backend_that_it_has_loaded():
         action_gap.learn(small_logs(), backend="tensorflow", device="tpu")
     with pytest.raises(UsageError, match="--backend must be"):
         action_gap.learn(small_logs(), backend="torch")
+
+
+def test_a_run_resumes_only_under_the_backend_that_it_began_with(monkeypatch, blank_plots):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    options = {"steps": 4, "hidden": (4,), "holdout": 0, "checkpoint_seconds": 0, "out": "run"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("action_gap.training.monitor.current_backend", lambda: "jax")
+        patch.setattr("action_gap.training.fit_job.FitJob.finish", stop)
+        action_gap.fit(small_logs(), **options)
+    for _ in range(2):  # the refusal keeps the checkpoint
+        with pytest.raises(DataError, match=r"began under JAX\. Resume it with --backend jax"):
+            action_gap.fit(small_logs(), resume=True, **options)
 
 
 def test_a_tpu_chooses_jax_and_so_does_the_absence_of_tensorflow(monkeypatch):

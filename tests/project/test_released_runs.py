@@ -44,6 +44,7 @@ def test_a_finished_run_predicts_what_the_release_did(name):
     assert_predicts(STORED / name, json.loads((STORED / f"predictions/{name}.json").read_text()), 1e-6)
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("name", UNFINISHED)
 def test_an_unfinished_run_resumes_to_where_the_release_took_it(name, cli, blank_plots):
     expected = json.loads((STORED / f"unfinished/{name}.json").read_text())

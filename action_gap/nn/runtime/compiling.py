@@ -1,5 +1,6 @@
 """Functions that are compiled once and run many times, and the control flow inside them that assigns variables.
 
+They may be traced as late as their first use, so no Python value that they read may change.
 `keras.ops.cond` and `while_loop` serve wherever no variable changes. JAX does not let them assign one.
 """
 
@@ -21,7 +22,7 @@ def compiled(
 ) -> Callable[..., Any]:
     """`function` of tensors under XLA. It may assign variables, but not make them. Call it in its device's scope.
 
-    It is traced now for arguments shaped like `example`, or else for those of its first call. If it takes only first
+    It serves arguments shaped like `example`, or else like those of its first call. If it takes only first
     derivatives, name its device as `quick_on`, which makes them quicker on a CPU.
     """
     if example is not None:

@@ -14,9 +14,13 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, TypeVar
 
+from keras.src.backend.common import global_state
+
 from action_gap.nn.runtime.active import backend
 
 T = TypeVar("T")
+# Keras keeps these for each thread.
+_KERAS_SETTINGS = ("custom_objects_scope_dict", "safe_mode_saving")
 _own_fit: ContextVar["_Fit | None"] = ContextVar("lockstep", default=None)
 
 
@@ -95,6 +99,7 @@ class _Fit:
         self._may_run, self._has_paused = threading.Semaphore(0), threading.Event()
         self._has_paused.set()
         self._warning_state = _warning_state()
+        self._settings = {name: global_state.get_global_attribute(name) for name in _KERAS_SETTINGS}
 
     def take_turn(self) -> None:
         outside = _warning_state(self._warning_state)
@@ -124,6 +129,9 @@ class _Fit:
 
     def _work(self, job: Callable[[], Any]) -> None:
         _own_fit.set(self)
+        for name, value in self._settings.items():
+            if value is not None:
+                global_state.set_global_attribute(name, value)
         try:
             self.outcome.set_result(job())
         except BaseException as error:

@@ -38,8 +38,7 @@ def restore(
     if problem := _mismatch(named, saved, more_to_come):
         raise DataError(f"The checkpoint is of other networks or optimizers: {problem}. Start again with --force.")
     for name, variable in named.items():
-        dtype = keras.backend.standardize_dtype(variable.dtype)  # a counter's differs between backends
-        variable.assign(saved[name].astype(dtype))
+        variable.assign(saved[name])
 
 
 def _named(variables: Sequence[Any]) -> dict[str, Any]:

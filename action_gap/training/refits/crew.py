@@ -8,7 +8,7 @@ from action_gap.gpus import available_gpus
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
-from action_gap.training.cohorts import cohorts, most_together
+from action_gap.training.cohorts import cohorts, most_together, workers_for
 from action_gap.training.refits.jobs import Member, MemberJob, Refusal, fit_cohort
 from action_gap.training.refits.plan import Plan
 from action_gap.workers import WORKERS, executor, limited
@@ -80,6 +80,7 @@ def _most(jobs: Mapping[str, MemberJob]) -> int:
 @contextmanager
 def crew_for(plan: Plan, workers: int | None, space: Workspace) -> Iterator[Crew]:
     """A user's own network or operator stays in this process."""
+    workers = workers_for(plan.device, workers)
     count = min(_worker_count(plan) if workers is None else WORKERS.check("--workers", workers), plan.count)
     if count == 1 or any(map(callable, vars(plan.config).values())):
         yield Crew(None, space)

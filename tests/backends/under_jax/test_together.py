@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import jax
 import keras
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from action_gap.nn.runtime.devices import device_scope
 from action_gap.nn.runtime.lockstep import in_lockstep
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.runtime.with_jax.stack import Stack
-from action_gap.training.cohorts import cohorts, most_together
+from action_gap.training.cohorts import cohorts, most_together, workers_for
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -53,6 +54,21 @@ def test_each_fit_keeps_its_own_rate_rows_seed_and_steps_and_a_diverged_one_spoi
         (losses, mean, device), (own_losses, own_mean, _) = outcome.result(), jobs[place]()
         assert [*losses, mean] == pytest.approx([*own_losses, own_mean], rel=1e-6) and device == "/CPU:1"
     assert stacks == [4]
+
+
+def test_fits_that_differ_only_in_an_inner_functions_table_stay_apart():
+    def job(value):
+        table = np.full(300, value, np.float32)
+        inner = jax.jit(lambda rows: (rows[:, None] * table).mean())
+        return CompiledLoop(lambda batch: inner(batch[0]), (np.ones(3),), 2, 0).run(1)
+
+    assert [outcome.result() for _, outcome in in_lockstep([partial(job, 1), partial(job, 2)])] == [1, 2]
+
+
+def test_fits_see_their_callers_custom_objects():
+    with keras.saving.custom_object_scope({"own": abs}):
+        ((_, outcome),) = in_lockstep([lambda: keras.saving.get_registered_object("own")])
+    assert outcome.result() is abs
 
 
 def test_each_fit_catches_its_own_warnings_and_all_stop_with_their_caller():
@@ -103,6 +119,12 @@ def test_a_sweep_trains_seeds_and_rates_together_and_a_diverged_cell_fails_alone
 
 def test_fits_go_together_unasked_only_on_an_accelerator_and_within_memory(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr("action_gap.training.cohorts.is_installed", lambda name: False)
+    assert most_together("auto") == 1  # the card is out of this JAX's reach
+    monkeypatch.setattr("action_gap.training.cohorts.is_installed", lambda name: True)
+    assert workers_for("/TPU:0", None) == 1 and workers_for("gpu", 3) == 3
+    with pytest.raises(UsageError, match="one process at a time"):
+        workers_for("tpu", 2)
     assert [most_together(name) for name in ("auto", "/GPU:0", "tpu", "/CPU:0")] == [64, 64, 64, 1]
     assert [most_together("gpu", gigabytes) for gigabytes in (0.5, 100)] == [8, 1]
     assert [list(map(len, cohorts(range(10), *each))) for each in ((4, 1), (64, 2))] == [[3, 3, 4], [5, 5]]

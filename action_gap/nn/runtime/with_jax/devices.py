@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from action_gap.backends import is_installed
 from action_gap.errors import DeviceError, brief
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.with_jax.alone import leave_tensorflow_unloaded
@@ -18,6 +19,8 @@ def present_devices() -> list[str]:
 
 def why_absent(kind: str) -> str:
     """A plugin that is installed and would not start says why only when it is asked for by name."""
+    if not is_installed("jax_plugins" if kind == "GPU" else "libtpu"):
+        return ""
     try:
         jax.local_devices(backend="cuda" if kind == "GPU" else "tpu")
     except RuntimeError as error:
@@ -47,7 +50,8 @@ def _devices() -> dict[str, Any]:
         by_kind = {"cpu": jax.local_devices(backend="cpu"), jax.default_backend(): jax.local_devices()}
     except RuntimeError as error:
         raise DeviceError(
-            f"JAX would not start ({brief(error)}). To use the CPU alone, set JAX_PLATFORMS=cpu."
+            f"JAX would not start ({brief(error)}). "
+            "JAX_PLATFORMS, if it is set, must include cpu, as in cuda,cpu. With cpu alone, no accelerator is started."
         ) from error
     return {f"/{kind.upper()}:{index}": each for kind, found in by_kind.items() for index, each in enumerate(found)}
 

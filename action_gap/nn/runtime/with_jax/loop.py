@@ -1,7 +1,6 @@
 """The program behind a `CompiledLoop`."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.quick_dense import quick_gradients
 from action_gap.nn.runtime.with_jax.compiling import jit_for
 from action_gap.nn.runtime.with_jax.devices import device_holding, placed_on
 from action_gap.nn.runtime.with_jax.randomness import integers
@@ -22,27 +22,26 @@ class Loop:
     def __init__(
         self, update: Callable[[Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, shares: bool
     ) -> None:
-        self.data, self.rows, self.batch_size, self.seed = jax.device_put(data), rows, batch_size, seed
+        self.data, self.rows, self.batch_size, self.seed = jax.device_put(data, may_alias=False), rows, batch_size, seed
         self.device = device_holding(self.data[0])
-        self._batch = jax.tree.map(lambda part: jax.ShapeDtypeStruct((batch_size, *part.shape[1:]), part.dtype), data)
-        self.update = stateful = Stateful.of(update, self._batch)
+        batch = jax.tree.map(lambda part: jax.ShapeDtypeStruct((batch_size, *part.shape[1:]), part.dtype), data)
+        self.update = _, assigns, reads = Stateful.of(update, batch)
+        with quick_gradients(self.device):
+            self.template = one_update = Template(self.update.pure, stored(assigns), stored(reads), batch)
 
         # The seed and the data are arguments, as XLA would copy captured constants into the program.
         def run(assigned: list[Tensor], read: list[Tensor], data: Any, numbers: Tensor) -> Any:
             rows, seed, start, updates = numbers
 
             def add_update(done: Tensor, carried: Any) -> Any:
-                values, loss = stateful.pure(carried[0], read, draw_batch(data, rows, batch_size, seed, start + done))
+                values, loss = one_update(
+                    one_update.constants, carried[0], read, draw_batch(data, rows, batch_size, seed, start + done)
+                )
                 return values, carried[1] + loss
 
             return jax.lax.fori_loop(0, updates, add_update, (assigned, np.float32(0)))
 
         self._run = jit_for(self.device, run)
-
-    @cached_property
-    def template(self) -> Template:
-        """Of one update."""
-        return Template(self.update.pure, stored(self.update.assigns), stored(self.update.reads), self._batch)
 
     @property
     def kind(self) -> Any:
@@ -51,7 +50,7 @@ class Loop:
 
     def load(self, data: Any) -> None:
         with placed_on(self.device):
-            self.data = jax.device_put(data)
+            self.data = jax.device_put(data, may_alias=False)
 
     def run(self, start: int, updates: int) -> float:
         """The sum of the losses."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.with_jax.compiling import jit_for
 from action_gap.nn.runtime.with_jax.devices import device_holding, placed_on
 from action_gap.nn.runtime.with_jax.loop import Loop, draw_batch
 from action_gap.nn.runtime.with_jax.state import store, stored
@@ -38,7 +39,7 @@ class Stack:
 
             return jax.lax.fori_loop(0, updates, add_update, (assigned, jnp.zeros(len(loops), jnp.float32)))
 
-        self._run = jax.jit(run)
+        self._run = jit_for(first.device, run)
 
     def run(self, starts: Mapping[Loop, int], updates: int) -> dict[Loop, float]:
         """The sum of the losses of each loop in `starts`. The others are carried along, and left as they were."""

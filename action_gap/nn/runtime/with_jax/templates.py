@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -33,10 +34,15 @@ class Template:
 
         steps = [step.replace(invars=list(map(lifted, step.invars))) for step in traced.jaxpr.eqns]
         self._graph, self._structure = traced.jaxpr.replace(constvars=holders, eqns=steps), jax.tree.structure(result)
-        shapes = [jax.ShapeDtypeStruct(constant.shape, constant.dtype) for constant in self.constants]
-        text = jax.jit(self.__call__, keep_unused=True).lower(shapes, *example).as_text()
-        # A call back into Python appears there by a number alone.
-        self.key: Any = object() if "callback" in text else hashlib.sha256(text.encode()).digest()
+        self._shapes = jax.tree.map(
+            lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), (self.constants, *example)
+        )
+
+    @cached_property
+    def key(self) -> Any:
+        text = jax.jit(self.__call__, keep_unused=True).lower(*self._shapes).as_text()
+        # The text has only a number for a call back into Python, and only a shape for an inner function's large table.
+        return object() if "callback" in text or "jax.const" in text else hashlib.sha256(text.encode()).digest()
 
     def __call__(self, constants: Sequence[Tensor], *arguments: Any) -> Any:
         run = core.jaxpr_as_fun(core.ClosedJaxpr(self._graph, list(constants)))
