@@ -115,7 +115,7 @@ def _streamed(
     like_training = Memory(training._columns, training.spec, data.metadata)
     traced = {"train": training, **_held_out_in_terms_of(like_training, held_out, config)}
     source = DatasetSource(like_training, data.path, survey.fingerprint, len(data))
-    return Prepared(source, held_out, traced, ShardFeed(data, for_learning, config.seed))
+    return Prepared(source, held_out, traced, ShardFeed(data, training, survey.draws, for_learning, config.seed))
 
 
 def _refuse_without_held_out(algo: str, held_out: DatasetSource | None, holdout: float | None, rows: Memory) -> None:

@@ -1,9 +1,11 @@
-"""Fitting to a dataset that is larger than memory: a sample to build the model from, and shuffled shards to learn."""
+"""Fitting to a dataset that is larger than memory: a sample to build the model from, and mixed shards to learn from."""
 
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,24 +14,29 @@ from action_gap.data.dataset import Dataset, part_count, read_part
 from action_gap.data.memory import Memory
 from action_gap.offline.interface import Rows
 from action_gap.progress import progress_bar
+from action_gap.training.pool import PARTS_AT_ONCE, Pool, Slice
 
 DEFAULT_GIGABYTES = 2.0
 # A fit holds the columns, the transitions made of them, and the device's copy.
 _COPIES, _CELL_BYTES = 3, 8
-# Parts that are mixed on the device at a time. The sample is as large.
-_PARTS_AT_ONCE = 8
-# Steps of this size around a circle leave the smallest gaps, so shards soon visit every part.
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def needed_gigabytes(dataset: Dataset) -> float:
     return len(dataset) * len(dataset._files.schema) * _CELL_BYTES * _COPIES / 1e9
 
 
+class Draw(NamedTuple):
+    """The `episodes` that a part gave to the sample, out of the `among` that it has."""
+
+    episodes: np.ndarray
+    among: int
+
+
 class Survey:
     """One pass that checks and hashes every row, and keeps a `sample` of random episodes and the extreme ones.
 
     Learners take bounds on values and actions from the sample, and give no value to an action that it lacks.
+    `draws` says what each part gave, by its index.
     """
 
     def __init__(self, dataset: Dataset, gamma: float) -> None:
@@ -37,6 +44,7 @@ class Survey:
         self._fingerprint = Fingerprint()
         self._extremes: dict[Any, tuple[float, Columns]] = {}
         self._drawn: list[Columns] = []
+        self.draws: dict[int, Draw] = {}
 
     @property
     def fingerprint(self) -> str:
@@ -45,7 +53,8 @@ class Survey:
     def parts(self) -> Iterator[Memory]:
         """Pass what is made of each part to `keep`."""
         with progress_bar(f"Reading {self._dataset.path.name}", len(self._dataset)) as advance:
-            for part in self._dataset.parts():
+            for index, part in enumerate(self._dataset.parts()):
+                self._index = index
                 self._fingerprint.add(part._columns)
                 yield part
                 advance(len(part))
@@ -53,8 +62,10 @@ class Survey:
     def keep(self, part: Memory) -> None:
         columns, ids = part._columns, part.episode_ids
         episodes = ids[np.append(True, np.diff(ids) != 0)]
-        count = math.ceil(len(episodes) * _PARTS_AT_ONCE / part_count(self._dataset))
+        # The model's scales and the held-out set follow from this draw, so an unfinished fit resumes only with it.
+        count = math.ceil(len(episodes) * PARTS_AT_ONCE / part_count(self._dataset))
         drawn = np.random.default_rng(len(self._drawn)).permutation(episodes)[:count]
+        self.draws[self._index] = Draw(np.sort(drawn), len(episodes))
         self._drawn.append(columns.take(np.flatnonzero(np.isin(ids, drawn))))
         for name, (score, row) in self._scores(part).items():
             if name not in self._extremes or score > self._extremes[name][0]:
@@ -91,50 +102,63 @@ class Survey:
 
 
 class ShardFeed:
-    """Shards of a few random parts each, read ahead in a thread. Which shard an update sees depends on its step alone.
+    """Shards of a `Pool` of all the parts, made ahead in a thread. Which one an update sees depends on its step alone.
 
-    `prepare` makes of a part the episodes to learn from, or None. `restrict` may then narrow their masks.
+    The pool starts as the survey's `draws`, less any episodes that `sample` lacks. `prepare` makes of a part the
+    episodes to learn from, or None. `restrict` may then narrow their masks.
     """
 
-    def __init__(self, dataset: Dataset, prepare: Callable[[Memory], Memory | None], seed: int) -> None:
-        self._dataset, self._prepare, self._seed = dataset, prepare, seed
+    def __init__(
+        self,
+        dataset: Dataset,
+        sample: Memory,
+        draws: dict[int, Draw],
+        prepare: Callable[[Memory], Memory | None],
+        seed: int,
+    ) -> None:
+        self._dataset, self._sample, self._draws, self._prepare, self._seed = dataset, sample, draws, prepare, seed
         self.restrict: Callable[[Memory], Memory] = lambda episodes: episodes
         self._reader = ThreadPoolExecutor(1)
-        self._loaded: tuple[Any, int] | None = None
-        self._ahead: dict[tuple[int, int], Future] = {}
+        self._loop: Any = None
+        self._number = -1
+        self._next: Future | None = None
 
     def serve(self, loop: Any, rows: Rows) -> int:
         """Give the loop the shard for its step, and return the step at which the next is due."""
         every = max(loop.rows // loop.batch_size // 2, 1)
         number = loop.step // every
-        if self._loaded != (loop, number):
-            ready = self._ahead.get((id(loop), number)) or self._reader.submit(self._shard, number, loop.rows, rows)
-            self._ahead = {(id(loop), number + 1): self._reader.submit(self._shard, number + 1, loop.rows, rows)}
-            if (shard := ready.result()) is not None:
+        if loop is not self._loop or number != self._number:
+            shard = self._next.result() if self._next else None  # after which the thread has let go of the pool
+            if loop is not self._loop:
+                first, read = partial(self._first_slice, rows), partial(self._read, rows)
+                self._pool = Pool(part_count(self._dataset), first, read, self._seed)
+            if loop is not self._loop or number != self._number + 1:
+                shard = self._pool.shard(number, loop.rows)  # here, where Ctrl-C can stop a resumed fit's long read
+            self._loop, self._number = loop, number
+            self._next = self._reader.submit(self._pool.shard, number + 1, loop.rows)
+            if shard is not None:
                 loop.load(shard)
-            self._loaded = loop, number
         return (number + 1) * every
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
 
-    def _shard(self, number: int, size: int, rows: Rows) -> Any:
-        """`size` rows, since XLA compiles for one shape. Its parts are spread evenly, as files are often sorted."""
-        count, pieces, rng = part_count(self._dataset), [], np.random.default_rng([self._seed, number])
-        start = (np.random.default_rng(self._seed).random() + number * _GOLDEN) % 1
-        for index in _spread(min(_PARTS_AT_ONCE, count), count, start):
-            if (episodes := self._prepare(read_part(self._dataset, index))) is not None:
-                pieces.append(rows(self.restrict(episodes)))
-        if not (total := sum(len(piece[0]) for piece in pieces)):
+    def _first_slice(self, rows: Rows, part: int) -> Slice | None:
+        if (draw := self._draws.get(part)) is None:
             return None
-        kept = _spread(size, total, rng.random(size))  # one start for all would fall in step with the episodes
-        columns = [np.concatenate(column)[kept] for column in zip(*pieces, strict=True)]
-        return getattr(pieces[0], "_make", tuple)(columns)
+        ids = self._sample.episode_ids
+        first, end = np.searchsorted(ids, [draw.episodes[0], draw.episodes[-1] + 1])
+        kept = first + np.flatnonzero(np.isin(ids[first:end], draw.episodes))
+        if not len(kept):
+            return None
+        sample = self._sample
+        episodes = Memory(replace(sample._columns, extras={}).take(kept), sample.spec, sample.metadata)
+        held_out = len(draw.episodes) - episodes.episode_count
+        return Slice(rows(self.restrict(episodes)), (draw.among - held_out) / episodes.episode_count)
 
-
-def _spread(count: int, among: int, starts: Any) -> np.ndarray:
-    """An index from each of `count` equal stretches. With uniform `starts`, every index has the same chance."""
-    return ((np.arange(count) + starts) * (among / count)).astype(np.int64).clip(max=among - 1)
+    def _read(self, rows: Rows, part: int) -> Any:
+        episodes = self._prepare(read_part(self._dataset, part))
+        return None if episodes is None else rows(self.restrict(episodes))
 
 
 def _around(ids: np.ndarray, row: int) -> np.ndarray:
