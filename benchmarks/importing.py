@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from common import median_seconds, report
+from common import median_seconds, medians_in_turns, report
 from pyarrow import csv
 
 import action_gap
@@ -37,7 +37,8 @@ def write_log(path):
 
 
 def compare(what, ours, theirs):
-    our_seconds, their_seconds = median_seconds(ours), median_seconds(theirs)
+    works = {"ours": partial(median_seconds, ours, 1), "theirs": partial(median_seconds, theirs, 1)}
+    our_seconds, their_seconds = medians_in_turns(works, 11).values()
     print(f"{what}: {our_seconds:.2f} s, pandas {their_seconds:.2f} s")
     return report("  Times pandas' time", our_seconds / their_seconds, most=2)
 

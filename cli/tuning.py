@@ -20,11 +20,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_threads(options: Mapping[str, Any]) -> None:
-    """One thread, unless the flags ask for a large network or batch, or the user has set a number."""
+    """Few threads, unless the flags ask for a large network or batch, or the user has set a number."""
     hidden, batch = options.get("hidden") or (64, 64, 64), options.get("batch_size") or 256
     if not options.get("preset") and batch * sum(a * b for a, b in itertools.pairwise((64, *hidden))) < _SMALL:
-        for name in THREAD_VARIABLES:
-            os.environ.setdefault(name, "1")
+        # An agent's networks can run side by side, which only JAX does cheaply enough.
+        for name, count in zip(THREAD_VARIABLES, (1, 2 if "agent" in options else 1), strict=True):
+            os.environ.setdefault(name, str(count))
 
 
 @contextmanager

@@ -56,7 +56,8 @@ def _best_split(
     feature: Feature, values: np.ndarray, flags: np.ndarray, least_rows: float
 ) -> tuple[float, tuple[str, str], np.ndarray]:
     """Its gain, its two conditions in words, and the rows that meet the first."""
-    name, (distinct, counts) = feature.name, np.unique(values, return_counts=True)
+    name = f"feature {feature.name}" if feature.name.isdecimal() else feature.name
+    distinct, counts = np.unique(values, return_counts=True)
     by_value = bool(feature.categories) or len(distinct) <= 2
     cuts = distinct[np.argsort(-counts)[:_CUTS]] if by_value else _round_cuts(values)
     sides = values[:, None] == cuts if by_value else values[:, None] <= cuts.astype(np.float32)

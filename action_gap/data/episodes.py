@@ -8,7 +8,9 @@ from action_gap.data.columns import Columns
 def positions(starts: np.ndarray) -> np.ndarray:
     """Each row's distance from the latest row marked in `starts` [N]."""
     rows = np.arange(len(starts))
-    return rows - np.maximum.accumulate(np.where(starts, rows, 0))
+    firsts = np.append(0, np.flatnonzero(starts))
+    rows -= np.repeat(firsts, np.diff(firsts, append=len(starts)))
+    return rows
 
 
 def episode_starts(columns: Columns) -> np.ndarray:

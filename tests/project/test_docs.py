@@ -124,6 +124,7 @@ def test_the_agents_page_runs(cli):
 def test_the_studies_are_valid(cli):
     Path("study.toml").write_text(*code_blocks("docs/studies.md", "toml"))
     cells = {"study.toml": 13, PROJECT / "studies/irresolution.toml": 100, PROJECT / "studies/learners.toml": 140}
+    cells[PROJECT / "studies/noisy-irresolution.toml"] = 32
     for study, count in cells.items():
         assert cli("sweep", study, "--dry-run", "--json").json["missing"] == count
 

@@ -15,9 +15,8 @@ from pyarrow import csv
 from action_gap.data.cores import meanwhile
 from action_gap.data.import_options import SEPARATORS
 
+# DuckDB refuses a line of megabytes, which would fill a whole block of this size.
 _SCANNED_BYTES = 2**18
-# DuckDB refuses a line of megabytes. One scanned part of it has more characters than this.
-_LONGEST_UNBROKEN = _SCANNED_BYTES // 5
 # Arrow makes an array of each column in each block, which in a wider table takes more memory than the cells.
 _BLOCK_BYTES, _MOST_COLUMNS = 2**22, 2048
 
@@ -66,12 +65,15 @@ def _split(path: Path, separator: str, width: int) -> pa.Table | None:
 
 def _quotes_in(path: Path, forbidden: list[str]) -> int | None:
     """How many quotation marks there are. None if the text is not UTF-8, or has a forbidden mark or a huge line."""
-    quotes = 0
+    quotes, marks, decoder = 0, [mark.encode() for mark in forbidden], codecs.getincrementaldecoder("utf-8")()
     with suppress(UnicodeError), path.open("rb") as file:
-        for text in codecs.iterdecode(iter(lambda: file.read(_SCANNED_BYTES), b""), "utf-8"):
-            if any(mark in text for mark in forbidden) or (len(text) > _LONGEST_UNBROKEN and "\n" not in text):
+        while block := file.read(_SCANNED_BYTES):
+            if any(mark in block for mark in marks) or (len(block) == _SCANNED_BYTES and b"\n" not in block):
                 return None
-            quotes += text.count('"') if '"' in text else 0  # finding is far quicker than counting
+            # ASCII is UTF-8, unless it follows half a character, which its first byte shows.
+            decoder.decode(block[:1] if block.isascii() else block)
+            quotes += block.count(b'"') if b'"' in block else 0  # finding is far quicker than counting
+        decoder.decode(b"", final=True)
         return quotes
     return None
 

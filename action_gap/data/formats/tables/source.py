@@ -16,6 +16,8 @@ from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
 from action_gap.spec import refuse_above
 
+_DIGITS = re.compile("([0-9]{1,18})")
+
 
 class EmptyTable(DataError):
     def __init__(self, message: str = "The table has no rows.") -> None:
@@ -51,7 +53,9 @@ def _is_blank_text(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def natural_order(name: str | PurePath) -> list[str | int]:
     """A sort key under which part-2 comes before part-10."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split("([0-9]{1,18})", str(name)))]
+    pieces = _DIGITS.split(str(name))
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces
 
 
 @dataclass(frozen=True)
