@@ -24,11 +24,16 @@ def choose_backend(name: str | None, device: str = "auto") -> None:
     kind = next((kind for kind in ("GPU", "TPU") if kind in str(device).upper()), "CPU")
     if kind == "TPU" and name == "tensorflow":
         raise UsageError("TensorFlow no longer supports TPUs. Leave out --backend, and a TPU is run by JAX.")
+    if kind == "TPU" and not (is_installed("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
+        raise DeviceError(  # before JAX is chosen, so that a program which goes on without a TPU keeps its backend
+            f"Device {device} is not available: a TPU is run by JAX, whose libtpu is not installed. If this machine "
+            f"has one, run {install_line('jax', kind)}. Otherwise choose auto or /CPU:0."
+        )
     if not (name := "jax" if kind == "TPU" else name):
         return
     refuse_unless_installed(name, kind)
     if (loaded := loaded_backend()) not in (None, name):
-        asked = f"Device {device} needs JAX ({install_line(name, kind)})" if kind == "TPU" else f"You asked for {name}"
+        asked = f"Device {device} needs JAX" if kind == "TPU" else f"You asked for {name}"
         raise DeviceError(
             f"{asked}, and this process has already loaded Keras with {loaded}. Choose the backend before "
             f"anything imports Keras or TensorFlow, or set {_VARIABLE}={name} before the program starts."

@@ -65,17 +65,22 @@ def test_a_run_resumes_only_under_the_backend_that_it_began_with(monkeypatch, bl
 
 def test_a_tpu_chooses_jax_and_so_does_the_absence_of_tensorflow(monkeypatch):
     monkeypatch.setitem(sys.modules, "keras", None)
-    monkeypatch.delenv("KERAS_BACKEND")
+    monkeypatch.setenv("KERAS_BACKEND", "")
     backends.choose_backend(None, "/GPU:0")
     assert backends.current_backend() == "tensorflow"
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "tensorflow", None)
         assert backends.current_backend() == "jax"
+    monkeypatch.setitem(sys.modules, "libtpu", None)
+    with pytest.raises(DeviceError, match="libtpu is not installed"):
+        backends.choose_backend(None, "/TPU:0")
+    assert backends.current_backend() == "tensorflow"
+    monkeypatch.setattr(backends, "is_installed", lambda name: True)
     backends.choose_backend(None, "/TPU:0")
     assert backends.current_backend() == "jax"
 
 
-def test_an_operator_of_the_other_backend_is_told_the_way_out_and_a_run_exports_from_jax():
+def test_a_run_exports_from_jax_and_an_operator_of_tensorflow_is_told_the_way_out():
     program = """
 import action_gap, sys
 run = action_gap.fit(sys.argv[1], backend="jax", steps=5, hidden=(4,), trace_every=5, min_support=0, out="run")

@@ -112,11 +112,12 @@ def test_neural_members_are_stored_and_averaged():
     assert run.summary["steps"] == 60
 
 
+@pytest.mark.tensorflow
 def test_loops_that_share_a_program_keep_their_own_variables_rows_and_constants():
     import keras
 
-    from action_gap.nn.runtime import sharing
-    from action_gap.nn.runtime.loop import CompiledLoop
+    from action_gap.nn.runtime.loop import CompiledLoop, sharing_programs
+    from action_gap.nn.runtime.with_tensorflow import sharing
 
     def summing(value, rows, factor):
         total = keras.Variable(0.0)
@@ -128,7 +129,7 @@ def test_loops_that_share_a_program_keep_their_own_variables_rows_and_constants(
         return total, CompiledLoop(update, (np.full(rows, value),), 4, seed=0)
 
     sharing._programs.clear()
-    with sharing.sharing_programs():
+    with sharing_programs():
         totals, loops = zip(summing(1.0, 9, 1), summing(2.0, 13, 1), summing(1.0, 9, 3), strict=True)
     for loop in loops * 2:
         loop.run(5)

@@ -38,7 +38,11 @@ def test_fitting_evaluating_and_training_happen_on_the_chosen_device(cli, pendul
 
 @pytest.mark.parametrize(
     ("device", "said"),
-    [("/GPU:0", r"JAX finds no GPU.*actiongap\[jax-gpu\]"), ("tpu", r"no TPU.*actiongap\[tpu\]"), ("cpu:2", "/CPU:1")],
+    [
+        ("/GPU:0", r"JAX finds no GPU.*actiongap\[jax-gpu\]"),
+        ("tpu", r"a TPU is run by JAX.*actiongap\[tpu\]"),
+        ("cpu:2", "/CPU:1"),
+    ],
 )
 def test_an_absent_device_is_never_replaced_by_the_cpu(device, said):
     with pytest.raises(DeviceError, match=said):

@@ -19,7 +19,7 @@ def present_devices() -> list[str]:
 
 def why_absent(kind: str) -> str:
     """A plugin that is installed and would not start says why only when it is asked for by name."""
-    if not is_installed("jax_plugins" if kind == "GPU" else "libtpu"):
+    if kind == "GPU" and not is_installed("jax_plugins"):
         return ""
     try:
         jax.local_devices(backend="cuda" if kind == "GPU" else "tpu")
