@@ -5,13 +5,14 @@ from unittest.mock import patch
 
 import numpy as np
 from common import report, run_parts
+from scipy import stats
 
 import action_gap
 from action_gap import Memory
 from action_gap.data import dataset, parquet
 
 RANDOM_EPISODES, EXPERT_EPISODES, LENGTH = 49_000, 3_200, 200
-SEEDS = range(5)
+SEEDS = range(20)
 
 
 def streamed_fits(logs_in_order, is_last, **options):
@@ -32,6 +33,7 @@ def medians(what, runs, measure):
     found = {order: [measure(run) for run in seeds] for order, seeds in runs.items()}
     for order, values in found.items():
         print(f"{what}, {order}: median {np.median(values):.4g} of {', '.join(f'{value:.4g}' for value in values)}")
+        print(f"  mean {np.mean(values):.4g}, with a standard error of {stats.sem(values):.2g}")
     return [np.median(values) for values in found.values()]
 
 

@@ -17,6 +17,7 @@ from action_gap.nn.distributions import Categorical, Gaussian, clip_passing_grad
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.variables import INDEX
 from action_gap.nn.training_mode import forward
 from action_gap.spec import DiscreteActions, Spec
 
@@ -159,7 +160,7 @@ class Actor(_Wrapped):
     def call(self, states: Tensor) -> Tensor:
         outputs = self.outputs_at(states)
         if self.head == CATEGORICAL:
-            return ops.cast(ops.argmax(outputs, axis=1), "int64")
+            return ops.cast(ops.argmax(outputs, axis=1), INDEX)
         mean = outputs[:, : action_width(self.spec)] if self.head == SQUASHED else outputs
         return self.range.from_unit(ops.clip(mean, -1.0, 1.0) if self.head == GAUSSIAN else ops.tanh(mean))
 

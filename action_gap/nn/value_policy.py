@@ -20,6 +20,7 @@ from action_gap.nn.optimizing import assign_each
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import numpy_function
 from action_gap.nn.runtime.devices import device_of
+from action_gap.nn.runtime.variables import INDEX
 from action_gap.nn.training_mode import forward
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
@@ -119,7 +120,7 @@ class CategoricalValuePolicy(keras.Model):
         Args:
             states: Flattened observations [B, D].
         """
-        return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), "int64")
+        return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), INDEX)
 
     def copy(self) -> Self:
         twin = self._with_spec(self.get_config(), self.spec)

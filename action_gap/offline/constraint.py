@@ -8,6 +8,7 @@ from keras import ops
 
 from action_gap.nn.actor_critic import Actor
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.variables import INDEX
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 
 
@@ -41,7 +42,7 @@ class ConstrainedValues(keras.Model):
         return values if actions is None else taken(values, ops.reshape(actions, [-1]))
 
     def argmax(self, states: Any) -> Tensor:
-        return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), "int64")
+        return ops.cast(ops.argmax(self.stage_values(ops.cast(states, "float32"))[:, -1], axis=1), INDEX)
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("values", "behaviour")}

@@ -125,5 +125,6 @@ def test_commands_keep_their_json_keys(cli, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
+@pytest.mark.tensorflow
 def test_a_program_written_for_the_release_runs_unchanged(blank_plots):
     runpy.run_path(str(RELEASED / "program.py"), run_name="__main__")

@@ -12,8 +12,9 @@ import numpy as np
 from action_gap.errors import DataError
 from action_gap.nn.runtime.active import backend
 
-# The type of a variable that counts.
+# The types of a variable that counts, and of the index of a chosen action.
 COUNTER: str = backend.COUNTER
+INDEX: str = backend.INDEX
 # Keras numbers unnamed layers and optimizers by how many the process has made, which differs on resuming.
 _NUMBERING = re.compile(r"_\d+(?=[_/:]|$)|:0$")
 

@@ -13,4 +13,4 @@ from action_gap.nn.runtime.with_jax.loop import Loop
 from action_gap.nn.runtime.with_jax.prediction import predictor
 from action_gap.nn.runtime.with_jax.randomness import integers, normal, uniform
 from action_gap.nn.runtime.with_jax.stack import Stack
-from action_gap.nn.runtime.with_jax.variables import COUNTER, collecting, store_anew
+from action_gap.nn.runtime.with_jax.variables import COUNTER, INDEX, collecting, store_anew

@@ -8,8 +8,8 @@ from typing import Any
 
 from keras.src.backend import Variable
 
-# JAX has 64-bit numbers only for a whole process. These count to four billion.
-COUNTER = "uint32"
+# JAX has 64-bit numbers only for a whole process. Its counters reach four billion.
+COUNTER, INDEX = "uint32", "int32"
 
 _collections: ContextVar[tuple[list[Any], ...]] = ContextVar("collections", default=())
 

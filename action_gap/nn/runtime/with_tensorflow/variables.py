@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 # An int32 variable would stay on the host, out of a GPU's reach.
-COUNTER = "int64"
+COUNTER = INDEX = "int64"
 
 
 @contextmanager
