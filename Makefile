@@ -20,7 +20,7 @@ api: .venv/installed
 	$(BIN)/python docs/make_api.py
 
 # Every script runs, and the status says whether any missed a target.
-bench: .venv/installed
+bench: .venv/installed-dev
 	status=0; for script in speed.py agents_speed.py "narrow_data.py speed" importing.py scale.py; do \
 		$(BIN)/python benchmarks/$$script || status=1; \
 	done; exit $$status
