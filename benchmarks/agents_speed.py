@@ -24,6 +24,8 @@ TRPO = {"hidden": [64, 64], "batch_size": 128, "envs": 2, "rollout": 1024, "cg_s
 CASES = {
     "sac": ("sac", REPLAY, ["sbx", "stable_baselines3"], 1.3),
     "td3": ("td3", REPLAY, ["sbx", "stable_baselines3"], 1.3),
+    "sac-rounds": ("sac", REPLAY | {"rollout": 8}, ["sbx", "stable_baselines3"], 1.5),
+    "td3-rounds": ("td3", REPLAY | {"rollout": 8}, ["sbx", "stable_baselines3"], 1.5),
     "sac-small": ("sac", EACH_STEP, ["sbx"], 2.5),
     "td3-small": ("td3", EACH_STEP, ["sbx"], 2.5),
     "sac-small-rounds": ("sac", SMALL_REPLAY, ["sbx"], 2.5),
