@@ -49,8 +49,9 @@ def loaded_backend() -> str | None:
 
 def current_backend() -> str:
     """The one that is loaded, or would be. It is JAX unasked only where TensorFlow is not installed."""
-    usual = "jax" if not is_installed("tensorflow") and is_installed("jax") else "tensorflow"
-    return loaded_backend() or os.environ.get(_VARIABLE) or usual
+    if chosen := loaded_backend() or os.environ.get(_VARIABLE):
+        return chosen
+    return "jax" if not is_installed("tensorflow") and is_installed("jax") else "tensorflow"
 
 
 def settle_backend() -> None:

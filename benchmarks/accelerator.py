@@ -61,7 +61,7 @@ def seconds_an_update(members, device, updates):
             LEARNERS["fqi"]._function()(FqiConfig(irresolution=1, gamma=0.5, seed=seed, **WIDE), logs, time_loop)
 
     timed = []
-    list(run_cohort({seed: partial(member, seed) for seed in range(members)}, device))
+    run_cohort([partial(member, seed) for seed in range(members)], device)
     assert {each[1:] for each in timed} == {(members, device)}
     return timed[0][0]
 
@@ -70,7 +70,7 @@ def whole_fits(members, device, steps):
     """The seconds for that many seeds, with building, compiling and the checks between calls."""
     logs, started = known_problem()[0], time.perf_counter()
     fit = partial(action_gap.learn, logs, gamma=0.5, device=device, steps=steps, **WIDE, **OPTIONS)
-    list(run_cohort({seed: partial(fit, seed=seed) for seed in range(members)}, device))
+    run_cohort([partial(fit, seed=seed) for seed in range(members)], device)
     return time.perf_counter() - started
 
 

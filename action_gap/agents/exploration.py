@@ -62,8 +62,7 @@ def gaussian_log_density(noise: np.ndarray, log_std: np.ndarray | float, bounds:
 
 def squashed(outputs: np.ndarray, bounds: ActionRange, rng: np.random.Generator) -> Choice:
     """`outputs` [E, 2A] are the means and then the log-stds of a Gaussian before its tanh."""
-    mean, log_std = outputs[:, : len(bounds.half)], outputs[:, len(bounds.half) :]
-    log_std = np.minimum(np.maximum(log_std, LOG_STD_RANGE[0]), LOG_STD_RANGE[1])  # `clip` takes three times as long
+    mean, log_std = outputs[:, : len(bounds.half)], outputs[:, len(bounds.half) :].clip(*LOG_STD_RANGE)
     noise = rng.standard_normal(mean.shape)
     draw = mean + np.exp(log_std) * noise
     log_slope = 2 * (math.log(2) - np.logaddexp(draw, -draw)) + np.log(bounds.half)

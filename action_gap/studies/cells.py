@@ -71,7 +71,7 @@ def run_cells(jobs: Sequence[Job], device: str) -> None:
     LEARNERS.registered.update(job.learners)
     POLICY_KINDS.registered.update(job.policy_kinds)
     REFERENCES.registered.update(job.references)
-    list(run_cohort({each.result: partial(_run_cell, each, device, len(jobs)) for each in jobs}, device))
+    run_cohort([partial(_run_cell, each, device, len(jobs)) for each in jobs], device)
 
 
 def _run_cell(job: Job, device: str, company: int) -> None:

@@ -218,8 +218,7 @@ def _in_cohorts(jobs: Iterable[Job], device: str, workers: int) -> Iterator[list
         settings, most = group[0].settings, 1
         if "algo" in settings and LEARNERS[settings["algo"]].neural and not settings.get("members"):
             most = most_together(device, needed_gigabytes(Dataset(settings["dataset"])))
-        for places in cohorts(range(len(group)), most, -(-workers // len(alike))):
-            yield [group[place] for place in places]
+        yield from cohorts(group, most, -(-workers // len(alike)))
 
 
 def _digest(value: Any) -> str:

@@ -1,7 +1,7 @@
 """Which fits train as one vectorised program, and running them so."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TypeVar
 
@@ -12,7 +12,6 @@ from action_gap.options import whole
 from action_gap.runs.storage import on_device
 
 T = TypeVar("T")
-Name = TypeVar("Name", bound=Hashable)
 
 _VARIABLE = "ACTIONGAP_TOGETHER"
 _RULE = whole(1, 1024)
@@ -50,20 +49,19 @@ def workers_for(device: str, asked: int | None) -> int | None:
     return 1
 
 
-def cohorts(names: Sequence[Name], most: int, workers: int) -> list[list[Name]]:
+def cohorts(jobs: Sequence[T], most: int, workers: int) -> list[list[T]]:
     """As few as keep the workers busy, and of nearly one size."""
-    count = min(max(-(-len(names) // most), workers), len(names))
-    return [list(names[part * len(names) // count : (part + 1) * len(names) // count]) for part in range(count)]
+    count = min(max(-(-len(jobs) // most), workers), len(jobs))
+    return [list(jobs[part * len(jobs) // count : (part + 1) * len(jobs) // count]) for part in range(count)]
 
 
-def run_cohort(jobs: Mapping[Name, Callable[[], T]], device: str) -> Iterator[tuple[Name, T]]:
-    """Each job's name and result, as it ends."""
+def run_cohort(jobs: Sequence[Callable[[], T]], device: str) -> list[T]:
+    """Their results, in their order."""
     if len(jobs) == 1:
-        yield from ((name, job()) for name, job in jobs.items())
-        return
+        return [jobs[0]()]
     with on_device(device):
         from action_gap.nn.runtime.lockstep import in_lockstep
 
-        names = list(jobs)
-        with closing(in_lockstep(list(jobs.values()))) as outcomes:
-            yield from ((names[place], outcome.result()) for place, outcome in outcomes)
+        with closing(in_lockstep(jobs)) as outcomes:
+            results = {place: outcome.result() for place, outcome in outcomes}
+    return [results[place] for place in range(len(jobs))]

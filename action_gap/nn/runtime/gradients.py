@@ -27,7 +27,6 @@ def quick_layer(inputs: Tensor, kernel: Any, bias: Any, activation: Callable[[Te
     """activation(inputs [B, I] @ kernel + bias), with quicker gradients. None where they do not apply."""
     if not is_quick():
         return None
-    sums = backend.quick_product(ops.convert_to_tensor(inputs), ops.convert_to_tensor(kernel)) + ops.convert_to_tensor(
-        bias
-    )
+    inputs, kernel, bias = map(ops.convert_to_tensor, (inputs, kernel, bias))
+    sums = backend.quick_product(inputs, kernel) + bias
     return backend.quick_relu(sums) if activation is activations.relu else activation(sums)

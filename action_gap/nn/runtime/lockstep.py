@@ -32,7 +32,7 @@ def run_with_others(loop: Any, start: int, updates: int) -> tuple[float, float, 
     """The sum of the losses, the seconds that the updates took, and how many loops took them together."""
     fit = _own_fit.get()
     assert fit is not None
-    request = fit.request = _Request(loop, loop.kind, start, updates)
+    request = fit.request = _Request(loop, start, updates)
     fit.pause()
     return request.total, request.seconds, request.company
 
@@ -50,7 +50,7 @@ def in_lockstep(jobs: Sequence[Callable[[], T]]) -> Generator[tuple[int, "Future
             kinds = defaultdict(list)
             for fit in fits.values():
                 assert fit.request is not None
-                kinds[fit.request.kind].append(fit)
+                kinds[fit.request.loop.kind].append(fit)
             stacks = [stack for alike in kinds.values() if (stack := _serve(alike, stacks))]
     finally:
         for fit in fits.values():
@@ -60,7 +60,6 @@ def in_lockstep(jobs: Sequence[Callable[[], T]]) -> Generator[tuple[int, "Future
 @dataclass
 class _Request:
     loop: Any
-    kind: Any
     step: int
     left: int
     total: float = 0.0
@@ -97,7 +96,6 @@ class _Fit:
         self.interruption: BaseException | None = None
         self._thread = threading.Thread(target=self._work, args=(job,), daemon=True)
         self._may_run, self._has_paused = threading.Semaphore(0), threading.Event()
-        self._has_paused.set()
         self._warning_state = _warning_state()
         self._settings = {name: global_state.get_global_attribute(name) for name in _KERAS_SETTINGS}
 

@@ -48,7 +48,11 @@ class CompiledLoop:
         self._length = 1 << (self.rows - 1).bit_length() if _is_sharing.get() else self.rows
         key = np.random.SeedSequence(seed).generate_state(1).view(np.int32)[0]
         self._program = backend.Loop(update, self._prepared(data), self.rows, batch_size, key, _is_sharing.get())
-        self.device: str = self._program.device
+
+    @property
+    def device(self) -> str:
+        """Where the latest call really ran."""
+        return self._program.device
 
     def load(self, data: Any) -> None:
         """Put other rows, as many as before, in place of the data."""
@@ -61,7 +65,7 @@ class CompiledLoop:
         else:
             started = time.perf_counter()
             total, seconds = self._program.run(self.step, updates), time.perf_counter() - started
-        self.device, self.step = self._program.device, self.step + updates
+        self.step += updates
         if updates:
             self.seconds_an_update = seconds / updates
         if not math.isfinite(total):  # XLA drops assertions, so the check is here
@@ -69,7 +73,7 @@ class CompiledLoop:
         return total / max(updates, 1)
 
     def run_eagerly(self, updates: int) -> float:
-        """The same updates, on the same batches, with no graph. It is for a debugger or a benchmark."""
+        """The same update with no graph, for a debugger or a benchmark. Its batches may not be the compiled ones."""
         losses = [self._program.update_eagerly(self.step + done) for done in range(updates)]
         self.step += updates
         return float(np.mean(losses))

@@ -82,8 +82,8 @@ def fit_cohort(jobs: Mapping[str, MemberJob], packs: bool) -> dict[str, Member |
     first = next(iter(jobs.values()))
     LEARNERS.registered.update(first.learners)
     POLICY_KINDS.registered.update(first.policy_kinds)
-    results = dict(run_cohort({name: partial(fit_member, job, packs) for name, job in jobs.items()}, first.device))
-    return {name: results[name] for name in jobs}
+    results = run_cohort([partial(fit_member, job, packs) for job in jobs.values()], first.device)
+    return dict(zip(jobs, results, strict=True))
 
 
 def fit_member(job: MemberJob, packs: bool) -> Member | Refusal:

@@ -1,6 +1,5 @@
 """Compiling, and control flow, with variables passed in and out as values."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,22 +12,21 @@ from action_gap.nn.runtime.with_jax.state import Scope, Stateful, assign, curren
 
 
 def jit_for(device: str | None, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """With `quick_gradients` on that device."""
-
-    @functools.wraps(function)
-    def traced(*arguments: Any) -> Any:
-        with quick_gradients(device):
-            return function(*arguments)
-
+    """On a CPU, its barriers hold."""
     # This pass would take the barriers out before those that they are there to stop.
     keeping_barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"} if "CPU" in (device or "") else None
-    return jax.jit(traced, compiler_options=keeping_barriers, **options)
+    return jax.jit(function, compiler_options=keeping_barriers, **options)
 
 
 def compiled(function: Callable[..., Any], example: tuple[Any, ...], quick_on: str | None) -> Callable[..., Any]:
     """It writes over its variables' arrays, so that replay is not copied on every call."""
     stateful = Stateful.of(function, *example)
-    in_place = jit_for(quick_on, stateful.pure, donate_argnums=0)
+
+    def pure(*arguments: Any) -> Any:
+        with quick_gradients(quick_on):
+            return stateful.pure(*arguments)
+
+    in_place = jit_for(quick_on, pure, donate_argnums=0)
     own: list[Tensor] = [None] * len(stateful.assigns)
 
     def call(*arguments: Any) -> Any:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.programs import earlier_twin
 from action_gap.nn.runtime.with_jax.devices import placed_on
 from action_gap.nn.runtime.with_jax.state import Stateful, stored
 from action_gap.nn.runtime.with_jax.templates import Template
@@ -47,8 +48,6 @@ def _compiled(network: Callable[[Tensor], Tensor], example: Any) -> Callable[[np
     stateful = Stateful.of(network, example)
     _, assigns, reads = stateful
     template = Template(lambda *given: stateful.pure(*given)[1], stored(assigns), stored(reads), example)
-    program = _programs[template.key] = _programs.pop(template.key, jax.jit(template.__call__))
-    if len(_programs) > _MOST_KEPT:
-        del _programs[next(iter(_programs))]
+    program = earlier_twin(_programs, template.key, jax.jit(template.__call__), _MOST_KEPT)
     constants = [jnp.asarray(constant) for constant in template.constants]
     return lambda rows: program(constants, stored(assigns), stored(reads), rows)

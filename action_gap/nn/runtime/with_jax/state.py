@@ -24,9 +24,6 @@ class Scope(keras.StatelessScope):
         self.used: dict[int, Any] = {}
         self.assigned: dict[int, Any] = {}
 
-    def __enter__(self) -> "Scope":
-        return super().__enter__()
-
     def get_current_value(self, variable: Any) -> Tensor:
         self.used[id(variable)] = variable
         if (value := super().get_current_value(variable)) is None and self.original_scope is not None:

@@ -14,7 +14,7 @@ def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any
     with tf.GradientTape() as tape:
         outputs = compute()
     value = outputs[0] if isinstance(outputs, tuple) else outputs
-    found = tape.gradient(value, list(variables), unconnected_gradients="zero")
+    found = tape.gradient(value, variables, unconnected_gradients="zero")
     return outputs, [tf.convert_to_tensor(gradient) for gradient in found]  # a lookup's gradient is sparse
 
 

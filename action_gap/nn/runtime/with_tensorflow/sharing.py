@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from action_gap.nn.runtime.programs import earlier_twin
+
 # They last as long as the process, as a worker fits one member after another.
 _programs: dict[bytes, Any] = {}
 _MOST_KEPT = 32
@@ -13,9 +15,7 @@ _MOST_KEPT = 32
 def shared(traced: Any) -> Callable[..., Any]:
     """A concrete function, or else its earlier twin, pointed at this one's variables for each call."""
     key, captures = _fingerprint(traced.graph.as_graph_def()), list(traced.captured_inputs)
-    program = _programs[key] = _programs.pop(key, traced)
-    if len(_programs) > _MOST_KEPT:
-        del _programs[next(iter(_programs))]
+    program = earlier_twin(_programs, key, traced, _MOST_KEPT)
 
     def call(*arguments: Any) -> Any:
         program.set_external_captures(captures)
