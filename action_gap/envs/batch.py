@@ -14,6 +14,12 @@ from action_gap.errors import ActionGapError, DataError, brief
 from action_gap.spec import Spec
 
 CANNOT_COPY = "This environment's state cannot be copied, so it has no counterfactuals. Pass --counterfactual none."
+# Environments and wrappers from here give a seed only to NumPy's `default_rng`, which takes any size.
+_TAKING_ANY_SEED = (
+    "action_gap.",
+    "gymnasium.wrappers.",
+    *(f"gymnasium.envs.{family}." for family in ("box2d", "classic_control", "mujoco", "toy_text")),
+)
 
 
 class Batch(Protocol):
@@ -44,7 +50,8 @@ class GymnasiumBatch:
         while len(self._envs) < len(seeds):
             self._envs.append(self._make())
         with blaming_environment():
-            results = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=False)]
+            limit = seed_limit(self._envs[0])
+            results = [env.reset(seed=seed % limit) for env, seed in zip(self._envs, seeds, strict=False)]
             observations, infos = zip(*results, strict=True)
             self.allowed = read_masks(infos, self._envs[0].action_space)
             return self._features(observations)
@@ -80,6 +87,15 @@ class GymnasiumBatch:
         if not np.isfinite(features).all():
             raise not_finite("an observation")
         return features
+
+
+def seed_limit(env: gym.Env) -> int:
+    """Its seeds must be below this. Other people's code often hands one to `RandomState`, or to a C `int`."""
+    while type(env).__module__.startswith(_TAKING_ANY_SEED):
+        if not isinstance(env, gym.Wrapper):
+            return 2**64
+        env = env.env
+    return 2**31
 
 
 def allowed_now(batch: Batch, rows: np.ndarray, spec: Spec) -> np.ndarray | None:

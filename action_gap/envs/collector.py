@@ -54,7 +54,7 @@ class Step(NamedTuple):
 
 
 def episode_seeds(seed: int, stream: int, episodes: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Seeds for the environment and for the behaviour. An episode's do not depend on its wave."""
+    """Seeds for the environment, before its `seed_limit`, and for the behaviour. They do not depend on the wave."""
     pairs = [np.random.SeedSequence(seed, spawn_key=(stream, index)).generate_state(2, np.uint64) for index in episodes]
     return [int(pair[0]) for pair in pairs], [int(pair[1]) for pair in pairs]
 

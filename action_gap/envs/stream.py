@@ -12,7 +12,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.transitions import Transitions
 from action_gap.envs.action_masks import read_masks, refuse_dead_ends
-from action_gap.envs.batch import blaming_environment, not_finite, ready_actions
+from action_gap.envs.batch import blaming_environment, not_finite, ready_actions, seed_limit
 from action_gap.envs.collector import AGENT_STREAM, Step, episode_seeds, joined
 from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
 from action_gap.spec import ContinuousActions
@@ -55,6 +55,7 @@ class Stream:
         self._hold, self._gamma, self._seed, self._record = hold, float(gamma), seed, record
         self._bounds = self.spec.actions.bounds if isinstance(self.spec.actions, ContinuousActions) else None
         self._envs, self._action_space = [task.make() for _ in range(count)], task.sample.action_space
+        self._seed_limit = seed_limit(task.sample)
         self._episodes, self._ages, self._earned, self._started = [0] * count, [0] * count, [0.0] * count, 0
         self._features = np.empty((count, len(self.spec.features)), np.float32)
         self._taken: list[list[Any]] = [[] for _ in range(count)]  # each open episode's actions, a decision each
@@ -140,7 +141,7 @@ class Stream:
 
     def _reset(self, row: int, episode: int) -> Any:
         (seed,), _ = episode_seeds(self._seed, AGENT_STREAM, [episode])
-        observation, info = self._envs[row].reset(seed=seed)
+        observation, info = self._envs[row].reset(seed=seed % self._seed_limit)
         if self._reads_masks and not self._started:
             self._reads_masks = read_masks([info], self._action_space) is not None
         if self._reads_masks:
@@ -161,11 +162,13 @@ class Stream:
             "taken": [np.array(actions) for actions in self._taken],
             "logged": self._joined,
             "masked": self.masked,
+            "seed_limit": self._seed_limit,
         }
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Play each open episode again from its seed. One that ends up elsewhere is abandoned, and False returned."""
         (self.steps, self._started), (self._episodes, self._ages, self._earned) = state["counts"], state["open"]
+        self._seed_limit = state.get("seed_limit", 2**64)  # a run resumes as it began
         self.returns, self._features = state["returns"].tolist(), state["features"]
         self._joined, self._loose, exact = [Step(*columns) for columns in state["logged"]], [], True
         with blaming_environment():
