@@ -1,6 +1,7 @@
 """Other tools' layouts, whole and damaged."""
 
 import io
+import json
 import os
 import pickle
 import zipfile
@@ -66,6 +67,28 @@ def test_d3rlpy_2():
         arrays |= {f"{name}_{index}": column[rows] for name, column in columns.items()}
         arrays[f"terminated_{index}"] = index == 0
     assert_is_the_log(import_dataset(write("log.h5", arrays)))
+
+
+def test_minari_0_4_keeps_its_metadata_in_the_hdf5_file():
+    Path("log-v0/data").mkdir(parents=True)
+    box = {"type": "Box", "dtype": "float32", "shape": [2], "low": [-np.inf] * 2, "high": [np.inf] * 2}
+    spaces = {"observation_space": box, "action_space": {"type": "Discrete", "dtype": "int64", "start": 0, "n": 2}}
+    with h5py.File(path := Path("log-v0/data/main_data.hdf5"), "w") as file:
+        file.attrs.update({name: json.dumps(space) for name, space in spaces.items()}, total_episodes=2, total_steps=5)
+        for index, rows in enumerate([np.arange(2), np.arange(2, 5)]):
+            arrays = {"observations": STATES[[*rows, 0]], "actions": ACTIONS[rows], "rewards": REWARDS[rows]}
+            file.create_group(f"episode_{index}").update(arrays, terminations=rows == 1, truncations=rows == 4)
+    Path("renamed.hdf5").write_bytes(path.read_bytes())
+    for source in ("log-v0", "log-v0/data", path, "renamed.hdf5"):
+        assert_is_the_log(import_dataset(source))
+    with h5py.File(path, "a") as file:
+        del file["episode_1"]
+    with pytest.raises(DataError, match="the metadata counts 2"):
+        import_dataset("log-v0")
+    with h5py.File(path, "a") as file:
+        file.attrs.clear()
+    with pytest.raises(DataError, match=r"Copy the metadata\.json"):
+        import_dataset("log-v0")
 
 
 def test_stable_baselines_says_what_it_assumed():

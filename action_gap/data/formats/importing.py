@@ -36,10 +36,16 @@ if TYPE_CHECKING:
 # With --like, giving one of a set of options drops the stored ones of that set.
 _RIVALS = (
     {"reward", "cost", "weights", "outcome"}, {"time", "duration"}, {"time_unit", "resample"}, {"done", "terminated"},
-    {"episode", "episode_per_file"},
+    {"episode", "episode_per_file"}, {"step", "order"},
 )  # fmt: skip
 # A reader gives pieces of whole episodes: one, unless the source is large.
 Reader = Callable[[Path, ImportOptions, Notes], Iterator[Memory]]
+
+
+def _read_minari(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
+    from action_gap.data.formats.minari.reading import read_minari  # it loads Gymnasium
+
+    return read_minari(path, options, notes)
 
 
 def _read_hdf5_or_npz(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
@@ -49,7 +55,7 @@ def _read_hdf5_or_npz(path: Path, options: ImportOptions, notes: Notes) -> Itera
         elif d3rlpy.is_d3rlpy_dump(stored):
             yield from d3rlpy.read_d3rlpy_dump(stored, options, notes)
         elif "episode_0/actions" in stored:
-            raise DataError("These are Minari's episodes, without the metadata.json that belongs beside them.")
+            yield from _read_minari(path, options, notes)
         else:
             yield from read_flat(stored, options, notes)
 
@@ -68,6 +74,10 @@ def imported(source: Any, options: dict[str, Any]) -> Iterator[Memory]:
         raise DataError(f"{like} does not record how it was read. Import its own table again, and then this one.")
     overruled = {name for rivals in _RIVALS if rivals & set(options) for name in rivals}
     stored = {name: value for name, value in reading.options.items() if name not in overruled} if reading else {}
+    if stored.get("order") == "newest-first":  # that was so of one file
+        del stored["order"]
+    if "action_prob" in options:
+        stored.pop("prob_of", None)
     settings = ImportOptions(**stored | options)
     for piece in _pieces(source, settings, reading):
         piece = with_history(piece, settings.history) if settings.history else piece
@@ -91,8 +101,8 @@ def frame_table(frame: "pd.DataFrame") -> Any:
 def _like(piece: Memory, spec: Spec) -> Memory:
     """With the features and actions of `spec`, and after them any categories or actions that are new."""
     feature_places(spec, piece.spec, piece.metadata.reading)
-    wider = united_spec([spec, piece.spec])
-    new = [each.name for each in wider.features if each not in spec.features]
+    wider, known = united_spec([spec, piece.spec]), set(spec.features)
+    new = [each.name for each in wider.features if each not in known]
     if new or (spec.discrete and wider.actions != spec.actions):
         what = f"categories ({listing(new)})" if new else f"actions: {wider.actions.describe()}"
         warn(
@@ -116,9 +126,7 @@ def _pieces(source: Any, options: ImportOptions, like: Reading | None) -> Iterat
 
 def _read_path(path: Path, options: ImportOptions, notes: Notes, like: Reading | None) -> Iterator[Memory]:
     if path.exists() and (folder := minari_storage.data_folder(path)):
-        from action_gap.data.formats.minari.reading import read_minari  # it loads Gymnasium
-
-        return read_minari(folder, options, notes)
+        return _read_minari(folder, options, notes)
     if is_lerobot(path):
         return read_lerobot(path, options, notes)
     if path.is_file() and path.suffix.lower() in _ARRAY_READERS:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from action_gap.errors import DataError
@@ -21,6 +22,14 @@ _IMAGE_SIDE = 16
 def check_declared_bytes(declared: int, stored: int) -> None:
     if declared > max(_MAX_EXPANSION * stored, _ALWAYS_ALLOWED):
         raise DataError(f"The file declares {declared:,} bytes of data, more than it can hold. It is damaged.")
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
+        raise DataError(
+            f"{path.name} is only a Git LFS pointer: its data was not downloaded. Run `git lfs pull` in the repository."
+        )
 
 
 def batches(

@@ -5,7 +5,7 @@ import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes, check_observation_shape
+from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes, check_observation_shape, refuse_lfs_pointer
 from action_gap.errors import DataError, brief
 from action_gap.spec import refuse_above
 
@@ -42,6 +42,7 @@ class Stored:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[dict[str, Stored]]:
+    refuse_lfs_pointer(path)
     with ExitStack() as stack:
         with _blaming(path):
             arrays = (_npz_arrays if path.suffix.lower() == ".npz" else _hdf5_arrays)(path, stack)
@@ -50,6 +51,15 @@ def open_arrays(path: Path) -> Iterator[dict[str, Stored]]:
                 check_observation_shape(array.shape[1:])
         check_declared_bytes(sum(array.nbytes for array in arrays.values()), path.stat().st_size)
         yield arrays
+
+
+def hdf5_attributes(path: Path, names: Collection[str]) -> dict[str, Any]:
+    """Those of the `names` that the file itself has, as Python's values."""
+    import h5py
+
+    refuse_lfs_pointer(path)
+    with _blaming(path), h5py.File(path, "r") as file:
+        return {name: np.asarray(file.attrs[name]).tolist() for name in names if name in file.attrs}
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def is_d3rlpy_dump(stored: Mapping[str, Stored]) -> bool:
 
 
 def read_d3rlpy_dump(stored: Mapping[str, Stored], options: ImportOptions, notes: Notes) -> Iterator[Memory]:
-    options.allow_only({"discrete", "bounds", "shift_rewards"}, "a d3rlpy 2 dump")
+    options.allow_only({"discrete", "bounds", "shift_rewards", "ends", "horizon"}, "a d3rlpy 2 dump")
     count = whole_numbers(stored["num_episodes"].read().reshape(1, -1), "num_episodes", low=1)[0]
     if "observations_0_0" in stored:
         notes.append("The members of each tuple observation are joined into one vector.")

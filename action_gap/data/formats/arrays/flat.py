@@ -34,11 +34,12 @@ _FLAGS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts
 
 def read_flat(stored: Mapping[str, Stored], options: ImportOptions, notes: Notes) -> Iterator[Memory]:
     options.allow_only({"horizon", "ends", "shift_rewards", "unshifted", "discrete", "bounds"}, "flat arrays")
+    # d3rlpy 1.1.0 both moved the rewards and began to write a version, which is "1.0".
     if not options.unshifted and "discrete_action" in stored and "version" not in stored:
         options = replace(options, shift_rewards=True)
         notes.caution(
-            "This is the layout of d3rlpy before 1.0, which logs each reward on the row after its action, so rewards "
-            "are moved up a row. If they should not be, pass --unshifted."
+            "This is the layout of d3rlpy before 1.1.0, which logs each reward on the row after its action, so "
+            "rewards are moved up a row. If they should not be, pass --unshifted."
         )
     for found in row_pieces(stored, lambda found: whole_episodes(_log(found, options, Notes())[0], options)):
         log, stated = _log(found, options, notes)

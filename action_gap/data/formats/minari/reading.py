@@ -27,19 +27,23 @@ from action_gap.errors import DataError, brief
 from action_gap.spec import ContinuousActions, Part, Spec
 
 
-def read_minari(folder: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
-    stored = minari_storage.read_metadata(folder)
+def read_minari(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
+    """`path` is the folder with the data, or an HDF5 file that stands alone."""
+    folder, hdf5 = (path, path / minari_storage.HDF5_FILE) if path.is_dir() else (path.parent, path)
+    stored = minari_storage.read_metadata(folder, hdf5)
     action_space = _read_space(stored, "action_space")
     spec = spec_from_spaces(_read_space(stored, "observation_space"), action_space)
     options.allow_only({"discrete"} if options.discrete == spec.discrete else (), "a Minari dataset")
-    episodes, count = minari_storage.read_episodes(folder, stored["data_format"]), 0
+    episodes, count = minari_storage.read_episodes(folder, hdf5, stored["data_format"]), 0
     for batch in batches(episodes, lambda item: sum(array.nbytes for array in item[1].values())):
         count += len(batch)
         yield _memory(dict(batch), stored, spec, options, notes)
     if not count or count != stored.get("total_episodes", count):
+        # Minari 0.4 could combine datasets by links to their files, which are not followed.
+        links = " If it only links to the datasets that it combines, import each." * ("combined_datasets" in stored)
         raise DataError(
             f"There are {count:,} episodes, and the metadata counts {stored.get('total_episodes')}. "
-            "Copy the whole dataset again."
+            f"Copy the whole dataset again.{links}"
         )
 
 
@@ -74,7 +78,7 @@ def _memory(
 def _read_space(metadata: Mapping[str, Any], key: str) -> Space:
     if key not in metadata:
         raise DataError(
-            f"metadata.json has no {key}. Minari would build the environment to find it, which runs code. "
+            f"The metadata has no {key}. Minari would build the environment to find it, which runs code. "
             "Save the dataset again with its spaces."
         )
     try:
@@ -82,7 +86,7 @@ def _read_space(metadata: Mapping[str, Any], key: str) -> Space:
     except DataError:
         raise
     except (AssertionError, AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        raise DataError(f"The {key} in metadata.json is damaged ({brief(error)}).") from error
+        raise DataError(f"The {key} in the metadata is damaged ({brief(error)}).") from error
 
 
 def _space(stored: Mapping[str, Any]) -> Space:

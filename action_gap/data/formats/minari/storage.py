@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.formats.arrays.containers import Stored, open_arrays
+from action_gap.data.formats.arrays.containers import Stored, hdf5_attributes, open_arrays
 from action_gap.data.formats.limits import within_limit
 from action_gap.data.formats.tables.arrow_files import files_under, read_tables
 from action_gap.data.formats.tables.source import joined_tables
@@ -18,18 +18,28 @@ from action_gap.errors import DataError, brief
 METADATA_FILE = "metadata.json"
 HDF5_FILE = "main_data.hdf5"
 PER_STEP = ("actions", "rewards", "terminations", "truncations")
+_ATTRIBUTES = ("observation_space", "action_space", "env_spec", "total_episodes", "combined_datasets")
 
 Episode = dict[str, np.ndarray]
 
 
 def data_folder(path: Path) -> Path | None:
-    """The folder with the metadata, if `path` is a Minari dataset, that folder, or one of its two files."""
+    """The folder with the data, if `path` is a Minari dataset, that folder, or one of its two files."""
     if path.name in (METADATA_FILE, HDF5_FILE) and (path.parent / METADATA_FILE).is_file():
         return path.parent
-    return next((folder for folder in (path / "data", path) if (folder / METADATA_FILE).is_file()), None)
+    marks = (folder / name for name in (METADATA_FILE, HDF5_FILE) for folder in (path / "data", path))
+    return next((mark.parent for mark in marks if mark.is_file()), None)
 
 
-def read_metadata(folder: Path) -> dict[str, Any]:
+def read_metadata(folder: Path, hdf5: Path) -> dict[str, Any]:
+    """Before 0.5, Minari kept it in the attributes of the `hdf5` file."""
+    if hdf5.name != HDF5_FILE or not (folder / METADATA_FILE).is_file():
+        if "action_space" not in (attributes := hdf5_attributes(hdf5, _ATTRIBUTES)):
+            raise DataError(
+                f"These are Minari's episodes, without their spaces. Copy the {METADATA_FILE} that belongs beside "
+                "them or, if they are from before Minari 0.4, save them again with a later one."
+            )
+        return attributes | {"data_format": "hdf5"}
     try:
         metadata = json.loads((folder / METADATA_FILE).read_bytes())
         if metadata["data_format"] in ("hdf5", "arrow", "parquet"):
@@ -39,7 +49,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
     raise DataError(f"Minari's {metadata['data_format']} storage is not supported. Use hdf5, arrow or parquet.")
 
 
-def read_episodes(folder: Path, storage: str) -> Iterator[tuple[int, Episode]]:
+def read_episodes(folder: Path, hdf5: Path, storage: str) -> Iterator[tuple[int, Episode]]:
     """With their ids, in rising order."""
     if storage != "hdf5":
         children = [child for child in folder.iterdir() if re.fullmatch("[0-9]{1,18}", child.name)]
@@ -47,9 +57,9 @@ def read_episodes(folder: Path, storage: str) -> Iterator[tuple[int, Episode]]:
             if tables := list(within_limit(read_tables(files_under(child, f".{storage}")))):
                 yield int(child.name), _without_padding(joined_tables(tables))
         return
-    if not (folder / HDF5_FILE).is_file():
+    if not hdf5.is_file():
         raise DataError(f"{HDF5_FILE} is missing. Copy the whole dataset again.")
-    with open_arrays(folder / HDF5_FILE) as stored:
+    with open_arrays(hdf5) as stored:
         episodes: dict[int, dict[str, Stored]] = {}
         for name, array in stored.items():
             if match := re.fullmatch("episode_([0-9]{1,18})/(.+)", name):

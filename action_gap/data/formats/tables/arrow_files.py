@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes
+from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes, refuse_lfs_pointer
 from action_gap.data.formats.tables.source import natural_order
 from action_gap.errors import DataError, brief
 from action_gap.spec import refuse_above
@@ -25,6 +25,7 @@ def files_under(folder: Path, suffix: str) -> list[Path]:
 def read_tables(paths: Sequence[Path], rows: int | None = None, left_out: Sequence[str] = ()) -> Iterator[pa.Table]:
     """The rows of all files, a row group at a time or else that many `rows`."""
     for path in paths:
+        refuse_lfs_pointer(path)
         try:
             yield from [_read_arrow(path)] if path.suffix == ".arrow" else _read_parquet(path, rows, left_out)
         except DataError:

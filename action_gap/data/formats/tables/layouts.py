@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.source import TableSource, is_text
 from action_gap.errors import DataError
+from action_gap.spec import listing
 
 Layout = Mapping[str, Sequence[str]]
 
@@ -65,8 +66,10 @@ def is_rllib_batches(table: pa.Table) -> bool:
 
 def unbatched(batches: pa.Table) -> pa.Table:
     """A row for each entry of the lists that run in parallel with the rewards."""
+    if has_agents := "policy_batches" in batches.column_names:
+        batches = _of_the_policy(batches["policy_batches"])
     if "rewards" not in batches.column_names or not pa.types.is_list(batches["rewards"].type):
-        raise DataError("These RLlib batches have no list of rewards, as with several agents. Record one agent's.")
+        raise DataError("These RLlib batches have no list of rewards.")
     if packed := [name for name in _RLLIB.values() if name in batches.column_names and is_text(batches[name])]:
         raise _packed(packed[0])
     lengths = pc.list_value_length(batches["rewards"])
@@ -75,7 +78,20 @@ def unbatched(batches: pa.Table) -> pa.Table:
         if required := set(uneven) & {*_RLLIB.values(), *_RLLIB_OPTIONAL.values()}:
             raise DataError(f"In some RLlib batch, {min(required)} and rewards differ in length.")
         lists = {name: column for name, column in lists.items() if name not in uneven}
-    return pa.table({name: pc.list_flatten(column) for name, column in lists.items()})
+    rows = {name: pc.list_flatten(column) for name, column in lists.items()}
+    if has_agents and {"eps_id", "agent_index"} <= set(rows):
+        # Agents that share a policy share their episode's id too, but each has a trajectory of its own.
+        ids, agents = (rows[name].cast(pa.string()) for name in ("eps_id", "agent_index"))
+        rows["eps_id"] = pc.if_else(pc.equal(agents, "0"), ids, pc.binary_join_element_wise(ids, agents, "/"))
+    return pa.table(rows)
+
+
+def _of_the_policy(policies: pa.ChunkedArray) -> pa.Table:
+    """RLlib wraps even a single agent's batch in a mapping from its policy's name."""
+    names = [field.name for field in policies.type] if pa.types.is_struct(policies.type) else []
+    if len(names) != 1 or not pa.types.is_struct(policies.type[0].type):
+        raise DataError(f"These RLlib batches are of {len(names)} policies ({listing(names)}). Record only one's.")
+    return pa.Table.from_struct_array(policies.flatten()[0].drop_null())
 
 
 def _packed(name: str) -> DataError:
