@@ -31,11 +31,17 @@ class Feature:
         name: Its name. A dataset stores it in the column `obs_<name>`.
         categories: For a categorical feature, how many whole numbers it can take.
         start: The lowest of those numbers.
+        labels: The words that the numbers from 1 on stand for, if they are codes of an imported column. 0 is none.
     """
 
     name: str
     categories: int | None = None
     start: int = 0
+    labels: tuple[str, ...] = ()
+
+
+def coded_feature(name: str, labels: Sequence[str]) -> Feature:
+    return Feature(name, len(labels) + 1, 0, tuple(labels))
 
 
 @dataclass(frozen=True)
@@ -159,6 +165,8 @@ class Spec:
             twice = [name for name, count in Counter(map(str.lower, self.feature_names)).items() if count > 1]
             clash = f" Rename the column behind {listing(twice)}." if twice else ""
             raise DataError(f"Observations need at least one feature, and no feature name twice in any case.{clash}")
+        if any(f.labels and (f.categories, f.start) != (len(f.labels) + 1, 0) for f in self.features):
+            raise DataError("A feature with labels has a category for each from 1 on, and the category 0 for none.")
         if sum(math.prod(part.shape) for part in self.parts) != len(self.features):
             raise DataError("The observation's shapes do not add up to its number of features.")
 
@@ -231,7 +239,7 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         """The spec as JSON values, in the form that datasets and runs store."""
         return {
-            "features": [asdict(feature) for feature in self.features],
+            "features": [{k: v for k, v in vars(feature).items() if k != "labels" or v} for feature in self.features],
             "parts": [{"path": list(part.path), "shape": list(part.shape)} for part in self.parts],
             "actions": {"kind": "discrete" if self.discrete else "continuous", **asdict(self.actions)},
         }

@@ -58,6 +58,44 @@ def with_flagged_actions(spec: Spec, stored: np.ndarray, count: int) -> tuple[Sp
     return replace(spec, actions=space), masks.renumbered(stored, spec.discrete_actions("A mask"), space)
 
 
+def refuse_other_indexes(given: Mapping[str, Any]) -> None:
+    """Rows are paired by position, and pandas would pair them by label. Where the two differ, either may be meant."""
+    indexed = [(name, each.index) for name, values in given.items() for each in _pandas_objects(values)]
+    for name, index in indexed[1:]:
+        first, labels = indexed[0]
+        if len(index) != len(labels) or index.equals(labels):
+            continue
+        is_shuffled = index.isin(labels).all() and labels.isin(index).all()
+        if name.startswith("next_") and not is_shuffled:  # these may well be later rows of the same frame
+            continue
+        by_label = f"To pair them by label, pass {name}.loc[{first}.index]. " if is_shuffled and index.is_unique else ""
+        raise DataError(
+            f"The indexes of {first} and {name} disagree, so it is unclear which rows belong together. "
+            f"{by_label}To pair them by position, pass {name}.to_numpy()."
+        )
+
+
+def _pandas_objects(values: Any) -> list[Any]:
+    """An observation's parts may each be one."""
+    if isinstance(values, Mapping | tuple):
+        return [
+            each
+            for part in (values.values() if isinstance(values, Mapping) else values)
+            for each in _pandas_objects(part)
+        ]
+    return [values] if hasattr(values, "iloc") else []
+
+
+def in_columns_of(following: Any, frame: Any) -> Any:
+    """A frame of next values, with its columns in the order of `frame` if it has the same ones."""
+    names, others = (list(getattr(each, "columns", ())) for each in (frame, following))
+    return (
+        following[names]
+        if names != others and len(set(names)) == len(others) and set(names) == set(others)
+        else following
+    )
+
+
 def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, Any]) -> Columns:
     """Rows in time order. Episodes end where `episode` changes or, without it, at each flag."""
     rows = len(arrays["reward"])

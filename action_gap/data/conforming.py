@@ -8,8 +8,9 @@ import numpy as np
 from action_gap.data import masks
 from action_gap.data.columns import Columns
 from action_gap.data.reading import Reading
+from action_gap.data.spelling import label_key, plainest
 from action_gap.errors import DataError, warn
-from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec, feature_order, listing
+from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec, coded_feature, feature_order, listing
 
 _SHORT_RANGE, _MOST_WIDENING = 1000, 20
 
@@ -42,6 +43,20 @@ def picked(states: np.ndarray, places: np.ndarray) -> np.ndarray:
     return states[:, places] if (places >= 0).all() else np.where(places >= 0, states[:, places], 0 * states[:, :1])
 
 
+def recoded(states: np.ndarray, given: Sequence[Feature], wanted: Sequence[Feature], new: int = -1) -> np.ndarray:
+    """`states` [N, D] of the `given` features, with the codes that the `wanted` have for their words, or else `new`."""
+    namesakes, found = {feature.name: feature for feature in wanted}, states
+    for index, feature in enumerate(given):
+        if (labels := namesakes.get(feature.name, feature).labels) != feature.labels:
+            if not (labels and feature.labels):
+                raise DataError(f"{feature.name} holds words in one dataset only. Import one --like the other.")
+            code = {label_key(label): number for number, label in enumerate(labels, 1)}
+            codes = np.array([0, *(code.get(label_key(label), new) for label in feature.labels), np.nan])
+            found = states.copy() if found is states else found
+            found[:, index] = codes[np.nan_to_num(states[:, index], nan=-1).astype(np.int64)]
+    return found
+
+
 def has_new_category(states: np.ndarray, places: np.ndarray) -> np.ndarray:
     """The rows [N] with a value in a feature that is not among the `places`."""
     return (np.delete(states, places[places >= 0], axis=1) != 0).any(axis=1)
@@ -53,6 +68,10 @@ def conform(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None
     if count := int(has_new_category(columns.observation, order).sum()):
         new = [name for name in given.feature_names if name not in wanted.feature_names]
         warn(f"{count:,} row(s) have a category that the model does not know ({listing(new)}), and are read with none.")
+    codes = recoded(columns.observation, given.features, wanted.features)
+    for feature, column in zip(given.features, codes.T, strict=True):
+        if feature.labels and (count := int((column < 0).sum())):
+            warn(f"{count:,} row(s) have a {feature.name} that the model does not know, and are read with none.")
     action, extras = columns.action, columns.extras
     if given.actions != wanted.actions:
         mine, theirs = wanted.actions, given.actions
@@ -74,8 +93,8 @@ def conform(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None
         }  # numbered by action
     return replace(
         columns,
-        observation=picked(columns.observation, order),
-        next_observation=picked(columns.next_observation, order),
+        observation=picked(recoded(columns.observation, given.features, wanted.features, 0), order),
+        next_observation=picked(recoded(columns.next_observation, given.features, wanted.features, 0), order),
         action=action,
         extras=extras,
     )
@@ -85,7 +104,10 @@ def united_spec(specs: Sequence[Spec]) -> Spec:
     features: dict[str, Feature] = {}
     for feature in (feature for spec in specs for feature in spec.features):
         known = features.setdefault(feature.name, feature)
-        if known.categories and feature.categories:
+        if known.labels or feature.labels:
+            words = {label_key(word): word for word in plainest([*feature.labels, *known.labels]).values()}
+            features[feature.name] = coded_feature(feature.name, sorted(words.values()))
+        elif known.categories and feature.categories:
             start = min(known.start, feature.start)
             stop = max(known.start + known.categories, feature.start + feature.categories)
             if stop - start > max(_SHORT_RANGE, _MOST_WIDENING * known.categories):

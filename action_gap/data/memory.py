@@ -60,7 +60,7 @@ class Memory:
         spec: Spec | None = None,
         metadata: Metadata | None = None,
     ) -> "Memory":
-        """Build a `Memory` from arrays of N rows in time order.
+        """Build a `Memory` from arrays of N rows in time order. Any pandas objects must have the same index.
 
         Args:
             observations: The state [N, D] in which each action was taken.
@@ -78,6 +78,14 @@ class Memory:
             spec: What the observations and actions look like. By default it is inferred.
             metadata: Where the rows came from.
         """
+        building.refuse_other_indexes(
+            {"observations": observations, "actions": actions, "rewards": rewards, "episode": episode}
+            | {"terminated": terminated, "truncated": truncated, "allowed": allowed}
+            | {f"extras[{name!r}]": values for name, values in (extras or {}).items()}
+            | {"next_observations": next_observations, "next_allowed": next_allowed}
+        )
+        next_observations = building.in_columns_of(next_observations, observations)
+        next_allowed = building.in_columns_of(next_allowed, allowed)
         given = {
             "observation": observations, "action": actions, "reward": rewards, "episode": episode,
             "next_observation": next_observations, "terminated": terminated, "truncated": truncated,

@@ -131,6 +131,33 @@ def test_tables(shrink, suffix, marks):
     assert (pieces.spec, sorted(pieces.metadata.notes)) == (whole.spec, sorted(whole.metadata.notes))
 
 
+@pytest.mark.parametrize(
+    "marks", [{"episode": "patient", "missing": "indicate"}, {"truncated": "over", "missing": "carry"}], ids=str
+)
+def test_no_piece_decides_a_fill_a_label_or_the_order_alone(shrink, marks):
+    """The rows are newest first, and each column's early rows are unlike its late ones."""
+    rows, frame = np.arange(600), users_table()
+    frame = frame.assign(
+        late=np.where((rows < 300) | (rows % 12 == 0), np.nan, rows),
+        drifting=np.where(rows % 7 == 0, np.nan, rows),
+        once=np.where(rows == 588, np.nan, 1),
+        ward=np.select([rows < 200, rows < 400], ["west.", "west"], "east"),
+        grade=np.select([rows % 9 == 0, rows < 200], [np.nan, 1], 2),
+        zip=np.where(rows < 500, 3, 90210),
+        product=[f"item {number}" for number in rows // 2],
+        action=np.where(rows < 300, "wait.", np.where(rows % 2, "wait", "go")),
+        date=pd.date_range("2020-01-01", periods=600),
+    )
+    frame[::-1].to_csv("log.csv", index=False)
+    options = {"obs": "once,late,drifting,ward,grade,zip,product", "categorical": "ward,grade,zip,product", **marks}
+    whole = import_dataset(frame, **options)
+    shrink()
+    pieces = import_dataset("log.csv", **options)
+    assert (pieces.spec, pieces.fingerprint()) == (whole.spec, whole.fingerprint())
+    assert pieces.metadata.reading.sources == whole.metadata.reading.sources
+    assert [each.fill for each in pieces.metadata.reading.sources][1:5] == [(450,), (299,), None, (2,)]
+
+
 def test_faults_late_in_a_table_are_found_with_their_lines(shrink):
     shrink()
     text = users_table().to_csv(index=False)

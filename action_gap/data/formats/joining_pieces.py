@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from action_gap.data.columns import Columns
-from action_gap.data.conforming import picked, places_by_name, united_spec
+from action_gap.data.conforming import picked, places_by_name, recoded, united_spec
 from action_gap.data.formats.limits import resumed
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
@@ -47,11 +47,20 @@ def united(pieces: Iterator[Memory], notes: Notes) -> Iterator[Memory]:
         not_in_all = set(spec.feature_names) - set.intersection(*(set(each.feature_names) for each in specs))
         if not all(metadata.reading and metadata.reading.is_indicator(name) for name in not_in_all):
             raise DataError("The number of observation features changes along the rows. Give every row the same.")
+        if not_in_all and metadata.reading:
+            spec = _in_order(spec, metadata.reading)
         metadata = replace(metadata, irresolution=irresolution, notes=[*metadata.notes, *_closed(notes, spec)])
         for index in range(len(specs)):
             piece = _in_terms_of(Memory.load(Path(scratch, str(index))), spec, types, before)
             piece.metadata, before = metadata, piece._columns.take(np.array([len(piece) - 1]))
             yield piece
+
+
+def _in_order(spec: Spec, reading: Reading) -> Spec:
+    """Features as one piece would have had them, whichever piece first showed a blank."""
+    names = [*(name for source in reading.sources for name in source.names), *(each.flag for each in reading.sources)]
+    place = {name: index for index, name in reversed(list(enumerate(names)))}
+    return replace(spec, features=tuple(sorted(spec.features, key=lambda feature: place[feature.name])))
 
 
 def _closed(notes: Notes, spec: Spec) -> list[str]:
@@ -70,9 +79,9 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
 def _in_terms_of(piece: Memory, spec: Spec, types: dict[str, pa.DataType], before: Columns | None) -> Memory:
     """`before` is the row that precedes the piece."""
     columns = piece._columns
-    if piece.spec.feature_names != spec.feature_names:  # a category that the piece lacks is 0 throughout
-        places = places_by_name(spec, piece.spec)
-        states = picked(columns.observation, places), picked(columns.next_observation, places)
+    if piece.spec.features != spec.features:  # a category that the piece lacks is 0 throughout
+        places, both = places_by_name(spec, piece.spec), (columns.observation, columns.next_observation)
+        states = [picked(recoded(each, piece.spec.features, spec.features), places) for each in both]
         columns = replace(columns, observation=states[0], next_observation=states[1])
     if isinstance(spec.actions, DiscreteActions) and isinstance(own := piece.spec.actions, DiscreteActions):
         indices = np.array([spec.actions.values.index(value) for value in own.values])

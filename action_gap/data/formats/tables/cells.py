@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from action_gap.data.cores import converted, converted_to_numpy
 from action_gap.data.formats.limits import check_observation_shape
-from action_gap.data.formats.tables.source import TableSource, is_text
+from action_gap.data.formats.tables.source import TableSource, blank_cells, is_text
 from action_gap.data.reading import match_key
+from action_gap.data.spelling import bare, plainest
 from action_gap.errors import DataError
 from action_gap.spec import listing
 
@@ -28,6 +29,8 @@ _ANY_NUMBER = r"^\[|^[-+(\x{2212}]?[.,]?\p{Nd}[\p{Nd}.,'\s\p{Zs}]*([eE][-+]?\d+)
 _TRUTH = "(?i)^(true|false|yes|no)$"
 # By the declared decimal mark. Until it is declared, only spaces are sure to group digits.
 _THOUSANDS = {None: r"\p{Zs}", ".": r"[,'\p{Zs}]", ",": r"[.'\p{Zs}]"}
+# Those that come along when a value is pasted from a page or a document.
+_INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -42,7 +45,7 @@ def _all_match(text: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def _without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(pc.utf8_trim(text, f" {_INVISIBLE}"))
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_MISSING_WORDS)), None, text)
 
 
@@ -128,12 +131,18 @@ class Cells:
         return values
 
     def labels(self) -> tuple[list[str], np.ndarray]:
-        """The different texts in order, and each row's index [N] among them, or -1 where it is blank."""
+        """The different texts in order, and each row's index [N] among them, or -1 where it is blank.
+
+        Texts that are alike when `bare` are one.
+        """
         try:
             encoded = self._encoded
         except pa.ArrowException:
             self.refuse(0, "It must hold numbers or text.")
         texts = [unicodedata.normalize("NFC", " ".join(text.split())) for text in encoded.dictionary.to_pylist()]
+        if (stripped := list(map(bare, texts))) != texts:
+            spelt = plainest(texts) | {"": ""}
+            texts = [spelt[text] for text in stripped]
         labels = sorted(set(texts) - {""})
         index = {label: position for position, label in enumerate(labels)}
         codes = np.array([*(index.get(text, -1) for text in texts), -1])
@@ -157,6 +166,16 @@ class Cells:
 
     def missing(self) -> np.ndarray:
         return _without_missing(self.column.cast(pa.large_string())).is_null().to_numpy()
+
+    def blank(self) -> np.ndarray:
+        """As `missing`, for a column of any type."""
+        return self.missing() if is_text(self.column) else blank_cells(self.column)
+
+    def sample(self) -> Any:
+        """The first value that is not missing, if there is one."""
+        if is_text(self.column):
+            return _first(self.column)
+        return next((part[0].as_py() for chunk in self.column.chunks if len(part := chunk.drop_null())), None)
 
     def as_extra(self) -> pa.ChunkedArray:
         """Text from a file without types becomes numbers or flags if every cell plainly is one."""

@@ -28,6 +28,7 @@ from action_gap.errors import DataError, brief
 from action_gap.spec import listing, refuse_above
 
 _MOST_TITLE_LINES = 20
+TOP_LINES = _MOST_TITLE_LINES + 1
 _MOST_REJECTS = 100_000
 _ROWS_AT_ONCE = 16_384
 _TOTAL = re.compile(r"\s*(grand )?(total|sum|average|mean)s?:?\s*", re.IGNORECASE)
@@ -46,7 +47,7 @@ def read_delimited(path: Path, options: ImportOptions, notes: Notes, blocking: B
     separator = SEPARATORS.get(options.separator or "", "\t" if path.suffix.lower() == ".tsv" else None)
     with _cells(path, separator, options.encoding, blocking) as (top, skipped, tables):
         first = next(tables)
-        header = _header_row(first, blocking.least_columns)
+        header = header_row(~np.transpose([blank_cells(c) for c in first[:TOP_LINES].columns]), blocking.least_columns)
         names, start = _names(first[header:], options), header + (not options.names)
         if skipped:
             _check_skip(names, skipped, separator)
@@ -81,7 +82,7 @@ def _cells(
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
         with open_text(path, encoding) as file:
-            top = list(itertools.islice(file, _MOST_TITLE_LINES + 1))
+            top = list(itertools.islice(file, TOP_LINES))
             _check_top(top)
             # A pipe can be read only once.
             is_tried = path.is_file() and _is_small(path, blocking)
@@ -106,7 +107,7 @@ def _names(rows: pa.Table, options: ImportOptions) -> list[str]:
     """From the first of the rows, unless they are given."""
     first = [column[0].as_py() or "" for column in rows.columns]
     if options.names:
-        names = options.names.split(",") if isinstance(options.names, str) else list(options.names)
+        names = given_names(options)
         if len(names) != len(first):
             raise DataError(f"--names gives {counted(len(names), 'name')} for {counted(len(first), 'column')}.")
         return names
@@ -118,6 +119,10 @@ def _names(rows: pa.Table, options: ImportOptions) -> list[str]:
             f"{len(first)} columns as in --names a,b,c."
         )
     return first
+
+
+def given_names(options: ImportOptions) -> list[str]:
+    return options.names.split(",") if isinstance(options.names, str) else list(options.names or ())
 
 
 def _is_number(text: str | None) -> bool:
@@ -210,9 +215,9 @@ def _check_skip(names: list[str], skipped: int, separator: str | None) -> None:
         )
 
 
-def _header_row(cells: pa.Table, least: int) -> int:
-    """A spreadsheet pads its title to the table's width, so it arrives as rows."""
-    filled = np.sum([~blank_cells(column) for column in cells[: _MOST_TITLE_LINES + 1].columns], axis=0)
+def header_row(is_filled: np.ndarray, least: int) -> int:
+    """From the cells [rows, columns] of the top lines. A spreadsheet pads its title, so that arrives as rows."""
+    filled = is_filled.sum(axis=1)
     is_wide = (filled >= least) & (filled > np.max(filled) / 2)
     if not is_wide.any():
         raise DataError(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.formats.limits import batches
+from action_gap.data.formats.limits import batches, refuse_lfs_pointer
 from action_gap.data.formats.tables import arrow_files
 from action_gap.data.formats.tables.archives import unpacked
 from action_gap.data.formats.tables.delimited import read_delimited
@@ -60,6 +60,7 @@ def _tables_in(file: Path, scratch: Path, among: list[Path]) -> Iterator[tuple[s
     name = file.name if file.parent == among[0].parent == among[-1].parent else str(file)
     if file.suffix.lower() not in (*TABLES, *PACKED):
         raise DataError(f"{name} does not end as a table does: {', '.join((*TABLES, *PACKED))}.")
+    refuse_lfs_pointer(file)
     if file.suffix.lower() not in PACKED:
         yield name, file
         return
@@ -75,10 +76,12 @@ def _blocks(
         return TableSource.blocks(arrow_files.read_tables([path], blocking.rows), blocking=blocking)
     if suffix in JSON:
         return read_json_lines(path, options, notes, blocking)
-    if suffix in WORKBOOK:
-        write_sheet_as_csv(path, options.sheet, path := Path(tempfile.mkdtemp(dir=scratch), "sheet.csv"), notes)
-        options = replace(options, separator="comma", encoding=None, decimal=".")
-    return read_delimited(path, options, notes, blocking)
+    if suffix not in WORKBOOK:
+        return read_delimited(path, options, notes, blocking)
+    text = Path(tempfile.mkdtemp(dir=scratch), "sheet.csv")
+    merged = write_sheet_as_csv(path, text, options, blocking.least_columns, notes)
+    blocks = read_delimited(text, replace(options, separator="comma", encoding=None, decimal="."), notes, blocking)
+    return (replace(block, merged=merged) for block in blocks)
 
 
 def _in_turn(

@@ -9,11 +9,11 @@ import numpy as np
 from action_gap.data.episodes import positions
 from action_gap.data.formats.log_to_memory import note_rounding
 from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.labels import distinct_labels
 from action_gap.data.formats.tables.source import is_text
 from action_gap.data.formats.tables.table_values import (
     FINITE,
     OBSERVATION_PREFIX,
-    distinct_labels,
     read_numbers,
     side_by_side,
     stems,
@@ -21,12 +21,15 @@ from action_gap.data.formats.tables.table_values import (
 )
 from action_gap.data.notes import Notes
 from action_gap.data.reading import Source, match_key
+from action_gap.data.spelling import label_key, plainest
 from action_gap.errors import DataError
-from action_gap.spec import MAX_CATEGORIES, MAX_FEATURES, Feature, listing, refuse_above
+from action_gap.spec import MAX_CATEGORIES, MAX_FEATURES, Feature, coded_feature, listing, refuse_above
 
 _BLANK = "Fill it in or remove the row, or import with --missing indicate or --missing carry."
 # Whole numbers count as a range of categories while they fill this share of it. Postal codes do not.
 _LEAST_FILLED, _SHORT_RANGE, _LARGEST_CODE = 0.05, 32, 2**24
+# A feature for each word takes 8 bytes a word in every row. More words than this are one feature of codes.
+_MOST_INDICATORS = 256
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def read_observations(
     worded = {
         cells.name
         for pair, before in zip(pairs, earlier, strict=True)
-        if pair[0].name in categorical and (_are_labels(pair) if before is None else before.labels is not None)
+        if pair[0].name in categorical and _is_worded(pair, before)
         for cells in pair
     }
     numeric = [cells for cells in (*columns, *following) if cells.name not in worded]
@@ -77,14 +80,15 @@ def read_observations(
         cells = pair[0]
         source = before or Source(cells.header, stem, values[cells.name][0].size if cells.name in values else 1)
         if cells.name in worded:
-            source, indicators = _indicators(source, pair)
-            values |= zip((member.name for member in pair), indicators, strict=True)
+            source, labels, codes = _worded(source, pair, before is None)
+            values |= {each.name: _marked(own, labels, source.coded) for each, own in zip(pair, codes, strict=True)}
         elif source.width > 1 and np.isnan(values[cells.name]).all():  # blanks do not show a list's length
             values[cells.name] = np.full((len(cells.source), source.width), np.nan)
         elif (width := values[cells.name][0].size) != source.width:
             raise DataError(f"Column {cells.name} has {width} values in each row, and had {source.width} before.")
-        span = _span(pair, values) if cells.name in categorical and cells.name not in worded else (None, 0)
-        features += [Feature(name, *span) for name in source.names]
+        is_range = cells.name in categorical and cells.name not in worded
+        span = _span(pair, values, source.fill or ()) if is_range else (None, 0)
+        features += [coded_feature(name, labels) if source.coded else Feature(name, *span) for name in source.names]
         refuse_above(len(features), MAX_FEATURES, "observation features")
         _refuse_unusable(cells, values[cells.name], allows_blanks)
         sources.append(source)
@@ -102,6 +106,21 @@ def read_observations(
     return replace(found, reached=reached)
 
 
+def surveyed_source(
+    pair: Sequence[Cells], stem: str, is_categorical: bool, before: Source | None, allows_blanks: bool
+) -> Source:
+    """How to read each piece of a column, from all its rows. `pair` is the column and any of its next values."""
+    cells = pair[0]
+    if is_categorical and _is_worded(pair, before):
+        return _worded(before or Source(cells.header, stem), pair, before is None)[0]
+    if before and (before.fill or not allows_blanks):
+        return before
+    values = _amounts(cells)
+    cells.refuse_any(too_large(values), FINITE)
+    source, values = before or Source(cells.header, stem, values[0].size), side_by_side([values], np.float32)
+    return replace(source, fill=_fill(source, is_categorical, values)) if allows_blanks else source
+
+
 def without_blanks(found: Observed, starts: np.ndarray | None, notes: Notes) -> Observed:
     """Rows are in time order. Given the rows that `starts` [N] episodes, a blank takes its episode's last reading.
 
@@ -117,13 +136,14 @@ def without_blanks(found: Observed, starts: np.ndarray | None, notes: Notes) -> 
         is_blank = np.isnan(both[..., part])
         if is_logged is not None:
             is_blank[1] &= is_logged
-        source = replace(source, fill=source.fill or _fill(source, found.features[part][0], found.states[:, part]))
+        is_categorical = bool(found.features[part][0].categories)
+        source = replace(source, fill=source.fill or _fill(source, is_categorical, found.states[:, part]))
         both[..., part] = np.where(is_blank, source.fill or 0.0, both[..., part])
         sources.append(source)
         if is_blank.any():
             features.append(Feature(source.flag))
             flags.append(is_blank.any(axis=2, keepdims=True))
-            how = "no category" if source.labels is not None else listing([f"{each:g}" for each in source.fill or ()])
+            how = listing([f"{each:g}" for each in source.fill]) if source.fill else "no category"
             notes.append(f"Blanks in {source.column} are filled with {how}, and flagged by {source.flag}.")
     both = np.concatenate([both, *flags], axis=2, dtype=np.float32)
     reached = None if is_logged is None else np.where(is_logged, both[1], np.float32(np.nan))
@@ -141,14 +161,14 @@ def _carried(states: np.ndarray, starts: np.ndarray | None, notes: Notes) -> np.
     return carried
 
 
-def _fill(source: Source, feature: Feature, values: np.ndarray) -> tuple[float, ...] | None:
+def _fill(source: Source, is_categorical: bool, values: np.ndarray) -> tuple[float, ...] | None:
     """The median, which is itself a logged value, or the commonest category."""
-    if source.labels is not None:
+    if source.labels is not None or source.coded:
         return None
     known = [column[~np.isnan(column)] for column in values.T]
     if not all(map(len, known)):
         raise DataError(f"Column {source.column} is blank on every row. Leave it out of --obs.")
-    if feature.categories:
+    if is_categorical:
         return tuple(
             float(codes[counts.argmax()]) for codes, counts in (np.unique(c, return_counts=True) for c in known)
         )
@@ -177,6 +197,10 @@ def _amounts(cells: Cells) -> np.ndarray:
         raise
 
 
+def _is_worded(pair: Sequence[Cells], before: Source | None) -> bool:
+    return _are_labels(pair) if before is None else before.labels is not None or before.coded
+
+
 def _are_labels(pair: Sequence[Cells]) -> bool:
     """Whether categories are words, or numbers that are only names, as opposed to a range of small whole numbers."""
     if pair[0].holds_lists():
@@ -190,28 +214,34 @@ def _are_labels(pair: Sequence[Cells]) -> bool:
     return not (is_range and (codes == codes.round()).all() and np.abs(codes).max() <= _LARGEST_CODE)
 
 
-def _indicators(source: Source, pair: Sequence[Cells]) -> tuple[Source, list[np.ndarray]]:
-    """A 0-or-1 feature for each label, so that the features' names keep the labels."""
+def _worded(source: Source, pair: Sequence[Cells], is_new: bool) -> tuple[Source, list[str], list[np.ndarray]]:
+    """The labels, and each row's index [N] among them or -1. Only a column that `is_new` can become one of codes."""
     found = [distinct_labels(cells, MAX_FEATURES, "categories", True, source.labels or ()) for cells in pair]
-    by_key = {
-        match_key(label): label for label in [*(label for own, _ in found for label in own), *(source.labels or ())]
-    }
-    labels = sorted(by_key.values())
+    spellings = [*plainest(label for own, _ in found for label in own).values(), *(source.labels or ())]
+    labels = sorted({label_key(label): label for label in spellings}.values())
     refuse_above(len(labels), MAX_FEATURES, f"categories in column {pair[0].name}")
-    if not labels:
+    if not labels and is_new:
         raise DataError(f"Column {pair[0].name} is blank on every row. Leave it out of --obs.")
-    place = {match_key(label): index for index, label in enumerate(labels)}
-    rows = np.vstack([np.eye(len(labels), dtype=np.float32), np.full(len(labels), np.nan, np.float32)])
-    indicators = [rows[np.array([*(place[match_key(label)] for label in own), -1])[codes]] for own, codes in found]
-    return replace(source, labels=tuple(labels)), indicators
+    place = {label_key(label): index for index, label in enumerate(labels)}
+    codes = [np.array([*(place[label_key(label)] for label in own), -1])[indices] for own, indices in found]
+    if source.coded or (is_new and len(labels) > _MOST_INDICATORS):
+        return replace(source, coded=True), labels or [""], codes
+    return replace(source, labels=tuple(labels)), labels, codes
 
 
-def _span(pair: Sequence[Cells], values: Mapping[str, np.ndarray]) -> tuple[int | None, int]:
+def _marked(codes: np.ndarray, labels: Sequence[str], coded: bool) -> np.ndarray:
+    """A 0-or-1 feature for each label, so that the features' names keep the labels, or else the codes from 1 on."""
+    values = (codes[:, None] + 1 if coded else codes[:, None] == np.arange(len(labels))).astype(np.float32)
+    values[codes < 0] = np.nan
+    return values
+
+
+def _span(pair: Sequence[Cells], values: Mapping[str, np.ndarray], fill: Sequence[float]) -> tuple[int | None, int]:
     for cells in pair:
         own = np.nan_to_num(values[cells.name])
         is_odd = (own != np.round(own)) | (np.abs(own) > _LARGEST_CODE)
         cells.refuse_any(is_odd, "This column's categories are small whole numbers.")
-    codes = np.concatenate([values[cells.name].ravel() for cells in pair])
+    codes = np.concatenate([fill, *(values[cells.name].ravel() for cells in pair)])
     codes = codes[~np.isnan(codes)]
     low, high = (int(codes.min()), int(codes.max())) if len(codes) else (0, 0)
     refuse_above(high - low + 1, MAX_CATEGORIES, f"categories in {listing([cells.name for cells in pair])}")

@@ -13,6 +13,7 @@ from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.source import natural_order
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
+from action_gap.data.spelling import bare
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError, UsageError
 
@@ -60,7 +61,7 @@ def order_of(
     if options.date_format and not {"step", "time"} & set(cells):
         raise UsageError("--date-format describes the column of --step or --time. Name that too.")
     for episodes in cells.get("episode", []):
-        ids, keys[episodes.name] = episode_ids(episodes, notes)
+        ids, keys[episodes.name] = episode_ids(episodes, cells.get("step", ()), notes)
         if "step" not in cells:
             notes.append("Rows of an episode are taken in the order written.")
             order = order_as_written(ids, None if options.time else episodes, states)
@@ -73,7 +74,7 @@ def order_of(
     return replace(order, counter=None, tick=None) if options.time or options.duration else order, keys
 
 
-def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray]:
+def episode_ids(cells: Cells, steps: Sequence[Cells], notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray]:
     """Whole numbers [N], and the ids as logged. Ids that are not whole numbers are numbered in sorted order."""
     if pa.types.is_floating(cells.column.type):
         values = cells.scalars()
@@ -84,8 +85,9 @@ def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray
             return values.astype(np.int64), pa.chunked_array([values.astype(np.int64)])
     labels, codes = cells.labels()
     cells.refuse_any(codes < 0, "Every row needs its episode.")
-    if all(map(_WHOLE.fullmatch, labels)):
-        numbers = np.array([int(label.partition(".")[0]) for label in labels])
+    texts = list(map(bare, labels))
+    if all(map(_WHOLE.fullmatch, texts)):
+        numbers = np.array([int(text.partition(".")[0]) for text in texts])
         if len(np.unique(numbers)) < len(numbers):
             twice = np.flatnonzero(numbers == np.sort(numbers)[np.argmin(np.diff(np.sort(numbers)))])
             cells.refuse(int(np.argmax(codes == twice[1])), f"It is also written {labels[twice[0]]}. Use one spelling.")
@@ -93,11 +95,33 @@ def episode_ids(cells: Cells, notes: Notes) -> tuple[np.ndarray, pa.ChunkedArray
     for code, label in enumerate(labels):
         if _ROUNDED.fullmatch(label):
             cells.refuse(int(np.argmax(codes == code)), "A spreadsheet has rounded this id. Export the ids as text.")
-    ranks = np.argsort(sorted(range(len(labels)), key=lambda code: natural_order(labels[code])))
-    if len({label.casefold() for label in labels}) < len(labels):
-        notes.caution(f"Some ids in {cells.name} differ only in letter case. They are taken as different episodes.")
+    ranks = np.argsort(sorted(range(len(labels)), key=lambda code: natural_order(texts[code])))
+    if len(set(map(str.casefold, texts))) < len(texts):
+        _refuse_case_slips(cells, texts, codes, steps)
     notes.append(f"Episodes are numbered from 0 in the sorted order of {cells.name}.")
     return ranks[codes], converted(pa.chunked_array([codes]), pa.chunked_array([labels]).take)
+
+
+def case_key(text: str) -> str:
+    """Alike for ann, Ann and ANN, as people type them. Programs make ids such as aBc, in which the case counts."""
+    return text.casefold() if text in (text.lower(), text.upper(), text.title(), text.capitalize()) else text
+
+
+def _refuse_case_slips(cells: Cells, texts: list[str], codes: np.ndarray, steps: Sequence[Cells]) -> None:
+    """Two such ids are two episodes if they have a step in common or, without steps, if their rows lie apart."""
+    _, kinds, counts = np.unique(list(map(case_key, texts)), return_inverse=True, return_counts=True)
+    if steps:
+        rows = np.flatnonzero(counts[kinds][codes] > 1)
+        pairs, repeats = np.unique([kinds[codes[rows]], steps[0].labels()[1][rows]], axis=1, return_counts=True)
+        doubtful = rows[~np.isin(kinds[codes[rows]], pairs[0, repeats > 1])]
+    else:
+        doubtful = np.flatnonzero((np.diff(kinds[codes]) == 0) & (np.diff(codes) != 0))
+        doubtful = doubtful[np.diff(cells.source.rows)[doubtful] ** 2 == 1]
+    if len(doubtful):
+        code = codes[doubtful[0]]
+        other = next(texts[each] for each in np.flatnonzero(kinds == kinds[code]) if each != code)
+        advice = "Use one spelling if they are one episode. If they are two, give one of them another id."
+        cells.refuse(doubtful[0], f"It is also written {other!r}. {advice}")
 
 
 def order_by_time(

@@ -64,7 +64,8 @@ class TableSource:
 
     `untyped` says that the file has no types, so that text may stand for numbers, save in the columns `known_text`.
     Those numbers have the `decimal` mark, if it is known. `headers` has the names as they were written, where they
-    differ, and `place` names a row of a table that is several files.
+    differ, and `place` names a row of a table that is several files. For each column in which a sheet has merged the
+    cells of several rows, `merged` has one such range.
     """
 
     columns: dict[str, pa.ChunkedArray]
@@ -75,6 +76,7 @@ class TableSource:
     decimal: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
     place: Callable[[int], str] | None = None
+    merged: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def blocks(
@@ -100,9 +102,9 @@ class TableSource:
         table = joined_tables([pa.table(source.columns) for source in sources])
         columns = dict(zip(table.column_names, table.columns, strict=True))
         decimal = next((source.decimal for source in sources if source.decimal), None)
-        return replace(
-            sources[0], columns=columns, rows=np.concatenate([each.rows for each in sources]), decimal=decimal
-        )
+        rows = np.concatenate([each.rows for each in sources])
+        merged = {name: cells for source in sources for name, cells in source.merged.items()}
+        return replace(sources[0], columns=columns, rows=rows, decimal=decimal, merged=merged)
 
     @staticmethod
     def _flat(table: pa.Table) -> pa.Table:
@@ -126,6 +128,9 @@ class TableSource:
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, columns={name: c.take(rows) for name, c in self.columns.items()}, rows=self.rows[rows])
+
+    def only(self, names: Iterable[str]) -> Self:
+        return replace(self, columns={name: self.columns[name] for name in names})
 
     def where(self, row: int) -> str:
         """A row as the user would find it."""
