@@ -21,13 +21,13 @@ _EXTRAS = {("tensorflow", "GPU"): "gpu", ("jax", "CPU"): "jax", ("jax", "GPU"): 
 def choose_backend(name: str | None, device: str = "auto") -> None:
     """For this process and the workers that it starts. With no name, a TPU means JAX, and all else changes nothing."""
     name = None if name is None else BACKEND.check("--backend", name)
-    kind = next((kind for kind in ("GPU", "TPU") if kind in str(device).upper()), "CPU")
+    kind = device_kind(device) or "CPU"
     if kind == "TPU" and name == "tensorflow":
         raise UsageError("TensorFlow no longer supports TPUs. Leave out --backend, and a TPU is run by JAX.")
-    if kind == "TPU" and not (is_installed("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
+    if kind == "TPU" and not has_tpu_library():
         raise DeviceError(  # before JAX is chosen, so that a program which goes on without a TPU keeps its backend
-            f"Device {device} is not available: a TPU is run by JAX, whose libtpu is not installed. If this machine "
-            f"has one, run {install_line('jax', kind)}. Otherwise choose auto or /CPU:0."
+            f"Device {device} is not available: a TPU is run by JAX, whose libtpu is not installed. "
+            f"{accelerator_advice('jax', kind)} Choose auto or /CPU:0 to go on without one."
         )
     if not (name := "jax" if kind == "TPU" else name):
         return
@@ -39,6 +39,11 @@ def choose_backend(name: str | None, device: str = "auto") -> None:
             f"anything imports Keras or TensorFlow, or set {_VARIABLE}={name} before the program starts."
         )
     os.environ[_VARIABLE] = name
+
+
+def device_kind(device: str) -> str | None:
+    """The "CPU", "GPU" or "TPU" in a device's name. None for auto."""
+    return next((kind for kind in ("CPU", "GPU", "TPU") if kind in str(device).upper()), None)
 
 
 def loaded_backend() -> str | None:
@@ -89,12 +94,32 @@ def is_installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
+def has_tpu_library() -> bool:
+    return is_installed("libtpu") or bool(os.environ.get("TPU_LIBRARY_PATH"))
+
+
 def refuse_unless_installed(name: str, kind: str = "CPU") -> None:
     if not is_installed(name):
-        raise DeviceError(f"{TITLES[name]} is not installed. Install it with {install_line(name, kind)}.")
+        line = _install_line(name, kind if sys.platform == "linux" else "CPU")
+        raise DeviceError(f"{TITLES[name]} is not installed. Install it with {line}.")
 
 
-def install_line(name: str, kind: str) -> str:
-    """For that backend on a "CPU", "GPU" or "TPU"."""
+def accelerator_advice(name: str, kind: str) -> str:
+    """How to give that backend a "GPU" or a "TPU". Both publish the libraries for those only for Linux."""
+    if sys.platform == "linux":
+        driver = "NVIDIA's driver, and " if kind == "GPU" else ""
+        return f"If this machine has one, it needs {driver}{_install_line(name, kind)}."
+    if sys.platform == "win32" and kind == "GPU":
+        return f"On Windows, {TITLES[name]} reaches a GPU only from inside WSL 2, so install actiongap there."
+    return f"A {kind} needs Linux."
+
+
+def install_extra(extra: str) -> str:
+    """Windows' cmd would pass single quotes on to pip."""
+    quote = '"' if sys.platform == "win32" else "'"
+    return f"`pip install {quote}actiongap[{extra}]{quote}`"
+
+
+def _install_line(name: str, kind: str) -> str:
     extra = _EXTRAS.get((name, kind))
-    return f"`pip install 'actiongap[{extra}]'`" if extra else f"`pip install {name}`"
+    return install_extra(extra) if extra else f"`pip install {name}`"

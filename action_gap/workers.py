@@ -9,11 +9,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from action_gap.backends import THREAD_VARIABLES
+from action_gap.backends import THREAD_VARIABLES, device_kind
 from action_gap.errors import DataError, DeviceError, UsageError, brief
-from action_gap.gpus import VISIBLE, available_gpus, chosen_gpus
+from action_gap.gpus import VISIBLE, chosen_gpus, off_the_gpus, off_the_tpu, usable_gpus
 from action_gap.options import COUNT, whole
 
 WORKERS = whole(1, 1024)
@@ -31,18 +32,20 @@ def executor(
     threads: int = 1,
     gpus: Sequence[int] = (),
     jobs: int | None = None,
+    device: str = "auto",
     share_gpus: bool = True,
 ) -> Iterator[Executor]:
     """Submit through `limited`. With no count, there is a worker for each listed GPU, or for each `threads` cores.
 
-    Each local worker sees one GPU: of those listed or, if `share_gpus`, of all that are available.
+    On auto, each local worker sees one GPU: of those listed or, if `share_gpus`, of all that work. For a named GPU
+    they see what this process does, so that its number means the same card. For the CPU they start none.
     """
     COUNT.check("--threads", threads)
     if scheduler is not None:
         if workers is not None or gpus:
             raise UsageError("The cluster brings its own workers, so leave out --workers and --gpus.")
         with _cluster(scheduler) as remote:
-            yield remote
+            yield _Remote(remote, device)
         return
     from loky import cpu_count
 
@@ -51,8 +54,10 @@ def executor(
     if count == 1 and not gpus:
         yield _Serial()
         return
-    cards = chosen_gpus(gpus) if gpus else available_gpus() if share_gpus else []
-    local = _Local([cards[index % len(cards)] if cards else None for index in range(count)], threads)
+    kind = device_kind(device)
+    cards = chosen_gpus(gpus) if gpus else usable_gpus() if share_gpus and kind is None else []
+    dealt = [cards[index % len(cards)] if cards else None for index in range(count)]
+    local = _Local(dealt, threads, off_the_tpu(device) | (off_the_gpus() if kind == "CPU" else {}))
     try:
         yield local
     finally:
@@ -80,12 +85,27 @@ class _Serial(Executor):
         return future
 
 
+class _Remote(Executor):
+    """Only a cluster's worker can tell which accelerators its machine has."""
+
+    def __init__(self, cluster: Executor, device: str) -> None:
+        self._cluster, self._device = cluster, device
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future:
+        return self._cluster.submit(_kept_to, self._device, partial(function, *arguments, **named))
+
+
+def _kept_to(device: str, job: Callable[[], Any]) -> Any:
+    os.environ.update(off_the_tpu(device))
+    return job()
+
+
 class _Local(ThreadPoolExecutor):
     """A warm process for each entry of `gpus`. Each has a pool to itself, so that a crash costs only its own job."""
 
-    def __init__(self, gpus: Sequence[str | None], threads: int) -> None:
+    def __init__(self, gpus: Sequence[str | None], threads: int, settings: dict[str, str]) -> None:
         super().__init__(len(gpus))
-        self._gpus, self._threads_each, self._stopped = gpus, threads, False
+        self._gpus, self._threads_each, self._settings, self._stopped = gpus, threads, settings, False
         self.size, self._pools = len(gpus), [self._start(gpu) for gpu in gpus]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in range(len(gpus)):
@@ -104,6 +124,7 @@ class _Local(ThreadPoolExecutor):
         from loky import ProcessPoolExecutor
 
         settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self._threads_each))
+        settings |= self._settings
         settings |= {} if gpu is None else {VISIBLE: gpu}
         settings["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(_MAX_GROWTH)
         warnings.filterwarnings("ignore", "A worker was restarted", module=r"loky\.")

@@ -5,6 +5,7 @@ from action_gap.backends import current_backend
 from action_gap.cli.flags import backend_flag, json_flag
 from action_gap.cli.output import print_json, print_table
 from action_gap.cli.tuning import choose_threads
+from action_gap.gpus import visible_gpus
 
 _COLUMNS = {
     "device": "device",
@@ -41,4 +42,8 @@ def command(backend: str | None, check: bool, as_json: bool) -> int:
                 click.echo(f"{each['device']}: {each['problem']}", err=True)
     else:
         click.echo("\n".join(devices))
+    if "/GPU:0" not in devices and visible_gpus():
+        from action_gap.nn.runtime.devices import explain_absence
+
+        click.echo(explain_absence("GPU"), err=True)
     return int(not all(each["passed"] for each in checks))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 
 from action_gap.backends import BACKEND
 from action_gap.data.import_options import ImportOptions
+from action_gap.gpus import off_the_tpu
 from action_gap.keywords import option_fields, option_help
 from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, Options, Rule, flag_name
 
@@ -54,9 +56,15 @@ scheduler_flag = click.option("--scheduler", metavar="ADDRESS", help="Run on thi
 
 
 def device_flags(function: Any) -> Any:
-    return click.option(
-        "--device", metavar="NAME", default="auto", show_default=True, help="auto, /CPU:0, /GPU:0 or /TPU:0."
-    )(backend_flag(function))
+    text = "auto, /CPU:0, /GPU:0 or /TPU:0."
+    flag = click.option("--device", metavar="NAME", default="auto", show_default=True, help=text, callback=_keep_to)
+    return flag(backend_flag(function))
+
+
+def _keep_to(context: click.Context, flag: click.Parameter, device: str) -> str:
+    """A command has one device. A Python program may want the TPU later, so the library leaves this to it."""
+    os.environ.update(off_the_tpu(device))
+    return device
 
 
 def resume_flags(function: Any) -> Any:

@@ -80,7 +80,8 @@ def generate_dataset(
         raise UsageError("A policy cannot be sent to workers. Pass its Run as the behaviour.")
     with ExitStack() as stack:  # neither dataset is replaced until both are written
         drafts = {path: stack.enter_context(output.draft()) for path, output in outputs.items()}
-        pool = stack.enter_context(executor(workers, scheduler)) if sharded else None
+        has_network = generator.policy is not None and generator.policy.neural
+        pool = stack.enter_context(executor(workers, scheduler, share_gpus=has_network)) if sharded else None
         for path, (count, stream) in wanted.items():
             if pool:
                 infos[path] = _write_shards(pool, generator, count, stream, drafts[path])

@@ -19,6 +19,7 @@ from action_gap.errors import DataError, UsageError
 from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
+from action_gap.gpus import refuse_unusable
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import RUNS, Run
@@ -57,7 +58,7 @@ def sweep(
     Args:
         study: A TOML file.
         out: The folder to work in. By default it is under `runs/`, and named after the file.
-        workers: The number of local processes. By default there are as many as fit the cores, or one for each GPU.
+        workers: The number of local processes. By default, as many as fit the cores, or one for each of `gpus`.
         threads: The number of threads for each cell.
         gpus: The GPUs to deal out to the workers, counted from 0 among those that this process can see.
         scheduler: The address of a Dask cluster to run on instead.
@@ -71,9 +72,11 @@ def sweep(
     plan = _Plan(read_study(study), default_folder(study) if out is None else Path(out))
     if dry_run:
         return plan.table()
+    if not scheduler:
+        refuse_unusable(gpus)
     results, workers = plan.results_output(), workers if scheduler else workers_for(device, workers)
     with (
-        executor(workers, scheduler, threads, gpus, len(plan.jobs), share_gpus=device.lower() == "auto") as pool,
+        executor(workers, scheduler, threads, gpus, len(plan.jobs), device) as pool,
         exclusive(plan.out / _LOCK, plan.shown),
     ):
         plan.generate()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TypeVar
 
-from action_gap.backends import current_backend, is_installed
+from action_gap.backends import current_backend, device_kind, is_installed
 from action_gap.errors import UsageError
-from action_gap.gpus import available_gpus
+from action_gap.gpus import usable_gpus
 from action_gap.options import whole
 from action_gap.runs.storage import on_device
 
@@ -34,15 +34,15 @@ def most_together(device: str, gigabytes: float = 0.0) -> int:
 
 
 def accelerators(device: str) -> int:
-    """How many that name stands for under JAX. They are counted without starting it, which would take their memory."""
-    if device.lower() != "auto":
-        return int("cpu" not in device.lower())
-    return len(available_gpus()) if is_installed("jax_plugins") else 0
+    """How many that name stands for under JAX, which has no GPU without a plugin."""
+    if kind := device_kind(device):
+        return int(kind != "CPU")
+    return len(usable_gpus()) if is_installed("jax_plugins") else 0
 
 
 def workers_for(device: str, asked: int | None) -> int | None:
     """One process at a time can hold a TPU."""
-    if "tpu" not in device.lower():
+    if device_kind(device) != "TPU":
         return asked
     if asked not in (None, 1):
         raise UsageError("A TPU serves one process at a time, so leave out --workers.")

@@ -39,6 +39,24 @@ def test_an_absent_backend_gets_its_install_line_before_any_work(absent, flags, 
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_install_advice_suits_the_operating_system(backend, monkeypatch):
+    def advice(system, kind):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "platform", system)
+            patch.setattr(backends, "is_installed", lambda name: False)
+            with pytest.raises(DeviceError) as absent:
+                backends.refuse_unless_installed("jax", kind)
+            return backends.accelerator_advice(backend, kind), str(absent.value)
+
+    assert all("gpu]'`" in each for each in advice("linux", "GPU"))
+    assert "WSL 2" in advice("win32", "GPU")[0]
+    for system, line in (("win32", '`pip install "actiongap[jax]"`'), ("darwin", "`pip install 'actiongap[jax]'`")):
+        for kind in ("GPU", "TPU"):
+            for_device, for_backend = advice(system, kind)
+            assert "pip" not in for_device and line in for_backend
+
+
 def test_a_process_keeps_the_backend_that_it_has_loaded():
     action_gap.list_devices(backend="tensorflow")
     with pytest.raises(DeviceError, match=r"already loaded Keras with tensorflow.*KERAS_BACKEND=jax"):

@@ -196,27 +196,6 @@ def test_a_gpu_outside_the_inherited_ones_is_refused(cli, monkeypatch, visible, 
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize(
-    ("visible", "device", "expected"),
-    [("6,7", "auto", ["6", "7", "6"]), (None, "auto", ["0", "1", "0"]), ("6,7", "/GPU:1", [None] * 3)],
-)
-def test_a_sweep_deals_out_every_gpu_unless_a_device_is_named(monkeypatch, visible, device, expected):
-    Path("nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A'; echo '  MIG 1g Device 0'; echo 'GPU 1: B'\n")
-    Path("nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-    if visible is None:
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-
-    def started(cards, threads):
-        raise InterruptedError(cards)
-
-    monkeypatch.setattr(workers, "_Local", started)
-    with pytest.raises(InterruptedError) as stop:
-        sweep(write(STUDY), workers=3, device=device)
-    assert stop.value.args == (expected,)
-
-
 def test_a_worker_follows_the_process_that_asked_for_it_even_if_that_is_not_its_parent():
     """On Windows, a virtual environment's launcher stands between them."""
     script = "import sys, time; from action_gap import workers; workers._follow(int(sys.argv[1]))\n"

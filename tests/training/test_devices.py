@@ -1,11 +1,14 @@
+import functools
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from action_gap import DeviceError
+from action_gap import ActionGapWarning, DeviceError
+from action_gap.gpus import Trial
 from action_gap.nn.runtime import devices
 from action_gap.nn.runtime.active import backend
 from action_gap.training import device_checks
@@ -43,6 +46,60 @@ def test_every_spelling_and_auto_find_a_gpu(monkeypatch):
     assert {devices.resolve_device(name) for name in names} == {"/GPU:0"}
     with pytest.raises(DeviceError, match=r"/GPU:1 is not available\. Choose auto or one of: /CPU:0, /GPU:0"):
         devices.resolve_device("gpu:1")
+
+
+def test_a_listed_gpu_that_cannot_compute_is_passed_over_or_refused(monkeypatch):
+    import tensorflow as tf
+
+    def function(*_, **__):
+        if next(fails):
+            said = "Graph execution error:\n\nAt node Sin\n  File x\n\nlibdevice not found\n\t [[{{node Sin}}]]"
+            raise tf.errors.InternalError(None, None, said)
+        return tf.identity
+
+    fails = iter([True, False])
+    monkeypatch.setattr(tf, "function", function)
+    monkeypatch.setattr(devices, "_fault", functools.cache(devices._fault.__wrapped__))
+    for present, chosen in ((["/GPU:0"], "/CPU:0"), (["/GPU:0", "/GPU:1"], "/GPU:1")):
+        monkeypatch.setattr(backend, "present_devices", ["/CPU:0", *present].copy)
+        with pytest.warns(ActionGapWarning, match=r"/GPU:0, but cannot compute on it \(libdevice not found\)"):
+            assert devices.resolve_device("auto") == chosen
+    with pytest.raises(DeviceError, match="libdevice not found"):
+        devices.resolve_device("gpu")
+
+
+@pytest.mark.parametrize(
+    ("log", "reason"),
+    [
+        (
+            "E0000 00:00:17.2 82 cuda_platform.cc:57] failed call to cuInit: INTERNAL: CUDA error: UNKNOWN ERROR (303)",
+            "(failed call to cuInit: INTERNAL: CUDA error: UNKNOWN ERROR (303))",
+        ),
+        (
+            "I0000 dso_loader.cc:9] Could not load dynamic library 'libcudnn.so.9'; dlerror: No such file\n"
+            "I0000 dso_loader.cc:9] Could not load dynamic library 'libnvinfer.so.8'; dlerror: No such file\n"
+            "W0000 gpu_device.cc:9] Cannot dlopen some GPU libraries. Please make sure",
+            "(it cannot load libcudnn.so.9)",
+        ),
+        (
+            "I0000 x.cc:9] Ignoring visible gpu device (K20) with Cuda compute capability 3.0.",
+            "capability 3.0)",
+        ),
+    ],
+)
+def test_tensorflows_reason_for_having_no_gpu_is_shown(log, reason, cli, monkeypatch):
+    monkeypatch.setattr("tensorflow.test.is_built_with_gpu_support", lambda: True)
+    monkeypatch.setattr("tensorflow.config.list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(backend, "present_devices", lambda: ["/CPU:0"])
+    monkeypatch.setattr(backend.devices, "trial", lambda *_: Trial(0, f"I0000 port.cc:1] oneDNN is on.\n{log}\n"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert reason in cli("devices").err
+    with pytest.raises(DeviceError, match=re.escape(reason)):
+        devices.resolve_device("gpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert not cli("devices").err
+    with pytest.raises(DeviceError, match="CUDA_VISIBLE_DEVICES=-1 hides"):
+        devices.resolve_device("gpu")
 
 
 def test_tf32_is_off(cli):

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from scipy import sparse
 
+from action_gap.backends import install_extra
 from action_gap.envs.tasks.finite import FiniteTask, Tables
 from action_gap.errors import DataError
 
@@ -29,7 +30,7 @@ def _published() -> _Published:
     # Read and not imported: importing it loads the retired `gym`, which prints a notice, and configures `logging`.
     package = importlib.util.find_spec("icu_sepsis")
     if package is None or package.origin is None:
-        raise DataError("ICU-Sepsis needs its authors' package. Install it with `pip install 'actiongap[icu-sepsis]'`")
+        raise DataError(f"ICU-Sepsis needs its authors' package. Install it with {install_extra('icu-sepsis')}.")
     assets = Path(package.origin).parent / "envs" / "assets"
     with np.load(assets / "dynamics.npz", allow_pickle=False) as arrays:
         moves, start, clinicians = arrays["tx_mat"], arrays["d_0"], arrays["expert_policy"]

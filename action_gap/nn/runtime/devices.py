@@ -1,14 +1,15 @@
 """Choosing a device. A backend would run an absent one's work on the CPU without a word, so we check first."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 
-from action_gap.backends import TITLES, install_line
-from action_gap.errors import DeviceError, UsageError
+from action_gap.backends import TITLES, accelerator_advice
+from action_gap.errors import DeviceError, UsageError, warn
 from action_gap.nn.runtime.active import NAME, backend
 from action_gap.nn.runtime.failures import explained
 
@@ -21,23 +22,44 @@ def present_devices() -> list[str]:
 
 
 def resolve_device(name: str = "auto") -> str:
-    """A present device's short name. "auto" is the first GPU if there is one, and else the CPU."""
+    """A present device's short name. "auto" is the first GPU that works, and else the CPU."""
     if name.lower() == "auto":
-        return "/GPU:0" if "/GPU:0" in present_devices() else "/CPU:0"
+        return next(working_gpus(), "/CPU:0")
     match = _NAME.fullmatch(name)
     if not match:
         raise UsageError(f"--device must be auto, or look like /CPU:0, /GPU:0 or /TPU:0, not {name!r}.")
     kind, present = match[1].upper(), present_devices()
     if (device := f"/{kind}:{int(match[2] or 0)}") in present:
+        if kind == "GPU" and (fault := _fault(device)):
+            raise DeviceError(f"{fault} Choose auto or another device.")
         return device
     choices = f"Choose auto or one of: {', '.join(present)}."
     if kind == "CPU" or f"/{kind}:0" in present:
         raise DeviceError(f"Device {device} is not available. {choices}")
-    needed = install_line("jax" if kind == "TPU" else NAME, kind)
-    raise DeviceError(
-        f"Device {device} is not available: {TITLES[NAME]} finds no {kind}{backend.why_absent(kind)}. "
-        f"If this machine has one, run {needed}. {choices}"
-    )
+    raise DeviceError(f"Device {device} is not available: {explain_absence(kind)} {choices}")
+
+
+def working_gpus() -> Iterator[str]:
+    """A backend also lists a card that is full, or that it cannot compile for."""
+    for device in present_devices():
+        if device.startswith("/GPU"):
+            if fault := _fault(device):
+                warn(f"{fault} It is left unused.")
+            else:
+                yield device
+
+
+def explain_absence(kind: str) -> str:
+    """Why the backend finds no "GPU" or "TPU", and what to do."""
+    reason = backend.why_absent(kind)
+    advice = accelerator_advice("jax" if kind == "TPU" else NAME, kind)
+    return f"{TITLES[NAME]} finds no {kind}{reason and f' ({reason})'}. {advice}"
+
+
+@functools.cache
+def _fault(device: str) -> str | None:
+    error = backend.error_on(device)
+    return error and f"{TITLES[NAME]} finds {device}, but cannot compute on it ({error})."
 
 
 @contextlib.contextmanager
@@ -47,7 +69,7 @@ def device_scope(name: str) -> Iterator[str]:
     Layers made inside compute in float32, whatever Keras's own settings are. Less would round small gaps away.
     """
     device = resolve_device(name)
-    with backend.placed_on(device), _in_float32(), explained(device):
+    with backend.working_on(device), _in_float32(), explained(device):
         yield device
 
 

@@ -4,7 +4,8 @@ from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
 from contextlib import closing, contextmanager
 
-from action_gap.gpus import available_gpus
+from action_gap.backends import device_kind
+from action_gap.gpus import usable_gpus
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
@@ -85,7 +86,7 @@ def crew_for(plan: Plan, workers: int | None, space: Workspace) -> Iterator[Crew
     if count == 1 or any(map(callable, vars(plan.config).values())):
         yield Crew(None, space)
         return
-    with executor(count, None, share_gpus=LEARNERS[plan.algo].neural) as pool:
+    with executor(count, None, device=plan.device, share_gpus=LEARNERS[plan.algo].neural) as pool:
         yield Crew(pool, space, count)
 
 
@@ -93,10 +94,10 @@ def _worker_count(plan: Plan) -> int:
     import psutil
     from loky import cpu_count
 
-    is_neural, device = LEARNERS[plan.algo].neural, plan.device.lower()
+    is_neural, kind = LEARNERS[plan.algo].neural, device_kind(plan.device)
     is_small = not is_neural and plan.decisions.observations.size < _WORTH_A_WORKER
-    if is_small or not (device == "auto" or "cpu" in device):
+    if is_small or kind in ("GPU", "TPU"):
         return 1
-    if is_neural and device == "auto" and (gpus := available_gpus()):
+    if is_neural and kind is None and (gpus := usable_gpus()):
         return len(gpus)
     return max(min(cpu_count(), int(psutil.virtual_memory().available / _BYTES_A_WORKER)), 1)

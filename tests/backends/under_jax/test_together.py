@@ -12,7 +12,7 @@ import pytest
 from backends.every_fit import logs
 
 import action_gap
-from action_gap import DivergenceError, UsageError
+from action_gap import DivergenceError, UsageError, gpus
 from action_gap.nn.runtime.compiling import update_if
 from action_gap.nn.runtime.devices import device_scope
 from action_gap.nn.runtime.lockstep import in_lockstep
@@ -119,9 +119,10 @@ def test_a_sweep_trains_seeds_and_rates_together_and_a_diverged_cell_fails_alone
 
 def test_fits_go_together_unasked_only_on_an_accelerator_and_within_memory(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr("action_gap.training.cohorts.is_installed", lambda name: False)
-    assert most_together("auto") == 1  # the card is out of this JAX's reach
     monkeypatch.setattr("action_gap.training.cohorts.is_installed", lambda name: True)
+    monkeypatch.setattr(gpus, "trial", lambda *_: gpus.Trial(0, ""))
+    assert most_together("auto") == 1  # the card is out of this JAX's reach
+    monkeypatch.setattr(gpus, "trial", lambda *_: gpus.Trial(1, ""))
     assert workers_for("/TPU:0", None) == 1 and workers_for("gpu", 3) == 3
     with pytest.raises(UsageError, match="one process at a time"):
         workers_for("tpu", 2)

@@ -3,10 +3,12 @@
 from action_gap.nn.runtime.with_jax.compiling import compiled, update_if, update_while
 from action_gap.nn.runtime.with_jax.devices import (
     device_holding,
+    error_on,
     is_out_of_memory,
     placed_on,
     present_devices,
     why_absent,
+    working_on,
 )
 from action_gap.nn.runtime.with_jax.gradients import gradients, pull_back, quick_product, quick_relu
 from action_gap.nn.runtime.with_jax.loop import Loop

@@ -1,7 +1,8 @@
 """JAX's devices, under the names that TensorFlow gives them."""
 
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from action_gap.backends import is_installed
 from action_gap.errors import DeviceError, brief
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.with_jax.alone import leave_tensorflow_unloaded
-from action_gap.nn.runtime.with_jax.cache import keep_programs
+from action_gap.nn.runtime.with_jax.cache import keep_programs, share_programs
 
 
 def present_devices() -> list[str]:
@@ -19,13 +20,35 @@ def present_devices() -> list[str]:
 
 def why_absent(kind: str) -> str:
     """A plugin that is installed and would not start says why only when it is asked for by name."""
+    if jax.config.values["jax_platforms"] == "cpu":
+        return "JAX_PLATFORMS is cpu"
     if kind == "GPU" and not is_installed("jax_plugins"):
-        return ""
+        return "its CUDA plugin is not installed"
     try:
         jax.local_devices(backend="cuda" if kind == "GPU" else "tpu")
     except RuntimeError as error:
-        return f" ({brief(error)})" if "failed to initialize" in str(error) else ""
+        return brief(error) if "failed to initialize" in str(error) else ""
     return ""
+
+
+def error_on(device: str) -> str | None:
+    """From compiling and running a product and a function of CUDA's maths library."""
+    try:
+        with placed_on(device):
+            jax.jit(lambda x: jax.numpy.sin(x @ x))(jax.numpy.ones((8, 8))).block_until_ready()
+    except RuntimeError as error:
+        return brief(error)
+    return None
+
+
+@contextmanager
+def working_on(device: str) -> Iterator[None]:
+    """What a job compiled is shared as it ends, since its worker will be killed and not asked to exit."""
+    try:
+        with placed_on(device):
+            yield
+    finally:
+        share_programs()
 
 
 def placed_on(device: str) -> AbstractContextManager[Any]:

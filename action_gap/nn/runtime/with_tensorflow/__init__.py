@@ -3,10 +3,12 @@
 from action_gap.nn.runtime.with_tensorflow.compiling import compiled, predictor, update_if, update_while
 from action_gap.nn.runtime.with_tensorflow.devices import (
     device_holding,
+    error_on,
     is_out_of_memory,
     placed_on,
     present_devices,
     why_absent,
+    working_on,
 )
 from action_gap.nn.runtime.with_tensorflow.gradients import gradients, pull_back, quick_product, quick_relu
 from action_gap.nn.runtime.with_tensorflow.loop import Loop

@@ -1,0 +1,6 @@
+"""The program that `gpus.trial` runs. It prints how many GPUs the backend can compute on."""
+
+from action_gap.nn.runtime.devices import working_gpus
+
+if __name__ == "__main__":
+    print(sum(1 for _ in working_gpus()))
