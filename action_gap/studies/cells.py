@@ -1,5 +1,6 @@
 """Cells, as a worker runs them. Each result goes straight to disk, so a crash cannot lose it."""
 
+import itertools
 import json
 import shlex
 import time
@@ -90,6 +91,10 @@ def _run_cell(job: Job, device: str, company: int) -> None:
     cautions = (str(caution.message) for caution in caught if caution.category is ActionGapWarning)
     said = dict.fromkeys(caution.removeprefix(f"{job.run}: ") for caution in cautions)
     outcome |= {"warnings": " ".join(said) or None, "seconds": (time.perf_counter() - started) / company}
+    places = [job.run, *(value for value in job.settings.values() if isinstance(value, Path))]
+    for key, place in itertools.product(("warnings", "error"), places):  # a study's results get passed on
+        if outcome.get(key):
+            outcome[key] = outcome[key].replace(str(place), place.name)
     job.record(outcome)
 
 

@@ -28,7 +28,8 @@ def summarise(results: "pd.DataFrame") -> "pd.DataFrame":
 
     # A study that an earlier release ran lacks the newer measures.
     done = results[results.status == "done"].assign(**{name: np.nan for name in MEASURES if name not in results})
-    done = done.assign(series=_series(done, ["learner", "dataset", *results.attrs["study"]["options"]]))
+    settings = ["learner", "dataset", *results.attrs["study"]["options"]]
+    done = done.assign(series=_series(done, settings), survivor=_survivors(results, settings))
     chooses = done.chooses_irresolution.notna() if "chooses_irresolution" in done else done.seed.isna()
     rows = [{"series": name, "oracle": True, **row} for name, row in _oracles(done[~chooses])]
     # Seeds that chose for themselves stay together, at their middle choice: apart, each would be a biased sample.
@@ -39,13 +40,25 @@ def summarise(results: "pd.DataFrame") -> "pd.DataFrame":
         for irresolution, runs in series.groupby("irresolution"):
             row = {"series": name, "oracle": False, "irresolution": irresolution, "seeds": len(runs)}
             for measure in MEASURES:
-                # A measure that only some seeds have would be a biased sample of them.
-                found = interquartile_mean(runs[measure].to_numpy()) if runs[measure].notna().all() else [None] * 3
+                # Seeds that alone have a measure, or alone did not fail, would be a biased sample.
+                is_whole = runs[measure].notna().all() and not runs.survivor.any()
+                found = interquartile_mean(runs[measure].to_numpy()) if is_whole else [None] * 3
                 row |= zip((measure, f"{measure}_low", f"{measure}_high"), found, strict=True)
             rows.append(row)
     table = pd.DataFrame(rows)
     numbers = [f"{measure}{end}" for measure in MEASURES for end in ("", "_low", "_high")]
     return table[["series", "oracle", "irresolution", "seeds", *numbers]].astype(dict.fromkeys(numbers, float))
+
+
+def _survivors(results: "pd.DataFrame", settings: list[str]) -> "pd.Series":
+    """Whether each cell has a twin that failed. A failed cell lacks the `env` and `irresolution` that a fit finds."""
+    keys, is_survivor = ["label", *settings], results.status.isin([])
+    for _, cells in results.groupby(results[keys].astype(str).groupby(keys, dropna=False).ngroup()):
+        chooses = "chooses_irresolution" in cells and cells.chooses_irresolution.notna().all()
+        holds, failed = cells.irresolution.fillna(1) * (not chooses), cells.status == "failed"
+        for hold, env in set(zip(holds[failed], cells.env[failed].fillna(""), strict=True)):
+            is_survivor[cells.index] |= (holds == hold) & (cells.env == env if env else True)
+    return is_survivor[results.status == "done"]
 
 
 def _series(done: "pd.DataFrame", settings: list[str]) -> "pd.Series":

@@ -99,6 +99,30 @@ def test_no_seed_counts_twice_and_no_curve_joins_two_environments():
 
 
 @pytest.mark.parametrize(
+    ("failed", "withheld"),
+    [
+        ({}, [0]),  # at the default irresolution
+        ({"irresolution": 5}, [1]),
+        ({"lr": 0.5}, [2]),
+        ({"chooses_irresolution": True}, [3]),
+        ({"learner": "dqn", "env": "car"}, [4]),
+        ({"irresolution": 7}, []),
+        ({"status": "missing"}, []),
+    ],
+)
+def test_a_point_at_which_a_seed_failed_is_not_judged_by_the_other_seeds(failed, withheld):
+    points = [{}, {"irresolution": 5}, {"lr": 0.5}, {"chooses_irresolution": True, "irresolution": 5}]
+    points += [{"learner": "dqn", "env": env} for env in ("car", "lake")]
+    usual = {"learner": "fqi", "env": "lake", "irresolution": 1, "status": "done", "seed": 0}
+    rows = [usual | point | {"return_mean": place} for place, point in enumerate(points)]
+    results = pd.DataFrame([*rows, {"learner": "fqi", "status": "failed", "seed": 1} | failed])
+    results = results.assign(label=results.learner, dataset=None, optimal_return=None, true_gap_median=None)
+    results = results.astype({"irresolution": "Int64"})
+    results.attrs["study"] = {"options": ["lr", "chooses_irresolution"]}
+    assert sorted(set(range(6)) - set(summarise(results).return_mean)) == withheld
+
+
+@pytest.mark.parametrize(
     ("datasets", "series"), [("aa", ["fqi", "trees"]), ("ab", ["fqi, dataset a", "trees, dataset b"])]
 )
 def test_learners_that_met_different_datasets_say_so(datasets, series):
