@@ -7,7 +7,8 @@ import numpy as np
 
 from action_gap.envs.collector import RETURN_STREAM, episode_seeds, play
 from action_gap.envs.matching import check_fit
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
+from action_gap.errors import warn
 from action_gap.options import COUNT, SEED
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
@@ -30,7 +31,7 @@ def measure_returns(
     """
     task = env if isinstance(env, Task) else Task.named(env, env_kwargs)
     order = check_fit(policy.spec, task)
-    returns = np.zeros(COUNT.check("--episodes", episodes))
+    returns, is_cut = np.zeros(COUNT.check("--episodes", episodes)), False
     SEED.check("--seed", seed)
 
     def choose(
@@ -44,4 +45,10 @@ def measure_returns(
             for step in play(batch, batch.reset(seeds), policy.spec, choose, policy.irresolution):
                 returns[first + step.row] += step.reward
                 advance(int((step.terminated | step.truncated).sum()))
+            is_cut |= step.time[0] + 1 == DEFAULT_TIME_LIMIT and not step.terminated.all()
+    if is_cut and not task.declares_limit:
+        warn(
+            f"{task.id} declares no time limit, so its returns count only {DEFAULT_TIME_LIMIT:,} steps. "
+            "If its episodes should run longer, give max_episode_steps in --env-kwargs."
+        )
     return returns

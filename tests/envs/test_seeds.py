@@ -1,4 +1,4 @@
-"""Environments whose generators take only small seeds."""
+"""Other people's environments, which may take only small seeds, and may declare no time limit."""
 
 import copy
 import struct
@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from action_gap import generate
+from action_gap import ActionGapWarning, generate
 from action_gap.envs.collector import TRAIN_STREAM, episode_seeds
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
@@ -41,6 +41,7 @@ class First(Policy):
 
 
 gym.register("LikeMinAtar-v0", LikeMinAtar, max_episode_steps=5)
+gym.register("Endless-v0", LikeMinAtar)
 gym.register("ThroughC-v0", lambda: ThroughC(gym.make("CartPole-v1").unwrapped), max_episode_steps=5)
 
 
@@ -66,3 +67,12 @@ def test_our_tasks_and_gymnasiums_get_the_whole_seed(env):
     task, (seed,) = Task.named(env), episode_seeds(3, TRAIN_STREAM, [0])[0]
     start = task.spec.flatten(task.make().reset(seed=seed)[0])
     assert seed > 2**32 and (generate(env, 1, seed=3).observations[0] == np.float32(start)).all()
+
+
+def test_a_return_that_our_own_time_limit_cut_short_says_so(recwarn):
+    policy = First(Task("Endless-v0").spec)
+    declared = measure_returns(policy, "Endless-v0", 1, env_kwargs={"max_episode_steps": 1000})
+    assert not recwarn
+    with pytest.warns(ActionGapWarning, match="count only 1,000 steps"):
+        assert measure_returns(policy, "Endless-v0", 1) == declared
+    assert Task("MountainCarContinuous-v0").declares_limit

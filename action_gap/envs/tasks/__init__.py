@@ -100,6 +100,12 @@ class Task:
         return self.make()
 
     @property
+    def declares_limit(self) -> bool:
+        """Whether the length of an episode is the environment's or the user's, and not DEFAULT_TIME_LIMIT."""
+        registered = gym.registry.get(getattr(self.sample.unwrapped.spec, "id", ""))
+        return bool(self.kwargs.get("max_episode_steps") or (registered and registered.max_episode_steps))
+
+    @property
     def known(self) -> KnownTask | None:
         """The environment itself, if it is one of the built-in tasks."""
         core = self.sample.unwrapped
