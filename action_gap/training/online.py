@@ -295,6 +295,7 @@ class _Job:
             objective=self.loop.objective,
             environment=self.stream.task.id,
             env_kwargs=self.stream.task.kwargs,
+            masked=self.stream.masked,
             details={"steps": steps},
             warnings=[f"This is a checkpoint, from step {steps:,} of {total:,}."] if steps < total else [],
             finished=finished,

@@ -15,24 +15,25 @@ from action_gap.spec import DiscreteActions
 _LARGEST_FLOAT32_OFFSET = 1000
 
 
-def write_saved_model(policy: Any, folder: Path) -> list[str]:
+def write_saved_model(policy: Any, folder: Path, masked: bool = False) -> list[str]:
     """Write `policy.model` with a `serve` function of raw features, and return the names of that function's outputs.
 
-    With discrete actions, `serve_allowed` also takes the booleans `allowed` [B, A].
+    With discrete actions, `serve_allowed` also takes the booleans `allowed` [B, A]. If `masked`, so does `serve`.
     """
     signature = tf.TensorSpec([None, len(policy.spec.features)], tf.float32, name="observations")
     module = tf.Module()
     module.weights = [weight.value for weight in policy.model.weights]
     module.serve = tf.function(lambda observations: served(policy, observations), [signature], autograph=False)
-    serve = module.serve.get_concrete_function()
-    signatures = {"serving_default": serve}
+    signatures = {}
     if policy.spec.discrete:
         flags = tf.TensorSpec([None, policy.spec.actions.count], tf.bool, name="allowed")
         module.serve_allowed = tf.function(
             lambda observations, allowed: served(policy, observations, allowed), [signature, flags], autograph=False
         )
+        module.serve = module.serve_allowed if masked else module.serve
         signatures["serve_allowed"] = module.serve_allowed.get_concrete_function()
-    tf.saved_model.save(module, str(folder), signatures=signatures)
+    serve = module.serve.get_concrete_function()
+    tf.saved_model.save(module, str(folder), signatures={"serving_default": serve, **signatures})
     return sorted(serve.structured_outputs)
 
 
