@@ -15,7 +15,7 @@ from action_gap.backends import choose_backend
 from action_gap.data.columns import Fingerprint
 from action_gap.data.dataset import Dataset
 from action_gap.envs.generated_files import generate_dataset
-from action_gap.errors import DataError, UsageError
+from action_gap.errors import DataError, UsageError, as_settings, options_of
 from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
@@ -38,6 +38,7 @@ RESULTS = "results.parquet"
 FIRST_COLUMNS = ("cell", "label", "learner", "dataset", "env", "irresolution", "seed")
 LAST_COLUMNS = ("status", *MEASURES, *TIMINGS, "backend", "warnings", "error", "run", "command")
 _LOCK = ".lock"
+_SAID = ("warnings", "error")
 _DATASET_KEYS = ("dataset", "eval_dataset")
 
 
@@ -169,6 +170,7 @@ class _Plan:
             settings["chooses_irresolution"] = bool(settings.pop("irresolution"))
         names = {"cell": job.result.stem, "label": cell.label or cell.learner, "learner": cell.learner}
         outcome = job.outcome() or {"status": "missing"}
+        outcome |= {key: as_settings(outcome[key], options_of(sweep)) for key in _SAID if outcome.get(key)}
         places = {"run": job.run.relative_to(self.out).as_posix(), "command": self._command(cell, outcome)}
         return {**names, "seed": 0, **settings, **places, **outcome}
 

@@ -57,7 +57,7 @@ def test_a_failure_is_recorded_and_a_rerun_does_only_what_is_missing(cli):
     outcome = cli("sweep", write(STUDY.replace("[1, 2]", "[3, 1]")), "--workers", 1)
     first = pd.read_parquet("runs/study/results.parquet")
     assert (outcome.status, first.status.tolist()) == (1, ["failed", "failed", "done", "done"])
-    assert "mix different actions" in first.error[0]
+    assert "mix different actions" in first.error[0] and "--" not in first.error[0]
     second = sweep(write(STUDY), workers=1)
     assert (second.status == "done").all()
     assert second.seconds[:2].tolist() == first.seconds[2:].tolist()
