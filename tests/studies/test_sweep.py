@@ -57,7 +57,7 @@ def test_a_failure_is_recorded_and_a_rerun_does_only_what_is_missing(cli):
     outcome = cli("sweep", write(STUDY.replace("[1, 2]", "[3, 1]")), "--workers", 1)
     first = pd.read_parquet("runs/study/results.parquet")
     assert (outcome.status, first.status.tolist()) == (1, ["failed", "failed", "done", "done"])
-    assert "mix different actions" in first.error[0] and "--" not in first.error[0]
+    assert "mix different actions" in first.error[0]
     second = sweep(write(STUDY), workers=1)
     assert (second.status == "done").all()
     assert second.seconds[:2].tolist() == first.seconds[2:].tolist()
@@ -205,3 +205,12 @@ def test_a_worker_follows_the_process_that_asked_for_it_even_if_that_is_not_its_
             was_alive = worker.stdout.readline()
             asker.kill()
         assert was_alive and worker.returncode == 1
+
+
+def test_a_cells_message_names_settings_of_the_study_and_no_folder(monkeypatch):
+    def refuse(job, device):
+        raise DeviceError(f"{job.settings['dataset']} is too much. Lower --batch-size, or use fewer --workers.")
+
+    monkeypatch.setattr(cells, "_learned", refuse)
+    said = sweep(write(STUDY), workers=1).error[0]
+    assert said.startswith("lake-") and said.endswith("Lower `batch_size`, or use fewer --workers.")
