@@ -1,5 +1,6 @@
 """Which texts are one id, action or category, although they were typed or pasted differently."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -7,12 +8,14 @@ from action_gap.data.reading import match_key
 
 # These show nothing either, but Unicode files them as marks and letters: selectors of a glyph, and fillers.
 _UNSEEN = frozenset(map(chr, (0x34F, 0x115F, 0x1160, 0x2800, 0x3164, *range(0xFE00, 0xFE10), 0xFFA0)))
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def bare(text: str) -> str:
     """Without invisible characters, odd spacing and closing full stops. A point elsewhere counts: 1.1 is not 11."""
     text = " ".join(text.split())
     if not (text.isascii() and text.isprintable()):
+        text = _TERMINAL_COLOUR.sub("", text)
         shown = "".join(c for c in text if unicodedata.category(c) not in ("Cc", "Cf") and c not in _UNSEEN)
         text = unicodedata.normalize("NFC", " ".join(shown.split()))
     return text.rstrip(". ") or text

@@ -50,6 +50,10 @@ def _table(part: Memory, notes: Notes) -> pa.Table:
     if metadata.gamma not in (None, 1):
         notes.caution(f"Rewards were discounted by {metadata.gamma:g} inside each row, which CSV cannot record.")
     table = to_table(columns, spec)
+    for feature in (feature for feature in spec.features if feature.labels):  # a bare code would pass for an amount
+        for name in (f"obs_{feature.name}", f"next_obs_{feature.name}"):
+            column = pa.array([None, *feature.labels]).take(table[name].cast(pa.int64()))
+            table = table.set_column(table.column_names.index(name), name, column)
     if metadata.time_unit:
         table = table.append_column(TIME_UNIT, pa.repeat(metadata.time_unit, len(table)))
     if isinstance(spec.actions, DiscreteActions) and spec.actions.values != tuple(range(spec.actions.count)):

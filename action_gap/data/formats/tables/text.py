@@ -23,6 +23,8 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
 
 def line_number(path: Path, encoding: str | None, record: int, skipped: int = 0, quoted: bool = False) -> int | None:
     """The line that holds a record. None if lines cannot be counted off, as after a `quoted` cell that spans some."""
+    if not path.is_file():  # a pipe cannot be read again
+        return None
     with open_text(path, encoding) as file:
         filled = ((number, line) for number, line in enumerate(file, 1) if number > skipped and line.strip())
         for index, (number, line) in enumerate(filled):

@@ -14,7 +14,7 @@ import numpy as np
 
 from action_gap.data.formats.tables.archives import checked_zip
 from action_gap.data.formats.tables.delimited import TOP_LINES, given_names, header_row
-from action_gap.data.import_options import ImportOptions
+from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
@@ -31,7 +31,7 @@ def write_sheet_as_csv(path: Path, out: Path, options: ImportOptions, least: int
     checked_zip(path).close()
     rows, blanks, width = [], set(), 0
     with _sheet(path, options.sheet, True, notes) as (values, xml):
-        ranges = _merged_ranges(xml)
+        ranges, title, titles = _merged_ranges(xml), values.title, values.parent.sheetnames
         for row in values.iter_rows():
             rows.append([cell.value for cell in row])
             # A formula that gave empty text is stored with the type "str".
@@ -41,6 +41,10 @@ def write_sheet_as_csv(path: Path, out: Path, options: ImportOptions, least: int
             refuse_above(len(rows) * width, _MOST_CELLS, "cells in the sheet")
     if blanks:
         _refuse_formulas_without_values(path, options.sheet, blanks)
+    if len(titles) > 1 and all(len(row) - row.count(None) < least for row in rows[:TOP_LINES]):
+        raise DataError(
+            f"The sheet {title!r} holds no table. Name one of {listing([*map(repr, titles)], 24)} with --sheet."
+        )
     rows = [row + [None] * (width - len(row)) for row in rows]
     merged = _spread(rows, ranges, given_names(options), least) if ranges and width else {}
     timed = {index for row in rows for index, value in enumerate(row) if _has_time_of_day(value)}
@@ -73,8 +77,8 @@ def _spread(rows: list[list[Any]], ranges: list[Any], names: list[str], least: i
     is_filled = np.array([[bool(_text(value, False).strip()) for value in row] for row in rows])
     header = header_row(is_filled[:TOP_LINES], least)
     names, first_row = names or [_text(value, False) for value in rows[header]], header + (not names)
-    has_row, has_column = is_filled.any(axis=1), is_filled.any(axis=0)
-    merged, count = {}, 0
+    has_row, has_column, count = is_filled.sum(axis=1) > 0, is_filled.sum(axis=0) > 0, 0
+    merged: dict[str, str] = {}
     for cells in ranges:
         top, left = cells.min_row - 1, cells.min_col - 1
         if first_row <= top < len(rows) and left < len(names) and left < len(has_column) and is_filled[top, left]:
@@ -114,11 +118,29 @@ def _chosen(book: Any, name: str | None, notes: Notes) -> Any:
     titles = listing([repr(sheet.title) for sheet in book.worksheets], 24)
     if name is None:
         if len(shown) > 1:
-            notes.caution(f"Only the sheet {shown[0].title!r} is read. Name another of {titles} with --sheet.")
+            _refuse_rivals(shown)
+            notes.append(f"Only the sheet {shown[0].title!r} is read. Name another of {titles} with --sheet.")
         return shown[0]
     if found := [sheet for sheet in book.worksheets if match_key(sheet.title) == match_key(name)]:
         return found[0]
     raise DataError(f"There is no sheet {name!r}. The sheets are: {titles}.")
+
+
+def _refuse_rivals(sheets: list[Any]) -> None:
+    """A sheet with the first one's columns may be more of the log, or another version of it."""
+    headers = []
+    for sheet in sheets:
+        sheet.reset_dimensions()
+        top = sheet.iter_rows(max_row=TOP_LINES, values_only=True)
+        names = ({match_key(value) for value in row if isinstance(value, str)} for row in top)
+        headers.append(max(names, key=len, default=set()))
+    rivals = [sheet.title for sheet, header in zip(sheets, headers, strict=True) if header and header == headers[0]]
+    if len(rivals) > 1:
+        raise ChoiceNeeded(
+            "Several sheets have the same columns. To use them all, put their rows on one sheet, or save each as CSV "
+            "and name those files together.",
+            {f"only {title!r} is meant": {"sheet": title} for title in rivals[:24]},
+        )
 
 
 def _refuse_formulas_without_values(path: Path, sheet: str | None, blanks: set[tuple[int, int]]) -> None:
