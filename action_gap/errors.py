@@ -1,8 +1,18 @@
 """The errors and warnings that users see. Each message names the cause and the way out."""
 
+import inspect
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+
+_OPTION = re.compile(r"(?<![^ (])--[a-z][a-z\d-]*(?![a-z\d_/-]|\.\w)")
+# Text that stands as it is: a quotation, a command, and the rest of a sentence that says which command it is for.
+_FOR_ANOTHER = re.compile(
+    r"`[^`]*`|(?<!\w)'[^']*'|\"[^\"]*\"|(?<!an )\bactiongap [a-z].*"
+    r"|(?:\b(?:Fit|Import)|(?<=[,:] )(?:or )?(?:fit|import|downsample)|\b(?:use|run) (?:eval|fit)) .*"
+)
+_ADVICE = re.compile(r"(?:choose|cut|give|leave|log|lower|name|pass|put|raise|set|try|use)\b", re.IGNORECASE)
 
 
 class ActionGapError(Exception):
@@ -45,6 +55,49 @@ def brief(error: BaseException) -> str:
     """Another library's error as one short clause, to quote inside our own message."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+
+
+def options_of(job: Callable[..., object]) -> set[str]:
+    """The options of the command that calls this function."""
+    return {"--" + name.replace("_", "-") for name in inspect.signature(job).parameters}
+
+
+def suited(message: str, options: Collection[str]) -> str:
+    """The message for a command that has only those `options`, such as a warning of `fit` that `gaps` repeats.
+
+    Advice that needs another option is left out. Where one is part of the cause, it becomes a plain word.
+    """
+
+    def lacking(text: str) -> list[str]:
+        return [option for option in _OPTION.findall(_FOR_ANOTHER.sub("", text)) if option not in options]
+
+    def mended(sentence: str) -> str:
+        if not (foreign := lacking(sentence)):
+            return sentence
+        if not _ADVICE.match(sentence):
+            return _as_words(sentence, foreign)
+        first, *others = re.split(
+            rf"(?:, or|,| or) (?={_ADVICE.pattern}|fit )|,(?: or)? (?=--|`)", sentence.rstrip(".")
+        )
+        ways = [way for way in others if _ADVICE.match(way)] if lacking(first) else [first, *others]
+        kept = ", or ".join(way for way in ways if not lacking(f", {way}"))
+        return kept and f"{kept[0].upper()}{kept[1:]}."
+
+    def mended_line(line: str) -> str:
+        if not (foreign := lacking(line)):
+            return line
+        return " ".join(filter(None, map(mended, re.split(r"(?<=\.) (?=[A-Z])", line)))) or _as_words(line, foreign)
+
+    return "\n".join(map(mended_line, message.split("\n")))
+
+
+def as_settings(message: str, options: Collection[str]) -> str:
+    """The message for a command with those `options`, which takes all others from a file, spelt as keywords."""
+    return _as_words(message, set(_OPTION.findall(_FOR_ANOTHER.sub("", message))) - set(options))
+
+
+def _as_words(text: str, options: Collection[str]) -> str:
+    return _OPTION.sub(lambda found: f"`{found[0][2:].replace('-', '_')}`" if found[0] in options else found[0], text)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from action_gap import __version__
-from action_gap.errors import ActionGapError, ActionGapWarning, UsageError, brief
+from action_gap.errors import ActionGapError, ActionGapWarning, UsageError, brief, suited
 
 # In the order of a typical job. Each is the `command` of the module with that name.
 COMMANDS = (
@@ -45,7 +45,7 @@ def run(arguments: Sequence[str]) -> int:
     def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            click.echo(f"Warning: {message}", err=True)
+            click.echo(f"Warning: {_for_command(str(message), arguments)}", err=True)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", ActionGapWarning)
@@ -56,20 +56,28 @@ def run(arguments: Sequence[str]) -> int:
             error.show()
             return error.exit_code
         except click.Abort:
-            click.echo("Interrupted. No file is half-written. gaps, fit and train can go on with --resume.", err=True)
+            message = "Interrupted. No file is half-written. Pass --resume to go on."
+            click.echo(_for_command(message, arguments), err=True)
             return 1
         except Exception as error:
             if os.environ.get("ACTIONGAP_DEBUG"):
                 raise
-            click.echo(f"Error: {_explain(error)}", err=True)
+            click.echo(f"Error: {_for_command(_explain(error), arguments)}", err=True)
             return 2 if isinstance(error, UsageError) else 1
+
+
+def _for_command(message: str, arguments: Sequence[str]) -> str:
+    """Commands share the library's messages, but not its options."""
+    if not (command := actiongap.get_command(click.Context(actiongap), next(iter(arguments), ""))):
+        return message
+    return suited(message, {*arguments, *(flag for each in command.params for flag in each.opts + each.secondary_opts)})
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, ActionGapError):
         return str(error)
     if isinstance(error, MemoryError):
-        return "Out of memory. Use fewer rows, a smaller --batch-size or smaller --hidden layers."
+        return "Out of memory. Use fewer rows, lower --batch-size, or use smaller --hidden layers."
     if isinstance(error, OSError):
         return f"{brief(error)}."
     return f"Unexpected {type(error).__name__}: {brief(error)}. Set ACTIONGAP_DEBUG=1 to see where it happened."
