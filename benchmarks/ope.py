@@ -59,12 +59,15 @@ def main(seed: int) -> bool:
     truths, estimates, covered = [], [], 0
     for name, policy in policies.items():
         truth, result = true_value(policy), estimate_policy(policy, logs, GAMMA, seed=seed)
+        if result["fqe_value"] is None:
+            print(f"{name}: true {truth:.1f}. {result['notes'][0]}", flush=True)
+            continue
         low, high = result["fqe_interval"]
-        settled = "" if result["fqe_settled"] else ", not settled"
-        print(f"{name}: true {truth:.1f}, FQE {result['fqe_value']:.1f} ({low:.1f} to {high:.1f}){settled}", flush=True)
+        print(f"{name}: true {truth:.1f}, FQE {result['fqe_value']:.1f} ({low:.1f} to {high:.1f})", flush=True)
         truths.append(truth)
         estimates.append(result["fqe_value"])
         covered += low <= truth <= high
+    report("Policies with an estimate", len(estimates))
     report("Median relative error", float(np.median(np.abs(np.divide(estimates, truths) - 1))))
     report("Intervals that hold the true value", covered)
     return report("Rank correlation", spearmanr(truths, estimates).statistic, least=0.9)

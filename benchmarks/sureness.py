@@ -132,7 +132,7 @@ def validation() -> Iterator[bool]:
         what = f"{name}, with slopes {[round(each['calibration_slope'], 2) for each in results]}: validated"
         yield report(
             what,
-            np.mean([each["validated"] for each in results]),
+            np.mean([bool(each["validated"]) for each in results]),
             **{"least" if name == "model" else "most": int(name == "model")},
         )
 

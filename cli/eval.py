@@ -33,7 +33,9 @@ from action_gap.options import COUNT
     help="True action values to judge gaps by instead: the dataset's columns, such as 'true_q_*'; another run; the "
     "policy's own rollouts; or an installed reference.",
 )
-@click.option("--rollouts", type=RuleType(COUNT), help="Rollouts of each action at each state. [default: 16]")
+@click.option(
+    "--rollouts", type=RuleType(COUNT), help="Rollouts of each action at each state. [default: 16, and more if cheap]"
+)
 @click.option("--rollout-states", type=RuleType(COUNT), help="States to roll out from. [default: 100]")
 @tolerance_flag
 @click.option("--validate", is_flag=True, help="Also check the gaps against the outcomes of held-out episodes.")

@@ -10,6 +10,8 @@ from action_gap.cli.output import print_table, readable, with_interval
 
 Result = dict[str, Any]
 
+_RESULTS = {"passed": "passed", "failed": "failed", "inconclusive": "too little data"}
+
 
 def _interval(mean: str, ends: str) -> Callable[[Result], Any]:
     return lambda result: None if result[mean] is None else with_interval(result[mean], result[ends])
@@ -23,12 +25,28 @@ def _scaled(key: str) -> Callable[[Result], Any]:
     return lambda result: result[key] and f"{readable(result[key])} ({readable(result[f'{key}_scaled'])})"
 
 
+def _checked(name: str, figure: Callable[[Result], Any]) -> Callable[[Result], Any]:
+    def cell(result: Result) -> Any:
+        found = (result["check_results"] or {}).get(name)
+        return found and f"{readable(figure(result))}: {_RESULTS[found]}"
+
+    return cell
+
+
+def _validated(result: Result) -> Any:
+    unknown = "cannot tell" if result["check_results"] else None
+    return {True: "yes", False: "no", None: unknown}[result["validated"]]
+
+
 def _operator(result: Result) -> Any:
-    if result["gap_median"] is None or (result["gap_factor"] or 1) == 1:
+    if result["gap_median"] is not None and result["gap_factor"] is None:
+        return f"{result['operator']}, not the true gaps"
+    if result["gap_median"] is None or result["gap_factor"] == 1:
         return result["gap_median"] and result["operator"]
     return f"{result['operator']}, widens up to {readable(result['gap_factor'])}x"
 
 
+_EVERY_ACTION = _inside("overlap", "every_action")
 _ROWS: dict[str, str | Callable[[Result], Any]] = {
     "run": "run",
     "learner": lambda result: (
@@ -65,12 +83,16 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
     "  its own, by a finer grid": _inside("oracle_error", "agreement", "regret", "gap_error"),
     "  its own standard error in a gap": _inside("rollout_error", "standard_error"),
     "  share of gaps that it resolves": _inside("rollout_error", "resolved_share"),
-    "gaps validated": lambda result: {True: "yes", False: "no", None: None}[result["validated"]],
-    "  calibration slope (should be 1)": _interval("calibration_slope", "calibration_interval"),
-    "  score (should be above 0)": _interval("gap_score", "gap_score_interval"),
-    "  placebo slope (should be 0)": _interval("placebo_slope", "placebo_interval"),
-    "  share that history explains": "history_share",
-    "logged states with every action in play": _inside("overlap", "every_action"),
+    "gaps validated": _validated,
+    "  calibration slope (should be 1)": _checked(
+        "calibration", _interval("calibration_slope", "calibration_interval")
+    ),
+    "  score (should be above 0)": _checked("score", _interval("gap_score", "gap_score_interval")),
+    "  placebo slope (should be 0)": _checked("placebo", _interval("placebo_slope", "placebo_interval")),
+    "share that history explains": _checked("history", lambda result: result["history_share"]),
+    "logged states with every action in play": lambda result: (
+        _checked("overlap", _EVERY_ACTION)(result) or _EVERY_ACTION(result)
+    ),
     "  with only one": _inside("overlap", "one_action"),
     "counterfactual median gap": _inside("counterfactual", "true_gap_median"),
     "  agreement ": _inside("counterfactual", "agreement"),

@@ -14,6 +14,7 @@ from action_gap.cli.flags import (
     members_workers_flag,
     seed_flag,
 )
+from action_gap.cli.ope_table import with_range
 from action_gap.cli.output import print_json, print_table, readable, with_interval
 from action_gap.cli.tuning import choose_threads
 from action_gap.offline.configs import MEMBERS
@@ -72,8 +73,10 @@ def print_advice(result: Mapping[str, Any]) -> None:
             f"{result['decided_share']:.0%} of logged states. The logged action is clearly beaten in "
             f"{result['beaten_share']:.0%}."
         )
+        click.echo("Checks: " + ", ".join(f"{name} {each}" for name, each in result["check_results"].items()) + ".")
+        click.echo(f"An improvement is in {result['improvement_measure']}.")
         for name, policy in (("improvement", "the best action"), ("cautious_improvement", "it only where decided")):
-            figure = result[f"{name}_withheld"] or with_interval(result[name], result[f"{name}_interval"])
+            figure = result[f"{name}_withheld"] or with_range(result[name], result[f"{name}_interval"])
             click.echo(f"Improvement from taking {policy}: {'withheld, as ' * (result[name] is None)}{figure}.")
     else:
         click.echo("These logs cannot show which action is best.")

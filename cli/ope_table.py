@@ -1,19 +1,26 @@
 """Off-policy estimates for people: runs ranked by fitted Q evaluation, each with its improvement on the logs."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from action_gap.cli.output import print_table, readable, with_interval
+from action_gap.cli.output import print_table, readable
 
 Result = dict[str, Any]
 
 _HEADER = ("rank", "run", "improvement", "FQE", "doubly robust", "importance sampling", "effective episodes", "")
 _LEGEND = (
-    "+- is a 95% interval over episodes. It covers the luck of which episodes were logged, not a model's\n"
+    "Runs are ranked by the lower end of FQE's interval, which is what the logs can vouch for.\n"
+    "Brackets hold 95% intervals over episodes. They cover the luck of which episodes were logged, not a model's\n"
     "bias, actions that the logs lack, or anything that the behaviour saw and the logs left out."
 )
+
+
+def with_range(value: float | None, ends: Sequence[float] | None) -> str:
+    """What the rewards allow may cut an interval short on one side, so both ends are given."""
+    return readable(value) + (f" ({readable(ends[0])} to {readable(ends[1])})" if ends else "")
 
 
 def print_ranking(results: list[Result]) -> None:
@@ -31,38 +38,48 @@ def print_ranking(results: list[Result]) -> None:
 
 
 def _print_group(results: list[Result]) -> None:
-    first, steps = results[0], results[0]["improvement_horizon"]
-    horizon = "to each episode's own end" if steps is None else f"a horizon of about {readable(steps)} steps"
-    click.echo(f"\nDiscounted return at gamma {first['gamma']:g} ({horizon}), from {first['ope_episodes']:,} episodes:")
-    ranked = sorted(results, key=lambda result: math.inf if result["fqe_value"] is None else -result["fqe_value"])
-    continued = with_interval(first["behaviour_value"], first["behaviour_value_interval"])
-    as_logged = with_interval(first["logged_discounted_return"], first["logged_discounted_interval"])
-    print_table(
-        [
-            _HEADER,
-            *(row for rank, result in enumerate(ranked, 1) for row in _rows(rank, result)),
-            ["", "logged behaviour, continued", "", continued, "", "", "", ""],
-            ["", "logged episodes, as cut", "", "", "", as_logged, first["ope_episodes"], ""],
-        ]
-    )
+    first = results[0]
     click.echo(
-        "The improvement is over the logged behaviour, continued. Like FQE and doubly robust, it runs past any time\n"
-        f"limit. Importance sampling stops where the logs do (at most {first['ope_longest_episode']:,} steps). Compare "
-        "within a column."
+        f"\nEstimates of {first['improvement_measure']}, at gamma {first['gamma']:g}, from "
+        f"{first['ope_episodes']:,} episodes:"
     )
+    ranked = sorted(results, key=_vouched_for, reverse=True)
+    # Where no episode was cut, the two rows of the logs are one.
+    is_cut = first["behaviour_value"] != first["logged_discounted_return"]
+    continued = with_range(first["behaviour_value"], first["behaviour_value_interval"])
+    as_logged = with_range(first["logged_discounted_return"], first["logged_discounted_interval"])
+    logs = [
+        ["", "logged behaviour, continued", "", continued, "", "", "", ""],
+        ["", "logged episodes, as cut", "", "", "", as_logged, first["ope_episodes"], ""],
+    ]
+    whole = [["", "logged behaviour", "", continued, "", as_logged, first["ope_episodes"], ""]]
+    runs = (row for rank, result in enumerate(ranked, 1) for row in _rows(rank, result))
+    print_table([_HEADER, *runs, *(logs if is_cut else whole)])
+    if is_cut:
+        click.echo(
+            "The improvement is over the logged behaviour, continued. Like FQE and doubly robust, it runs past any "
+            "time\nlimit. Importance sampling stops where the logs do. Compare within a column."
+        )
     if first["probabilities"] == "estimated":
         click.echo("The logs have no action_prob, so the behaviour's chances were estimated from the states.")
 
 
+def _vouched_for(result: Result) -> float:
+    """A fit strays furthest, and most often upward, for the policies that the logs say least about."""
+    if result["fqe_value"] is None:
+        return -math.inf
+    return result["fqe_interval"][0] if result["fqe_interval"] else result["fqe_value"]
+
+
 def _rows(rank: int, result: Result) -> list[list[Any]]:
     def cell(name: str, key: str) -> str:
-        return with_interval(result[key], result[f"{name}_interval"])
+        return with_range(result[key], result[f"{name}_interval"])
 
     own = [
         *(None if result["fqe_value"] is None else rank, result["run"], cell("improvement", "improvement")),
         *(cell(name, f"{name}_value") for name in ("fqe", "dr", "wpdis")),
         result["effective_episodes"],
-        "FQE not settled" if result["fqe_settled"] is False else "see its warnings" if result["warnings"] else "",
+        "no rank: see its notes" if result["fqe_value"] is None else "see its warnings" if result["warnings"] else "",
     ]
     if not result["cautious_improvement"]:
         return [own]

@@ -12,8 +12,9 @@ from action_gap.advice.unknowable import unknowable
 from action_gap.backends import choose_backend
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
-from action_gap.errors import warn
+from action_gap.errors import options_of, suited, warn
 from action_gap.evaluation import improvement
+from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import in_windows
 from action_gap.files import PathLike
@@ -39,7 +40,7 @@ HOLDS = several(COUNT, 16)
 _KEYS = (
     *("decided_share", "undecided_share", "unsupported_share", "beaten_share", "loss", "loss_interval"),
     *improvement.KEYS,
-    *("checks", "drivers", "irresolutions"),
+    *("checks", "check_results", "drivers", "irresolutions"),
 )
 # It takes any discrete log, needs no held-out episodes and does not stream, so it serves to read the rows.
 _ANY_LEARNER = "trees"
@@ -140,19 +141,20 @@ def _advised(jobs: list[FitJob], space: Workspace, device: str, workers: int | N
     chosen = next(index for index in range(len(jobs)) if compared is None or compared[index]["recommended"])
     job, assembly = jobs[chosen], fits[jobs[chosen].config.irresolution]
     assembly.refits.report_to(job.monitor)
-    fitted, practice = assembly.fitted(), Practice(assembly, asked["level"])
-    found = practice.summary() | {"drivers": practice.drivers(), "irresolutions": compared}
-    found |= _improvement(fitted, job.data, job.config, asked["level"])
+    fitted, practice = assembly.fitted(asked["level"]), Practice(assembly, asked["level"])
+    horizon = Horizon.of(assembly.plan.decisions, job.config.gamma)
+    found = practice.summary(horizon.high - horizon.low) | {"drivers": practice.drivers(), "irresolutions": compared}
+    found |= improvement.describe(horizon) | _improvement(fitted, job.data, job.config, asked["level"], horizon)
     first_choice = next(iter(fits.values())).refits.details
     return _written(job, replace(fitted, details=fitted.details | first_choice), found, practice, asked)
 
 
-def _improvement(fitted: Fitted, data: Prepared, config: FitConfig, level: float) -> dict[str, Any]:
+def _improvement(fitted: Fitted, data: Prepared, config: FitConfig, level: float, horizon: Horizon) -> dict[str, Any]:
     if data.held_out is None:
         return dict.fromkeys(("improvement_withheld", "cautious_improvement_withheld"), "no episodes were held out")
     rows = aligned(data.held_out.memory, fitted.policy.spec, None, bool(config.bins))
     logged = LoggedChances(in_windows(rows, config.irresolution, config.gamma))
-    return improvement.estimate_improvement(fitted.policy, logged, config.gamma, level)
+    return improvement.estimate_improvement(fitted.policy, logged, config.gamma, level, horizon.decisions)
 
 
 def _written(
@@ -160,11 +162,13 @@ def _written(
 ) -> Run:
     nothing_known = {} if practice else {"decided_share": 0.0, "undecided_share": 0.0, "unsupported_share": 1.0}
     details = plain_json(dict.fromkeys(_KEYS) | nothing_known | fitted.details | found | {"level": asked["level"]})
-    fitted = replace(fitted, details=details)
+    if refused := details.get("refused"):
+        details["refused"] = {name: suited(reason, options_of(gaps)) for name, reason in refused.items()}
+    fitted = replace(fitted, details=details, warnings=[suited(each, options_of(gaps)) for each in fitted.warnings])
     for message in fitted.warnings:
         warn(message)
     job.options |= {"irresolution": fitted.policy.irresolution, **asked}
-    return job.finish(fitted, {PAGE: page(fitted, job.data, job.config.gamma, practice)})
+    return job.finish(fitted, {PAGE: page(fitted, job.data, practice)})
 
 
 def _result(run: Run) -> dict[str, Any]:

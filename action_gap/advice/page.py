@@ -8,6 +8,7 @@ from typing import Any
 
 from action_gap import __version__
 from action_gap.advice.practice import Practice
+from action_gap.evaluation.horizon import last_decision
 from action_gap.offline.interface import Fitted
 from action_gap.plots.calibration import by_fifths
 from action_gap.training.preparation import Prepared
@@ -16,7 +17,7 @@ PAGE = "report.html"
 _MOST_HEADLINES, _MOSTLY = 3, 0.6
 
 
-def page(fitted: Fitted, data: Prepared, gamma: float, practice: Practice | None) -> str:
+def page(fitted: Fitted, data: Prepared, practice: Practice | None) -> str:
     """With no `practice`, it says only what cannot be known."""
     import jinja2
 
@@ -37,7 +38,9 @@ def page(fitted: Fitted, data: Prepared, gamma: float, practice: Practice | None
         logs=data.source.memory,
         held_out=data.held_out and data.held_out.memory,
         version=__version__,
-        gamma=gamma,
+        objective=fitted.objective,
+        is_one_step=last_decision(data.source.memory) == 1,
+        never_ends=not data.source.memory.terminated.any(),
         irresolution=fitted.policy.irresolution,
         learner=fitted.learner,
         warnings=fitted.warnings,
@@ -45,7 +48,7 @@ def page(fitted: Fitted, data: Prepared, gamma: float, practice: Practice | None
         practice=practice,
         tree=tree,
         costly=costly[:_MOST_HEADLINES],
-        plot=fifths and _image(by_fifths(fifths, "")),
+        plot=fifths and _image(by_fifths(fifths, "", fitted.details["level"])),
     )
 
 

@@ -34,11 +34,11 @@ class Practice:
         self.regrets = self._regrets(self._values)
         self.losses = self.regrets * self.beaten
 
-    def summary(self) -> dict[str, Any]:
-        """Shares of the logged decisions, and the mean loss of one whose action is clearly beaten."""
+    def summary(self, widest: float) -> dict[str, Any]:
+        """Shares of the logged decisions, and the mean loss of one that is clearly beaten, unless above `widest`."""
         shares = {f"{verdict}_share": float(np.mean(self.found.verdict == verdict)) for verdict in VERDICTS}
         shares["beaten_share"] = float(self.beaten.mean())
-        if not self.beaten.any():
+        if not self.beaten.any() or self.losses[self.beaten].mean() > widest:
             return shares | {"loss": None, "loss_interval": None}
         assembly, loss = self._assembly, float(self.losses[self.beaten].mean())
         alpha, clip, terms = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.terms
@@ -48,7 +48,7 @@ class Practice:
         luck = _LUCK_FACTOR * float(np.mean(by_own_best) - np.mean(by_member))
         error = float(terms.error(np.std(by_member), np.array(loss)))
         low, high = interval_around(loss, error, terms.degrees, self._level)
-        return shares | {"loss": loss, "loss_interval": (low - luck, high)}
+        return shares | {"loss": loss, "loss_interval": (low - luck, min(high, widest))}
 
     def tree(self) -> Situation:
         labels = np.where(self.decided, self.found.best, -1)
@@ -103,7 +103,7 @@ class Practice:
         chances, each = evidence.chances(rows.observations, rows.allowed), np.arange(len(rows))
         is_shown = evidence.shown(rows.spec, rows.observations, chances, opinions)
         doubts = evidence.terms.leads(opinions).doubt(evidence.terms.degrees, rows.actions)
-        stands_out = (doubts <= most_doubt(np.sort(doubts), self._level)) & (evidence.terms.best_verdict == DECIDED)
+        stands_out = (doubts <= most_doubt(np.sort(doubts), self._level)) & evidence.terms.decides(self._level)
         return stands_out & is_shown[each, rows.actions] & is_shown[each, self.found.best]
 
     def _regrets(self, values: np.ndarray, best: np.ndarray | None = None) -> np.ndarray:

@@ -64,13 +64,13 @@ def _best_split(
     sizes, sums = sides.sum(axis=0), sides.T @ (flags - flags.mean(axis=0))
     smaller = np.minimum(sizes, len(values) - sizes)
     gains = (smaller >= least_rows) * np.square(sums).sum(axis=1) * len(values) / (sizes * (len(values) - sizes) + 1e-9)
-    cut = _text(cuts[best := int(gains.argmax())])
+    cut = _text(cuts[best := int(gains.argmax())], feature)
     if not by_value:
         return gains[best], (f"{name} is at most {cut}", f"{name} is above {cut}"), sides[:, best]
     if " is " in name and set(distinct) == {0, 1}:
         denied = name.replace(" is ", " is not ", 1)
         return gains[best], (name, denied) if cuts[best] else (denied, name), sides[:, best]
-    other = _text(distinct[distinct != cuts[best]][0]) if len(distinct) == 2 else f"not {cut}"
+    other = _text(distinct[distinct != cuts[best]][0], feature) if len(distinct) == 2 else f"not {cut}"
     return gains[best], (f"{name} is {cut}", f"{name} is {other}"), sides[:, best]
 
 
@@ -81,5 +81,7 @@ def _round_cuts(values: np.ndarray) -> np.ndarray:
     return np.unique(cuts.round(math.ceil(-math.log10(width / _CUTS))))
 
 
-def _text(number: float) -> str:
+def _text(number: float, feature: Feature) -> str:
+    if feature.labels:
+        return ("blank", *feature.labels)[int(number)]
     return np.format_float_positional(np.float32(number) + np.float32(0), trim="-")

@@ -14,7 +14,7 @@ from action_gap.data.memory import Memory
 from action_gap.envs.generation import generate
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.tasks import Task, usual_gamma
-from action_gap.errors import DataError, UsageError, warn
+from action_gap.errors import DataError, UsageError, options_of, suited, warn
 from action_gap.evaluation import ope as off_policy
 from action_gap.evaluation import validating
 from action_gap.evaluation.comparison import refuse_mismatch
@@ -34,9 +34,11 @@ from action_gap.runs.alignment import held_windows, refuse_other_environment, wi
 from action_gap.runs.folder import Run
 from action_gap.runs.results import table_output, write_table
 from action_gap.runs.sources import DatasetSource
+from action_gap.validation import checks
 
 DEFAULT_EPISODES = 200
 _OWN_EPISODES = 20
+_MESSAGES = "notes", "warnings"
 # Every result has all of these. What cannot be computed stays None.
 KEYS = (
     *("run", "algo", "learner", "irresolution", "gamma", "device", "dataset", "environment"),
@@ -47,8 +49,8 @@ KEYS = (
     *("truth", "truth_states", "agreement", "regret", "relative_regret", "gap_error", "gap_absolute_error"),
     *("true_gap_median", "shortfall_error", "true_shortfall_median", "oracle_error", "rollout_error", "counterfactual"),
     *off_policy.KEYS,
-    *validating.KEYS,
-    *("plots", "notes", "warnings"),
+    *checks.KEYS,
+    *("plots", *_MESSAGES),
 )
 
 
@@ -89,7 +91,8 @@ def evaluate(
             a run or a `Policy`; the dataset's columns, as a list or as text such as "true_q_*"; "rollouts", for the
             policy's own values in the environment; or a function from observations [B, D] to values [B, A]. For
             continuous actions, the function takes observations and actions and returns values [B].
-        rollouts: With `truth="rollouts"`, how many to average for each action at each state. By default 16.
+        rollouts: With `truth="rollouts"`, how many to average for each action at each state. By default 16, and more
+            where a gap is unclear and they are cheap.
         rollout_states: With `truth="rollouts"`, how many states to judge at. By default 100.
         tolerance: For continuous actions, the loss of value within which an action is nearly best, in reward units.
             By default a tenth of the logged actions' median shortfall.
@@ -119,8 +122,9 @@ def evaluate(
     subjects = [subject.cautious(SEED.check("--seed", seed)) for subject in subjects] if cautious else subjects
     inputs = [dataset, oracle, truth, *(place for subject in subjects for place in _files_of(subject))]
     output = None if residuals is None else table_output(residuals, force, inputs)
+    choice = Choice.of(truth, oracle, rollouts, rollout_states, SEED.check("--seed", seed), device)
     request = _Request(
-        Choice.of(truth, oracle, rollouts, rollout_states, SEED.check("--seed", seed), device),
+        choice,
         None if dataset is None else DatasetSource.of(dataset),
         env,
         env_kwargs,
@@ -128,6 +132,7 @@ def evaluate(
         None if tolerance is None else POSITIVE.check("--tolerance", tolerance),
         None if gamma is None else FRACTION.check("gamma", gamma),
         seed,
+        output is not None or choice.reads_extras,
     )
     results, tables = [], []
     for subject in subjects:
@@ -138,7 +143,8 @@ def evaluate(
             judged.estimate_off_policy(ope_steps)
         if plots:
             judged.draw()
-        results.append(judged.result)
+        said = {name: [suited(each, options_of(evaluate)) for each in judged.result[name]] for name in _MESSAGES}
+        results.append(judged.result | said)
         tables.append(judged.residuals)
     if output:
         _write_residuals(subjects, tables, output)
@@ -155,6 +161,7 @@ class _Request:
     tolerance: float | None
     gamma: float | None
     seed: int
+    needs_original: bool  # whether the dataset's own columns or episode ids are used
 
 
 class _Evaluation:
@@ -169,7 +176,7 @@ class _Evaluation:
         self.task = self._task()
         self.source = request.source
         if self.source is None and subject.run:
-            self.source = sources.recorded_held_out(subject.run.path, self.record.held_out)
+            self.source = sources.recorded_held_out(subject.run.path, self.record.held_out, request.needs_original)
         self.memory = self._aligned(self.source) if self.source else None
         self.reference = self._reference()
         self.oracle = self.reference if isinstance(self.reference, Oracle) else None
@@ -195,7 +202,7 @@ class _Evaluation:
     def _add(self, found: dict[str, Any]) -> None:
         for message in found["warnings"]:
             warn(f"{self.subject}: {message}")
-        self.result |= found | {name: self.result[name] + found[name] for name in ("notes", "warnings")}
+        self.result |= found | {name: self.result[name] + found[name] for name in _MESSAGES}
 
     def draw(self) -> None:
         if (run := self.subject.run) is None:

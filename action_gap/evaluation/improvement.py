@@ -6,6 +6,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.data.support import default_least_chance
+from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import NoEstimate, refuse_without_values
 from action_gap.evaluation.value_equations import LoggedEquations
@@ -18,7 +19,7 @@ from action_gap.validation.outcomes import Visited
 from action_gap.validation.policy_values import Solution
 
 KEYS = (
-    *("improvement", "improvement_interval", "improvement_withheld", "improvement_horizon"),
+    *("improvement", "improvement_interval", "improvement_withheld", "improvement_horizon", "improvement_measure"),
     *("cautious_improvement", "cautious_improvement_interval", "cautious_improvement_withheld"),
 )
 _FEWEST_EPISODES, _FEWEST_EFFECTIVE = 20, 5
@@ -30,12 +31,15 @@ _LONGER = 20
 _MOST_UNSHOWN, _MOST_NEGATIVE = 0.05, 2.5
 
 
-def estimate_improvement(policy: Policy, logged: LoggedChances, gamma: float, level: float = 0.95) -> dict[str, Any]:
-    """`KEYS`. Values are discounted and run on past any time limit. A reason is a clause."""
+def estimate_improvement(
+    policy: Policy, logged: LoggedChances, gamma: float, level: float = 0.95, limit: float = np.inf
+) -> dict[str, Any]:
+    """`KEYS`. Values are discounted and run on past any cut. A reason is a clause. `limit` is for `Horizon.of`."""
     names = ["improvement", "cautious_improvement"][: 1 + isinstance(policy, MembersPolicy)]
-    result = dict.fromkeys(KEYS) | {"improvement_horizon": None if gamma == 1 else 1 / (1 - gamma)}
+    horizon = Horizon.of(logged.rows, gamma, limit)
+    result = dict.fromkeys(KEYS) | describe(horizon)
     try:
-        comparison = _Comparison(policy, logged, gamma, level)
+        comparison = _Comparison(policy, logged, gamma, level, horizon)
     except NoEstimate as reason:
         return result | {f"{name}_withheld": str(reason) for name in names}
     for name, measure in zip(names, (comparison.of_policy, comparison.of_cautious_policy), strict=False):
@@ -46,10 +50,15 @@ def estimate_improvement(policy: Policy, logged: LoggedChances, gamma: float, le
     return result
 
 
+def describe(horizon: Horizon) -> dict[str, Any]:
+    steps = horizon.steps if np.isfinite(horizon.steps) else None
+    return {"improvement_horizon": steps, "improvement_measure": horizon.measure}
+
+
 class _Comparison:
-    def __init__(self, policy: Policy, logged: LoggedChances, gamma: float, level: float) -> None:
+    def __init__(self, policy: Policy, logged: LoggedChances, gamma: float, level: float, horizon: Horizon) -> None:
         self._policy, self._logged, self._level, self._rows = policy, logged, level, logged.rows
-        rows = logged.rows
+        rows, self._horizon = logged.rows, horizon
         _refuse_unsuited(policy, rows, gamma)
         visited = Visited.of(rows)
         if isinstance(policy, MembersPolicy):
@@ -58,7 +67,7 @@ class _Comparison:
             self._chosen = best_allowed(values[: len(rows)], rows.allowed)
         else:
             self._chosen, values = policy.choose(rows.observations, rows.allowed), _values_of(policy, visited)
-        self._equations = LoggedEquations(rows, visited, _guesses(values, visited, logged), gamma)
+        self._equations = LoggedEquations(rows, visited, _guesses(values, visited, logged), gamma, horizon.decisions)
         self._by_state = self._equations.value(np.ones(len(rows)))
         self._as_logged = self._equations.as_logged() or self._by_state
         self._longest = np.inf if gamma < 1 else _LONGER * (rows.steps.max() + 1)
@@ -84,7 +93,25 @@ class _Comparison:
         estimate = _difference(found, usual)
         if (interval := estimate.interval(self._level)) is None:
             raise NoEstimate("too few episodes have their first step")
-        return estimate.value, interval
+        return self._possible(found, usual, interval)
+
+    def _possible(
+        self, found: Solution, usual: Solution, interval: tuple[float, float]
+    ) -> tuple[float, tuple[float, float]]:
+        """The gain and its `interval`, less what the rewards rule out.
+
+        Away from the behaviour, the equations can be all but singular. Their solution is then anything at all.
+        """
+        horizon, level = self._horizon, self._equations.level
+        value, logged = found.value + level, jackknifed(usual.value + level, usual.left_out)
+        if not (horizon.allows(value) and horizon.allows(logged.value)):
+            raise NoEstimate(f"its equations have no sound solution, since {horizon.impossible()}")
+        if interval[1] - interval[0] > max(horizon.high - horizon.low, 1e-6 * abs(value), 1e-9):
+            raise NoEstimate("its interval is wider than all that the rewards and the horizon allow")
+        least, most = map(horizon.clipped, logged.interval(self._level) or (horizon.low, horizon.high))
+        gain = horizon.clipped(value) - horizon.clipped(logged.value)
+        low, high = max(interval[0], horizon.low - most), min(interval[1], horizon.high - least)
+        return gain, (min(low, gain), max(high, gain))
 
     def _departing(self, departs: Any) -> Solution:
         """The value of taking the policy's action in the rows [N] where it `departs`, and the behaviour's elsewhere."""

@@ -3,6 +3,9 @@
 Only the evaluation data is used. On its own training data a policy would be credited with the noise that it fitted.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +13,14 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.errors import DivergenceError
 from action_gap.evaluation import improvement, logged_chances
+from action_gap.evaluation.horizon import Horizon, last_decision
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, in_windows, refuse_without_values
+from action_gap.evaluation.precedents import Precedents
 from action_gap.evaluation.subject import Subject
 from action_gap.metrics import mean_interval
 from action_gap.metrics.importance import ImportanceWeights, doubly_robust
 from action_gap.metrics.resampling import bootstrap_interval, interval_around
-from action_gap.metrics.support import unsupported_share
 from action_gap.options import COUNT
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
@@ -24,10 +28,10 @@ from action_gap.runs.storage import on_device
 from action_gap.spec import listing
 
 if TYPE_CHECKING:
-    from action_gap.offline.fqe import FittedEvaluation
+    from action_gap.offline.fqe import FittedEvaluation, Problem
 
 KEYS = (
-    *("fqe_value", "fqe_interval", "fqe_settled", "fqe_steps", "unsupported_share"),
+    *("fqe_value", "fqe_interval", "fqe_settled", "fqe_steps", "unsupported_share", "unsupported_visits"),
     *("dr_value", "dr_interval", "wpdis_value", "wpdis_interval", "effective_episodes", "mean_weight"),
     *("logged_discounted_return", "logged_discounted_interval", "behaviour_value", "behaviour_value_interval"),
     *("ope_data", "ope_episodes", "ope_longest_episode"),
@@ -35,8 +39,8 @@ KEYS = (
     *logged_chances.KEYS,
 )
 _RESAMPLES, _CHECKPOINTS, _MOST_START_STATES = 10, 20, 20_000
-# Shares: of an estimate's size, by which it may still move; of a return, that is too little to count; of states.
-_SETTLED, _NEGLIGIBLE, _UNSUPPORTED = 0.05, 0.01, 0.1
+# Shares: of an estimate's size, by which it may still move; of a return, that is too little to count; of decisions.
+_SETTLED, _NEGLIGIBLE, _UNSUPPORTED = 0.05, 0.01, 0.05
 _FEW_EPISODES = 10
 _MEAN_WEIGHTS = 0.75, 1 / 0.75
 
@@ -68,18 +72,23 @@ class _Estimates:
         self.warnings: list[str] = []
         self.result: dict[str, Any] = dict.fromkeys(KEYS) | {"notes": self.notes, "warnings": self.warnings}
         self.fitted: FittedEvaluation | None = None
-        self.chances = LoggedChances(self.memory)
+        self.chances, self.horizon = LoggedChances(self.memory), Horizon.of(self.memory, gamma)
         self._describe()
         for name, measure in (
-            ("no fitted Q evaluation", self._fitted_q),
+            ("no fitted Q evaluation, and so no rank", self._fitted_q),
             ("no importance sampling or doubly robust estimate", self._weighted),
             ("no value for the logged behaviour", self._behaviour),
             ("no estimate of the improvement over the logged behaviour", self._improvement),
         ):
-            try:
+            with self._noting(name):
                 measure()
-            except NoEstimate as reason:
-                self.notes.append(f"There is {name}: {reason}.")
+
+    @contextmanager
+    def _noting(self, lack: str) -> Iterator[None]:
+        try:
+            yield
+        except NoEstimate as reason:
+            self.notes.append(f"There is {lack}: {reason}.")
 
     def _describe(self) -> None:
         logs = self.logs
@@ -94,7 +103,7 @@ class _Estimates:
         if len(lengths) < _FEW_EPISODES:
             self.warnings.append(
                 f"Off-policy estimates from {len(lengths)} episode(s) are rough, and so are their intervals. "
-                "Raise --holdout when fitting, or name more data with --dataset."
+                "Name more data with --dataset, or fit with more episodes held out."
             )
 
     def _improvement(self) -> None:
@@ -104,7 +113,7 @@ class _Estimates:
             raise NoEstimate(reason)
 
     def _fitted_q(self) -> None:
-        from action_gap.offline.fqe import FittedEvaluation, Problem
+        from action_gap.offline.fqe import Problem
 
         memory, policy = self.memory, self.policy
         opens = memory.steps == 0
@@ -113,47 +122,70 @@ class _Estimates:
         refuse_without_values(memory, self.gamma)
         chosen = policy.choose(memory.observations, memory.allowed)
         self._check_support(chosen)
-        problem = Problem(memory, self.gamma, policy)
-        steps = self.steps or problem.default_steps()
-        fitted = FittedEvaluation(problem, steps, _RESAMPLES, self.seed)
         starts, first_actions = memory.observations[opens], chosen[opens]
-        every = len(starts) // _MOST_START_STATES + 1
-        trace = _traced_fit(fitted, steps, starts[::every], first_actions[::every])
+        problem = Problem(memory, self.gamma, policy, self.horizon.decisions)
+        self.result |= {"fqe_settled": False, "fqe_steps": self.steps or problem.default_steps()}
+        fitted = self._settled_fit(problem, _RESAMPLES, starts, first_actions)
+        self.result["fqe_settled"] = True
         counts = fitted.counts[np.unique(memory.episode_ids, return_inverse=True)[1][opens]]
         drew_a_start = counts.any(axis=0)
         value, *resampled = np.average(
             fitted.values(starts, first_actions)[:, drew_a_start], axis=0, weights=counts[:, drew_a_start]
         )
-        self.result |= {"fqe_value": float(value), "fqe_steps": steps}
+        interval = None
         if (episodes := len(starts)) > 1 and len(resampled) > 1:
             error = np.std(resampled, ddof=1) * np.sqrt(episodes / (episodes - 1))
-            self.result["fqe_interval"] = interval_around(float(value), error, min(len(resampled), episodes) - 1)
-        self._check_settled(fitted, trace, steps)
+            interval = interval_around(float(value), error, min(len(resampled), episodes) - 1)
+            if error > max(self._spread_of_returns, abs(value - fitted.offset), fitted.typical_reward):
+                raise NoEstimate("its fits to resamples of the episodes differ by more than the logged returns do")
+        self._record("fqe", float(value), interval)
         self.fitted = fitted
 
-    def _check_support(self, chosen: np.ndarray) -> None:
-        memory = self.memory
-        if memory.spec.discrete and len(unseen := np.setdiff1d(chosen, memory.actions[memory.usable])):
-            labels = listing(memory.spec.actions.decode(unseen).tolist())
-            raise NoEstimate(f"the policy takes an action whose outcome this data never shows ({labels})")
-        share = unsupported_share(memory.observations, memory.actions, chosen, memory.episode_ids)
-        self.result["unsupported_share"] = share
-        if share is not None and share > _UNSUPPORTED:
-            self.warnings.append(
-                f"In {share:.0%} of logged states the policy does something unlike anything in the logs, so its "
-                "estimates are guesses there. Prefer a learner that stays closer to the logs."
-            )
+    def _record(self, name: str, value: float, interval: tuple[float, float] | None) -> None:
+        if not self.horizon.allows(value):
+            raise NoEstimate(self.horizon.impossible())
+        clipped = self.horizon.clipped
+        self.result |= {f"{name}_value": clipped(value), f"{name}_interval": interval and tuple(map(clipped, interval))}
 
-    def _check_settled(self, fitted: "FittedEvaluation", trace: np.ndarray, steps: int) -> None:
-        """Compare the last two quarters of the fit. A value near 0 is judged by the size of a reward instead."""
+    def _check_support(self, chosen: np.ndarray) -> None:
+        rows = self.memory if self.memory.usable.all() else self.memory.select(self.memory.usable)
+        if rows.spec.discrete and len(unseen := np.setdiff1d(chosen, rows.actions)):
+            labels = listing(rows.spec.actions.decode(unseen).tolist())
+            raise NoEstimate(f"the policy takes an action whose outcome this data never shows ({labels})")
+        if rows.episode_count < 2:
+            return
+        precedents = Precedents(rows)
+        share = precedents.unsupported_share(chosen[self.memory.usable])
+        visits = precedents.unsupported_visits(self.policy, self.gamma)
+        self.result |= {"unsupported_share": share, "unsupported_visits": visits}
+        if visits > _UNSUPPORTED:
+            raise NoEstimate(f"about {visits:.0%} of the policy's own decisions would be unlike anything in these logs")
+
+    @cached_property
+    def _spread_of_returns(self) -> float:
+        """The standard deviation of what was earned from each logged state on."""
+        returns = self.memory.returns(self.gamma)
+        return float(np.ma.masked_invalid(returns).std() or 0.0)
+
+    def _settled_fit(
+        self, problem: "Problem", resamples: int, states: np.ndarray, actions: np.ndarray
+    ) -> "FittedEvaluation":
+        """A fit whose mean value of those pairs is alike in the last two quarters of its updates."""
+        from action_gap.offline.fqe import FittedEvaluation
+
+        steps, every = self.steps or problem.default_steps(), len(states) // _MOST_START_STATES + 1
+        fitted = FittedEvaluation(problem, steps, resamples, self.seed)
+        trace = _traced_fit(fitted, steps, states[::every], actions[::every])
         _, _, earlier, later = (float(quarter.mean()) for quarter in np.array_split(trace, 4))
-        size = max(abs(later - fitted.offset), fitted.typical_reward or abs(fitted.offset))
-        self.result["fqe_settled"] = steps >= _CHECKPOINTS and abs(later - earlier) <= _SETTLED * size
-        if not self.result["fqe_settled"]:
-            self.warnings.append(
-                f"Fitted Q evaluation has not settled: it moved from {earlier:.4g} to {later:.4g} late in its "
-                f"{steps:,} updates. Raise --ope-steps, or fit with a lower --gamma."
+        # A value near 0 is judged by the size of the logged returns instead, unless it has had no time to leave 0.
+        usual = max(2 * self._spread_of_returns, fitted.typical_reward or abs(fitted.offset))
+        size = max(abs(later - fitted.offset), usual * (steps >= problem.default_steps()))
+        if steps < _CHECKPOINTS or not abs(later - earlier) <= _SETTLED * size:
+            raise NoEstimate(
+                f"its fit has not settled in {steps:,} updates, and was still moving by {abs(later - earlier):.3g}. "
+                "Raise --ope-steps"
             )
+        return fitted
 
     def _weighted(self) -> None:
         paths = LoggedPaths.of(self.memory, self.gamma)
@@ -167,13 +199,16 @@ class _Estimates:
         self.result |= {"effective_episodes": effective, "mean_weight": mean}
         self._check_weights(effective, mean, weights.episodes)
         rewards = paths.discounts * memory.rewards
-        statistics = {"wpdis": lambda counts: weights.total(rewards, counts)}
+
+        def estimated(statistic: Callable[[np.ndarray], float]) -> tuple[float, tuple[float, float] | None]:
+            interval = bootstrap_interval(statistic, weights.episodes, effective, self.seed)
+            return statistic(np.ones(weights.episodes)), interval
+
+        self.result["wpdis_value"], self.result["wpdis_interval"] = estimated(partial(weights.total, rewards))
         if self.fitted:
-            start_values, errors = self._model_terms(self.fitted, paths, actions)
-            statistics["dr"] = lambda counts: doubly_robust(weights, start_values, errors, counts)
-        for name, statistic in statistics.items():
-            self.result[f"{name}_value"] = statistic(np.ones(weights.episodes))
-            self.result[f"{name}_interval"] = bootstrap_interval(statistic, weights.episodes, effective, self.seed)
+            terms = self._model_terms(self.fitted, paths, actions)
+            with self._noting("no doubly robust estimate"):
+                self._record("dr", *estimated(partial(doubly_robust, weights, *terms)))
 
     def _check_weights(self, effective: float, mean: float, episodes: int) -> None:
         """With very few episodes, every estimate is already called rough, and the mean weight is mostly luck."""
@@ -201,7 +236,7 @@ class _Estimates:
         judges = fitted.counts == 0
         judges[:, 0] = ~judges.any(axis=1)
         judges = judges[paths.episode]
-        values = np.average(fitted.values(memory.observations, actions, stages), axis=1, weights=judges)
+        values = np.average(fitted.values(memory.observations, actions, memory.steps, stages), axis=1, weights=judges)
         next_values = np.roll(values, -1)
         next_values[paths.last] = 0.0
         if len(cut := paths.last[(memory.usable & ~memory.terminated)[paths.last]]):
@@ -210,7 +245,8 @@ class _Estimates:
             allowed = None if memory.next_allowed is None else memory.next_allowed[cut]
             holds = (next_stages > 0) & (True if allowed is None else allowed[np.arange(len(cut)), actions[cut]])
             next_actions = np.where(holds, actions[cut], self.policy.choose(reached, allowed))
-            next_values[cut] = np.average(fitted.values(reached, next_actions, next_stages), 1, judges[cut])
+            later = fitted.values(reached, next_actions, memory.steps[cut] + 1, next_stages)
+            next_values[cut] = np.average(later, 1, judges[cut])
         errors = memory.rewards + self.gamma**memory.durations * next_values - values
         return values[paths.first], paths.discounts * np.where(memory.usable, errors, 0.0)
 
@@ -224,19 +260,17 @@ class _Estimates:
 
     def _unlogged_tails(self, paths: LoggedPaths) -> np.ndarray:
         """What the behaviour would have gone on to earn [E] in episodes that were cut short, discounted."""
-        from action_gap.offline.fqe import FittedEvaluation, Problem
+        from action_gap.offline.fqe import Problem
 
         memory, last = paths.memory, paths.last
         known, is_cut = memory.usable[last], ~memory.terminated[last]
         if (is_cut * paths.discounts[last]).mean() < _NEGLIGIBLE**2:
             return np.zeros(len(last))
         refuse_without_values(memory, self.gamma)
-        problem = Problem(memory, self.gamma)
-        steps = self.steps or problem.default_steps()
-        fitted = FittedEvaluation(problem, steps, 0, self.seed)
+        problem = Problem(memory, self.gamma, None, last_decision(memory))
         states = np.where((known & is_cut)[:, None], memory.next_observations[last], memory.observations[last])
-        _traced_fit(fitted, steps, states[:1], problem.decide(states[:1]))
-        values = fitted.values(states, problem.decide(states))[:, 0]
+        fitted = self._settled_fit(problem, 0, states[is_cut], problem.decide(states[is_cut]))
+        values = fitted.values(states, problem.decide(states), memory.steps[last] + known)[:, 0]
         # With no end state, the last row's own value stands in for its reward and all that follows.
         tails = np.where(known, self.gamma ** memory.durations[last] * values, values - memory.rewards[last])
         return is_cut * paths.discounts[last] * tails

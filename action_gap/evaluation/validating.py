@@ -6,33 +6,40 @@ from action_gap.data.memory import Memory
 from action_gap.data.overlap import EstimatedBehaviour
 from action_gap.data.support import default_least_chance
 from action_gap.evaluation.subject import Subject
+from action_gap.options import USUAL_LEVEL
 from action_gap.runs.alignment import decision_windows
-from action_gap.validation import calibration, history
+from action_gap.validation.calibration import FEWEST_EPISODES, Calibration
+from action_gap.validation.checks import check_gaps, check_overlap
+from action_gap.validation.history import History, history_warnings
 from action_gap.validation.outcomes import Advantages, Visited
-
-KEYS = (*calibration.KEYS, *history.KEYS)
 
 
 def validate(subject: Subject, memory: Memory) -> dict[str, Any]:
-    """Those of `KEYS` that can be found, with "overlap", "notes" and "warnings". `memory` is in the subject's terms."""
+    """The checks that can be made, with "overlap", "notes" and "warnings". `memory` is in the subject's terms."""
     if (objective := subject.objective) is None:
         return _unchecked("the policy has no value for each discrete action")
     rows = decision_windows(memory, subject.irresolution, objective.gamma, subject.record.options.get("mixed", "error"))
     if rows is None:
         return _unchecked(f"the logs do not hold their actions for {subject.irresolution} steps, as the policy does")
-    if rows.episode_count < calibration.FEWEST_EPISODES:
-        return _unchecked(f"that needs {calibration.FEWEST_EPISODES} episodes, and there are {rows.episode_count}")
+    if rows.episode_count < FEWEST_EPISODES:
+        return _unchecked(f"that needs {FEWEST_EPISODES} episodes, and there are {rows.episode_count}")
     behaviour, visited = EstimatedBehaviour.of(rows), Visited.of(rows)
     overlap = behaviour.overlap(rows, default_least_chance(behaviour.chances.shape[1]))
+    tried = check_overlap(overlap, rows.episode_count, USUAL_LEVEL)
     if overlap["fixed_rule"]:
-        return _unchecked("the logged action is all but a fixed function of the state") | {"overlap": overlap}
+        unchecked = _unchecked("the logged action is all but a fixed function of the state")
+        return unchecked | {"overlap": overlap, "check_results": tried}
     values = subject.values(visited.states, visited.allowed)
     if values is None or not (found := Advantages.of(rows, visited, values, behaviour.chances, objective)):
         return _unchecked("no row has both a value and an outcome")
-    checks = calibration.check_calibration(found, 0.95) | history.check_history(found)
-    failures = checks["validation_failures"]
-    failed = [] if checks["validated"] else [f"Its gaps are not validated: {'; '.join(failures.values())}."]
-    return checks | {"overlap": overlap, "notes": [], "warnings": failed + history.history_warnings(checks)}
+    checks = check_gaps(Calibration.of(found), History.of(found), USUAL_LEVEL, bool(objective.caveat))
+    checks["check_results"] |= tried
+    failures, notes = checks["validation_failures"], []
+    failed = [f"Its gaps are not validated: {'; '.join(failures.values())}."] if failures else []
+    if checks["validated"] is None:
+        too_few = f"{rows.episode_count:,} episodes are too few to tell. Name more with --dataset"
+        notes = _unchecked("they do not estimate the true ones" if objective.caveat else too_few)["notes"]
+    return checks | {"overlap": overlap, "notes": notes, "warnings": failed + history_warnings(checks)}
 
 
 def _unchecked(reason: str) -> dict[str, Any]:

@@ -19,16 +19,16 @@ _ON_SCHEDULE = 0.5
 
 
 class LoggedEquations:
-    """Values are less a constant that all policies share. `cells` [N] numbers the rows of a table that decide alike."""
+    """Values are less a `level` that all policies share. `cells` [N] numbers the rows of a table that decide alike."""
 
-    def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float) -> None:
+    def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, decisions: float) -> None:
         self._rows, self._gamma, self.counts = rows, gamma, _counts(rows)
-        spec, states = _with_clock(rows, visited)
+        spec, states = _with_clock(rows, visited, decisions)
         index = bases.table_index(spec, states) if rows.spec.discrete else None
         basis = bases.smooth_basis(spec, states, guesses) if index is None else bases.table_basis(index, guesses)
         self.cells = None if index is None else _with_masks(index[: len(rows)], rows.allowed)
         discounts = np.where(rows.terminated, 0.0, float(gamma) ** rows.durations)
-        level = 0.0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()
+        self.level = level = 0.0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()
         self._rewards, self._here = rows.rewards - level * (1 - discounts), basis[: len(rows)]
         self._later = sparse.diags_array(discounts * (visited.reached >= 0)) @ basis[visited.reached]
         self._equations = Equations(self._here, self._later, self._rewards, rows.episode_ids)
@@ -73,10 +73,14 @@ def _counts(rows: Memory) -> np.ndarray:
     return np.where(rows.terminated, shares[rows.steps], rows.usable)
 
 
-def _with_clock(rows: Memory, visited: Visited) -> tuple[Any, np.ndarray]:
-    """The spec and the visited states, with the step as one more feature if episodes end on a schedule."""
+def _with_clock(rows: Memory, visited: Visited, decisions: float) -> tuple[Any, np.ndarray]:
+    """The spec and the visited states, with the step as one more feature if episodes end on a schedule.
+
+    Without it, a limit of so many `decisions` looks like a hazard, which a policy might escape for ever.
+    """
     endings = np.bincount(rows.steps[rows.terminated], minlength=1)
-    if not endings[1:].any() or endings[1:].max() < _ON_SCHEDULE * endings.sum():
+    is_common = endings[1:].any() and endings[1:].max() >= _ON_SCHEDULE * endings.sum()
+    if not (is_common or 1 < decisions < np.inf):
         return rows.spec, visited.states
     steps = np.append(rows.steps, rows.steps[visited.reached >= len(rows)] + 1)
     clock = Feature(max(rows.spec.feature_names, key=len) + " clock")

@@ -65,6 +65,9 @@ class Opinions(NamedTuple):
 class Terms:
     """`alpha` and `clip` are the objective's. No state gets a better verdict than `best_verdict`.
 
+    `doubt` is the p-value of the gaps' being noise, and no state is decided at a level that asks for more. Gaps that
+    are `distorted` on purpose say nothing of the true ones, and have no interval.
+
     Members share their learner's bias, which their spread cannot show. So an error is their spread times `widening`,
     combined with a share `bias` of the gap. Where outcomes showed gaps of some size to be off, `corrections` has that
     size and by how much, and intervals span the corrected gap too.
@@ -77,6 +80,11 @@ class Terms:
     bias: float = 0.0
     corrections: tuple[tuple[float, float], ...] = ()
     best_verdict: str = DECIDED
+    doubt: float = 0.0
+    distorted: bool = False
+
+    def decides(self, level: float) -> bool:
+        return self.best_verdict == DECIDED and self.doubt < 1 - level
 
     def leads(self, opinions: Opinions) -> Leads:
         clip = np.inf if self.clip is None else self.clip
@@ -120,7 +128,7 @@ class Evidence:
         is_shown = self.shown(spec, features, chances, opinions)
         is_compared = is_shown[rows, leads.best] & is_shown[rows, leads.runner_up] & (leads.best != leads.runner_up)
         stands_out = leads.doubt(terms.degrees) <= most_doubt(self.doubts, level)
-        stands_out &= terms.best_verdict == DECIDED
+        stands_out &= terms.decides(level)
         # An action that the logs hardly took might be better than the best of the others.
         is_complete = (is_shown if allowed is None else is_shown | ~allowed).all(axis=1)
         verdict = np.select([~is_compared | (stands_out & ~is_complete), stands_out], [2, 0], 1)
@@ -128,10 +136,11 @@ class Evidence:
         gap = action_gaps(values)
         if opinions.unshrunk is not None:
             low, high = np.minimum(low, gap), np.maximum(high, gap)
+        is_bounded = is_compared & (not terms.distorted)
         support = np.minimum(chances[rows, leads.best], chances[rows, leads.runner_up])
         return GapIntervals(
             *(values, leads.best, leads.runner_up, gap),
-            *(np.where(is_compared, low, -np.inf), np.where(is_compared, high, np.inf)),
+            *(np.where(is_bounded, low, -np.inf), np.where(is_bounded, high, np.inf)),
             *(np.where(np.isnan(gap), 0.0, support), np.array(VERDICTS)[verdict]),
         )
 

@@ -43,6 +43,7 @@ class _Rows(NamedTuple):
     next_action: Any
     may_hold: Any
     episode: Any
+    step: Any
 
 
 class Ensemble(keras.layers.Layer):
@@ -75,12 +76,17 @@ class Problem:
     """The value of `policy` in `memory` or, with no policy, that of the logged behaviour.
 
     The policy holds each action for `stages` rows, which the logs need not have done. It decides again at once if
-    the action becomes forbidden.
+    the action becomes forbidden. If every episode ends after so many `decisions`, values depend on the step too.
     """
 
     memory: Memory
     gamma: float
     policy: Policy | None = None
+    decisions: float = math.inf
+
+    @property
+    def has_clock(self) -> bool:
+        return 1 < self.decisions < math.inf
 
     @property
     def stages(self) -> int:
@@ -122,6 +128,7 @@ class FittedEvaluation:
         self.counts = np.column_stack([np.ones(episodes), drawn.T])
         self._counts = keras.Variable(self.counts, dtype="float32", trainable=False, name="counts")
         inputs = embedded_width(spec) + bool(problem.policy) * action_width(spec) + problem.stages - 1
+        inputs += problem.has_clock
         self._networks, self._targets = (Ensemble(resamples + 1, inputs, seed) for _ in range(2))
         self._minimizer = Minimizer(decaying_adam(_RATE, steps), weights_of(self._networks))
         self._random = RandomStream(seed)
@@ -129,23 +136,24 @@ class FittedEvaluation:
         episode = np.unique(memory.episode_ids, return_inverse=True)[1][memory.usable]
         allowed = None if memory.next_allowed is None else memory.next_allowed[memory.usable]
         may_hold = np.ones(len(episode), bool) if allowed is None else allowed[np.arange(len(episode)), data.action]
-        rows = _Rows(*data[:5], problem.decide(data.next_observation, allowed), may_hold.astype(np.float32), episode)
+        next_actions, step = problem.decide(data.next_observation, allowed), memory.steps[memory.usable]
+        rows = _Rows(*data[:5], next_actions, may_hold.astype(np.float32), episode, step.astype(np.float32))
         self.loop = CompiledLoop(self._update, rows, _BATCH, seed)
-        columns = len(spec.features) + memory.actions[0].size + 1
+        columns = len(spec.features) + memory.actions[0].size + 2
         widest = (resamples + 1) * max(*_HIDDEN, inputs)
         self._packed_values = numpy_function(self._unpacked, columns, widest, device_of(self._networks))
 
-    def values(self, states: np.ndarray, actions: np.ndarray, stages: np.ndarray | int = 0) -> np.ndarray:
-        """Each member's Q [B, M] in reward units, for actions that have been held for `stages` rows already."""
-        packed = np.column_stack([states, actions, np.broadcast_to(stages, len(states))])
+    def values(self, states: np.ndarray, actions: np.ndarray, steps: Any = 0, stages: Any = 0) -> np.ndarray:
+        """Each member's Q [B, M] in reward units at those `steps`, for actions held for `stages` rows already."""
+        packed = np.column_stack([states, actions, *(np.broadcast_to(each, len(states)) for each in (steps, stages))])
         return self._packed_values(packed).astype(np.float64) / self._scale + self.offset
 
     def _unpacked(self, packed: Tensor) -> Tensor:
         width = len(self._problem.memory.spec.features)
-        actions = packed[:, width] if self._problem.memory.spec.discrete else packed[:, width:-1]
-        return ops.transpose(self._networks(self._inputs(packed[:, :width], actions, packed[:, -1])))
+        actions = packed[:, width] if self._problem.memory.spec.discrete else packed[:, width:-2]
+        return ops.transpose(self._networks(self._inputs(packed[:, :width], actions, packed[:, -2], packed[:, -1])))
 
-    def _inputs(self, states: Tensor, actions: Tensor, stages: Tensor) -> Tensor:
+    def _inputs(self, states: Tensor, actions: Tensor, steps: Tensor, stages: Tensor) -> Tensor:
         spec = self._problem.memory.spec
         pieces = [embed(states, spec, self._embedding)]
         if self._range:
@@ -154,6 +162,8 @@ class FittedEvaluation:
             pieces.append(ops.one_hot(ops.cast(actions, "int32"), action_width(spec)))
         if self._problem.stages > 1:
             pieces.append(ops.one_hot(ops.cast(stages, "int32") - 1, self._problem.stages - 1))
+        if self._problem.has_clock:
+            pieces.append(4 * (steps[:, None] + 0.5) / self._problem.decisions - 2)
         return ops.concatenate(pieces, axis=1)
 
     def _update(self, batch: _Rows) -> Tensor:
@@ -163,10 +173,10 @@ class FittedEvaluation:
             next_stage = (stage + 1) % self._problem.stages
             holds = ops.logical_and(next_stage > 0, batch.may_hold > 0)
             next_action = ops.where(holds if len(next_action.shape) == 1 else holds[:, None], batch.action, next_action)
-        next_values = self._targets(self._inputs(batch.next_observation, next_action, next_stage))
+        next_values = self._targets(self._inputs(batch.next_observation, next_action, batch.step + 1, next_stage))
         next_values = ops.clip(next_values, *(self._scale * bound for bound in self._bounds))
         targets = self._scale * batch.reward + batch.discount * next_values
-        inputs = self._inputs(batch.observation, batch.action, stage)
+        inputs = self._inputs(batch.observation, batch.action, batch.step, stage)
         counts = ops.transpose(ops.take(self._counts, batch.episode, axis=0))
         loss = self._minimizer.minimize(lambda: ops.mean(counts * ops.square(self._networks(inputs) - targets)))
         polyak_average(self._targets, self._networks, _POLYAK)

@@ -1,72 +1,98 @@
 """Whether larger predicted gaps come with larger realised ones."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from action_gap.data.linear_fits import standardised
 from action_gap.metrics.resampling import Estimate, clustered_ratio
 from action_gap.validation.outcomes import Advantages
+from action_gap.validation.results import FAILED, judged
 
 KEYS = (
-    *("validated", "validation_failures", "validation_rows", "calibration_slope", "calibration_interval"),
-    *("calibration_fifths", "gap_score", "gap_score_interval", "placebo_slope", "placebo_interval"),
+    *("validation_rows", "calibration_slope", "calibration_interval", "calibration_fifths"),
+    *("gap_score", "gap_score_interval", "placebo_slope", "placebo_interval"),
 )
 FEWEST_EPISODES = 5
-# Gaps that are off by more than this factor, beyond doubt, fail.
-_TOLERATED = 1.5
-# A slope this near 0 is as good as none.
-NEGLIGIBLE_SLOPE = 0.1
+# The factor by which gaps may be off.
+TOLERATED = 1.5
+# A slope this near 0 is as good as none. A placebo's fails if it is clearly further, and passes within the second.
+NEGLIGIBLE_SLOPE, SMALL_SLOPE = 0.1, 0.25
 _NEIGHBOURS, _DIRECTIONS = 32, 4
 
 
-def check_calibration(found: Advantages, level: float, inflation: float = 1.0) -> dict[str, Any]:
-    """`KEYS`. Errors are multiplied by `inflation`, for values whose fits saw some of the other rows."""
-    episodes, predicted, realised = found.rows.episode_ids, found.of_actions(found.rows.actions), found.realised
+class Calibration(NamedTuple):
+    """The `slope` of realised advantages on predicted ones, and the `fifths`' mean and realised gaps."""
 
-    def ratio(above: np.ndarray, below: np.ndarray, rows: Any = slice(None)) -> Estimate:
-        estimate = clustered_ratio(above[rows], below[rows], episodes[rows])
-        return estimate._replace(error=estimate.error * inflation)
+    rows: int
+    slope: Estimate
+    score: Estimate
+    placebo: Estimate
+    fifths: list[tuple[float, Estimate]]
 
-    slope = ratio(predicted * realised, predicted**2)
-    score = ratio(realised**2 - (realised - predicted) ** 2, realised**2)
-    swapped = found.of_actions(_neighbours_actions(found))
-    placebo = ratio(swapped * realised, swapped**2)
-    by_gap = np.argsort(found.gaps, kind="stable")[: np.isfinite(found.gaps).sum()]
-    fifths = []
-    for rows in np.array_split(by_gap, 5) if len(by_gap) >= 5 else []:
-        gap, part = float(found.gaps[rows].mean()), ratio(predicted * realised, predicted**2, rows)
-        part = part._replace(value=part.value * gap, error=part.error * gap)
-        fifths.append({"predicted": gap, "realised": part.known, "interval": part.interval(level)})
-    failures = _failures(slope, score, placebo, level)
-    return {
-        "validated": not failures,
-        "validation_failures": failures,
-        "validation_rows": len(found.rows),
-        "calibration_slope": slope.known,
-        "calibration_interval": slope.interval(level),
-        "calibration_fifths": fifths,
-        "gap_score": score.known,
-        "gap_score_interval": score.interval(level),
-        "placebo_slope": placebo.known,
-        "placebo_interval": placebo.interval(level),
-    }
+    @classmethod
+    def of(cls, found: Advantages, inflation: float = 1.0) -> Self:
+        """Errors are multiplied by `inflation`, for values whose fits saw some of the other rows."""
+        episodes, predicted, realised = found.rows.episode_ids, found.of_actions(found.rows.actions), found.realised
 
+        def ratio(above: np.ndarray, below: np.ndarray, rows: Any = slice(None)) -> Estimate:
+            estimate = clustered_ratio(above[rows], below[rows], episodes[rows])
+            return estimate._replace(error=estimate.error * inflation)
 
-def _failures(slope: Estimate, score: Estimate, placebo: Estimate, level: float) -> dict[str, str]:
-    """A clause for each check that fails."""
-    if (ends := slope.interval(level)) is None:
-        return {"calibration": "the logged actions do not differ in predicted value, so there is nothing to check"}
-    failures = {}
-    if ends[0] <= NEGLIGIBLE_SLOPE:
-        failures["calibration"] = "realised gaps do not clearly rise with predicted ones"
-    elif ends[1] < 1 / _TOLERATED or ends[0] > _TOLERATED:
-        failures["calibration"] = f"realised gaps are {slope.value:.2g} times as large as predicted ones"
-    if not score.value > 0:
-        failures["score"] = 'the gaps explain outcomes no better than "no action matters" does'
-    if (ends := placebo.interval(level)) and (ends[0] > NEGLIGIBLE_SLOPE or ends[1] < -NEGLIGIBLE_SLOPE):
-        failures["placebo"] = "actions from other episodes seem to matter too, so states are being mistaken for actions"
-    return failures
+        slope = ratio(predicted * realised, predicted**2)
+        score = ratio(realised**2 - (realised - predicted) ** 2, realised**2)
+        swapped = found.of_actions(_neighbours_actions(found))
+        by_gap = np.argsort(found.gaps, kind="stable")[: np.isfinite(found.gaps).sum()]
+        fifths = []
+        for rows in np.array_split(by_gap, 5) if len(by_gap) >= 5 else []:
+            gap, part = float(found.gaps[rows].mean()), ratio(predicted * realised, predicted**2, rows)
+            fifths.append((gap, part._replace(value=part.value * gap, error=part.error * gap)))
+        return cls(len(found.rows), slope, score, ratio(swapped * realised, swapped**2), fifths)
+
+    def figures(self, level: float) -> dict[str, Any]:
+        """`KEYS`."""
+        return {
+            "validation_rows": self.rows,
+            "calibration_slope": self.slope.known,
+            "calibration_interval": self.slope.interval(level),
+            "calibration_fifths": [
+                {"predicted": gap, "realised": part.known, "interval": part.interval(level)}
+                for gap, part in self.fifths
+            ],
+            "gap_score": self.score.known,
+            "gap_score_interval": self.score.interval(level),
+            "placebo_slope": self.placebo.known,
+            "placebo_interval": self.placebo.interval(level),
+        }
+
+    def results(self, level: float) -> dict[str, str]:
+        placebo = self.placebo.interval(level)
+        is_real = judged(placebo, -NEGLIGIBLE_SLOPE, NEGLIGIBLE_SLOPE) == FAILED
+        return {
+            "calibration": judged(self.slope.interval(level), 1 / TOLERATED, TOLERATED),
+            "score": judged(self.score.interval(level), math.ulp(0), math.inf),
+            "placebo": FAILED if is_real else judged(placebo, -SMALL_SLOPE, SMALL_SLOPE),
+        }
+
+    def failure(self, name: str) -> str:
+        """What it means that the check of that name has failed, as a clause."""
+        return {
+            "calibration": f"realised gaps are {self.slope.value:.2g} times as large as predicted ones",
+            "score": 'the gaps explain outcomes no better than "no action matters" does',
+            "placebo": "actions from other episodes seem to matter too, so states are being mistaken for actions",
+        }[name]
+
+    def doubt(self) -> float:
+        """A two-sided p-value for "realised gaps rise with predicted ones no more than noise or a placebo would"."""
+        from scipy.special import stdtr
+
+        (slope, error, degrees), placebo = self.slope, self.placebo.interval(0.95)
+        if placebo and placebo[0] > NEGLIGIBLE_SLOPE:
+            slope, error = slope - self.placebo.value, math.hypot(error, self.placebo.error)
+        if not (slope > NEGLIGIBLE_SLOPE and math.isfinite(error)):
+            return 1.0
+        return float(2 * stdtr(degrees, (NEGLIGIBLE_SLOPE - slope) / error)) if error else 0.0
 
 
 def _neighbours_actions(found: Advantages) -> np.ndarray:

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from builders import NEXT, REWARDS, small_logs, table_spec
+from builders import NEXT, REWARDS, one_step_logs, small_logs, table_spec
 
 from action_gap import Memory, Policy
+from action_gap.cli.ope_table import print_ranking
 from action_gap.evaluation.ope import estimate_policy
+from action_gap.evaluation.precedents import Precedents
 from action_gap.metrics.importance import ImportanceWeights, doubly_robust
 from action_gap.metrics.resampling import bootstrap_interval
 
@@ -61,8 +65,6 @@ def test_episodes_of_1_3_and_50_steps():
     assert result["wpdis_value"] == pytest.approx(np.average(returns, weights=[2, 4, 2]))
     assert result["effective_episodes"] == pytest.approx(64 / 24)
     assert result["logged_discounted_return"] == pytest.approx(returns.mean())
-    assert not result["fqe_settled"]
-    assert any("has not settled" in warning for warning in result["warnings"])
 
 
 def random_walks(episodes=300, length=12, allowed=None):
@@ -91,6 +93,61 @@ def test_fitted_q_equals_the_solved_bellman_equation():
     assert result["fqe_settled"]
     assert result["fqe_value"] == pytest.approx(exact[0], abs=0.01)
     assert result["behaviour_value"] == pytest.approx(uniform[0], abs=0.03)
+
+
+def test_a_fit_that_has_not_settled_gives_no_figure_and_no_rank_nor_does_what_is_built_on_it(capsys):
+    logs = random_walks(2000, length=3)
+    result = estimate_policy(Fixed(logs.spec, [1, 0, 1, 1]), logs, 0.9, steps=20)
+    assert result["fqe_settled"] is False and result["wpdis_value"] is not None
+    assert {result[key] for key in ("fqe_value", "fqe_interval", "dr_value", "behaviour_value")} == {None}
+    assert sum("has not settled" in note for note in result["notes"]) == 2
+    others = {"early": (None, None), "wild": (5.0, (-90.0, 100.0)), "sure": (2.0, (1.0, 3.0))}
+    print_ranking(
+        [
+            result | {"run": run, "gamma": 0.9, "fqe_value": at, "fqe_interval": ends}
+            for run, (at, ends) in others.items()
+        ]
+    )
+    ranks = [" ".join(line.split()[:2]) for line in capsys.readouterr().out.splitlines()[3:6]]
+    assert ranks == ["1 sure", "2 wild", "- early"]
+
+
+class Towards(Policy):
+    def __init__(self, spec, goal):
+        self.spec, self.irresolution, self.goal = spec, 1, goal
+
+    def decide(self, features):
+        return (features[:, 0] < self.goal) * 1
+
+
+def test_a_policy_that_leaves_the_logs_by_common_actions_gets_no_estimate():
+    """Small steps left and right, beside a feature that is noise. The logs take both everywhere, and stay near 0."""
+    rng, place, actions = np.random.default_rng(0), np.zeros((60, 41)), np.zeros((60, 40), int)
+    for step in range(40):
+        actions[:, step] = np.where(rng.random(60) < 0.5, rng.integers(2, size=60), place[:, step] < 0)
+        place[:, step + 1] = place[:, step] + 0.6 * actions[:, step] - 0.3 + 0.05 * rng.normal(size=60)
+    states = np.dstack([place, rng.normal(size=place.shape)])
+    left, reached = states[:, :-1].reshape(-1, 2), states[:, 1:].reshape(-1, 2)
+    ends = np.arange(len(left)) % 40 == 39
+    logs = Memory.from_arrays(left, actions.ravel(), left[:, 0], next_observations=reached, terminated=ends)
+    assert Precedents(logs).unsupported_visits(Towards(logs.spec, 0.3), 0.95) < 0.03
+    result = estimate_policy(Towards(logs.spec, np.inf), logs, 0.95, steps=20)
+    assert result["unsupported_share"] < 0.03 and result["unsupported_visits"] > 0.5
+    assert (result["fqe_value"], result["fqe_steps"], result["improvement"]) == (None, None, None)
+    assert "unlike anything in these logs" in result["notes"][0]
+
+
+def test_an_action_that_is_rare_everywhere_is_supported():
+    logs = one_step_logs(2000, chances=lambda states: 0.04)
+    assert Precedents(logs).unsupported_visits(Towards(logs.spec, np.inf), 0.9) < 0.05
+
+
+def test_episodes_that_all_end_at_one_step_are_not_valued_as_ending_by_chance():
+    actions, walks = [1, 0, 1, 1], random_walks(600, length=4)
+    logs = Memory(replace(walks._columns, terminated=walks.truncated, truncated=walks.terminated), walks.spec)
+    result = estimate_policy(Fixed(logs.spec, actions), logs, 0.9)
+    assert result["fqe_value"] == pytest.approx(np.array([0, 0.5, 1, 0.4]) @ 0.9 ** np.arange(4), abs=0.01)
+    assert result["improvement_horizon"] == pytest.approx(1 + 0.9 + 0.81 + 0.729)
 
 
 def test_a_policy_that_holds_its_action_is_valued_from_logs_that_do_not():

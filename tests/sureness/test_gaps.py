@@ -1,5 +1,7 @@
 import os
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,52 @@ def test_the_findings_are_those_of_the_known_problem(advised):
     assert advised["loss_interval"][0] < 2 < advised["loss_interval"][1]
     assert advised["improvement_interval"][0] < 1 < advised["improvement_interval"][1]
     assert advised["drivers"][0]["feature"] == HOSTILE and advised["drivers"][0]["share"] > 0.9
-    assert advised["checks"]["validated"]
+    assert advised["checks"]["validated"] and set(advised["check_results"].values()) == {"passed"}
+
+
+def words_of(result):
+    return " ".join(re.sub(r"(?s)<style.*</style>|<.*?>", "", Path(result["report"]).read_text()).split())
+
+
+def test_a_report_of_single_decisions_speaks_of_no_later_step(advised):
+    text = words_of(advised)
+    assert advised["improvement_horizon"] == 1 and "the reward of one decision" in text
+    assert not re.search("step|discount|later|total", text)
+
+
+def test_verdicts_checks_and_report_follow_the_level(blank_plots):
+    logs, results = noisy_walks(25, seed=1), []
+    for level in (0.6, 0.99999):
+        results.append(found := action_gap.gaps(logs, algo="tabular", gamma=0.7, level=level, workers=1))
+        assert found["verdicts"] == {name: found[f"{name}_share"] for name in found["verdicts"]}
+        assert "95% interval" not in words_of(found) and f"{100 * level:g}% intervals" in words_of(found)
+        assert "for ever, which counts as about 3.333 steps, though the longest logged episode has 20" in words_of(
+            found
+        )
+    loose, strict = results
+    assert np.ptp(strict["checks"]["calibration_interval"]) > 4 * np.ptp(loose["checks"]["calibration_interval"])
+    assert loose["decided_share"] > strict["decided_share"] == 0
+    assert "told from noise" in words_of(strict) and "told from noise" not in words_of(loose)
+    assert "Too little data to tell" in words_of(strict) and "predict --level 0.6" in words_of(loose)
+    verdicts = action_gap.load_policy(strict["run"]).gap_intervals(logs.observations, level=0.6).verdict
+    assert np.mean(verdicts == "decided") == pytest.approx(loose["decided_share"], abs=0.05)
+
+
+def test_gaps_that_one_member_distorts_are_never_given_as_true_ones(monkeypatch, blank_plots):
+    real, calls = jobs.fit_member, []
+
+    def distorting_the_third(job, packs):
+        calls.append(member := real(job, packs))
+        return member._replace(objective=replace(member.objective, caveat="It bends them." * (len(calls) == 3) or None))
+
+    monkeypatch.setattr(jobs, "fit_member", distorting_the_third)
+    logs = noisy_walks(300)
+    result = action_gap.gaps(logs, algo="tabular", gamma=0.7, members=4, workers=1)
+    assert (result["decided_share"], result["beaten_share"], result["checks"]["validated"]) == (0, 0, None)
+    assert "cannot say which action is best. It bends them." in words_of(result)
+    assert "no clear reason to change" not in words_of(result)
+    table = action_gap.predict(result["run"], logs)
+    assert np.isinf(table[["gap_low", "gap_high"]]).all(axis=None) and set(table.verdict) == {"undecided"}
 
 
 @pytest.fixture(scope="module")

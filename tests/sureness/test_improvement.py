@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +7,7 @@ from builders import noisy_walks, one_step_logs, small_values
 
 import action_gap
 from action_gap import Memory, Policy
+from action_gap.evaluation.horizon import last_decision
 from action_gap.evaluation.improvement import estimate_improvement
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.ope import estimate_policy
@@ -88,9 +90,63 @@ def test_what_the_weights_cannot_support_is_withheld_with_its_reason():
     assert "needs 20 episodes" in estimated(noisy_walks(10), lambda x: (x[:, 0] > 0) * 1)["improvement_withheld"]
 
 
+def leaving_customers(seed, ends, episodes=200):
+    """20 steps that pay 0 or 1. Action 1 raises the chance of that, and makes it less likely that the episode ends."""
+    rng = np.random.default_rng(seed)
+    actions, states = rng.integers(2, size=(episodes, 20)), rng.normal(size=(episodes, 21, 2))
+    for step in range(20):
+        states[:, step + 1] = 0.9 * states[:, step] + 0.3 * states[:, step + 1]
+        states[:, step + 1, 0] += 0.4 * actions[:, step] - 0.2
+    paid = rng.random(actions.shape) < 1 / (1 + np.exp(-states[:, :-1, 0]))
+    leaves = (rng.random(actions.shape) < 0.1 - 0.08 * actions) | (ends & (np.arange(20) == 19))
+    kept = leaves.cumsum(axis=1) == leaves
+    return Memory.from_arrays(
+        *(states[:, :-1][kept], actions[kept], paid[kept] * 1.0),
+        next_observations=states[:, 1:][kept],
+        terminated=leaves[kept],
+        episode=kept.nonzero()[0],
+        extras={"action_prob": np.full(kept.sum(), 0.5)},
+    )
+
+
+@pytest.mark.parametrize(("ends", "gamma", "ceiling"), [(True, 1, 20), (True, 0.99, 18.21), (False, 0.95, 20)])
+def test_no_improvement_or_end_of_its_interval_exceeds_what_the_rewards_allow(ends, gamma, ceiling):
+    given = 0
+    for seed in range(6):
+        logs = leaving_customers(seed, ends)
+        result = estimated(logs, lambda x: np.ones(len(x), int), gamma)
+        assert result["improvement_horizon"] == pytest.approx(ceiling, abs=0.01)
+        if result["improvement"] is not None:
+            earned, (low, high) = logs.returns(gamma)[logs.steps == 0].mean(), result["improvement_interval"]
+            assert -earned - 1.5 < low <= result["improvement"] <= high < ceiling - earned + 1
+            given += 1
+    assert given >= 3
+
+
+def test_an_impossible_estimate_is_withheld_and_one_at_the_ceiling_is_not():
+    """The reward rises with the action, and is at most 1. A line through the logs would go on rising."""
+    rng = np.random.default_rng(0)
+    actions, ends = rng.random(500), np.ones(500, bool)
+    logs = Memory.from_arrays(rng.normal(size=500), actions, actions, terminated=ends)
+    assert "that the rewards and the horizon allow" in estimated(logs, lambda x: 0 * x + 1.1)["improvement_withheld"]
+    best = estimated(logs, lambda x: 0 * x + 1)
+    assert best["improvement"] == pytest.approx(1 - actions.mean(), abs=0.01)
+    assert (best["improvement_horizon"], best["improvement_measure"]) == (1, "the reward of one decision")
+
+
+def test_the_longest_of_episodes_that_end_by_chance_is_no_limit():
+    for seed, chance in itertools.product(range(20), (0.05, 0.5, 0.9)):
+        ends = np.append(np.random.default_rng(seed).random(300) < chance, True)
+        assert last_decision(Memory.from_arrays(0.0 * ends, 1 * ends, 1.0 * ends, terminated=ends)) == np.inf
+
+
 def test_the_table_names_each_figure_of_the_logs_and_gives_the_cautious_policys(cli):
     action_gap.fit(noisy_walks(400), algo="tabular", members=4, gamma=GAMMA)
     printed = cli("eval", "--ope", "--ope-steps", 20, "--no-plots").out
     for name in ("logged episodes' return, undiscounted", "logged behaviour, continued", "logged episodes, as cut"):
         assert printed.count(f"{name}  ") == 1
-    assert "only where decided" in printed and "about 3.33 steps" in printed and "chances were estimated" in printed
+    assert (
+        "only where decided" in printed
+        and "for ever, which counts as about 3.333" in printed
+        and "chances were estimated" in printed
+    )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from builders import noisy_walks, one_step_logs, small_values
@@ -5,6 +7,10 @@ from builders import noisy_walks, one_step_logs, small_values
 import action_gap
 from action_gap import ActionGapWarning, Memory, ValuePolicy
 from action_gap.data.overlap import EstimatedBehaviour
+from action_gap.metrics.resampling import Estimate
+from action_gap.validation.calibration import Calibration
+from action_gap.validation.checks import check_gaps, check_overlap
+from action_gap.validation.history import History
 
 GAMMA = 0.7
 pytestmark = pytest.mark.filterwarnings("ignore:.*not validated")
@@ -37,6 +43,47 @@ def test_the_slope_is_the_true_gap_over_the_predicted_one(factor, passes):
     assert result["calibration_slope"] == pytest.approx(1 / factor, rel=0.1)
     assert result["validated"] is passes
     assert abs(result["placebo_slope"] * factor) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error", "expected"),
+    [
+        *(("calibration", *case) for case in [(1.1, 0.1, "passed"), (1.99, 0.4, "unsure"), (1.99, 0.1, "failed")]),
+        *(("calibration", *case) for case in [(1, 0.4, "unsure"), (0, 3, "unsure"), (np.nan, np.nan, "unsure")]),
+        *(("score", *case) for case in [(0.1, 0.01, "passed"), (0.1, 0.1, "unsure"), (-0.1, 0.01, "failed")]),
+        *(("placebo", *case) for case in [(0, 0.1, "passed"), (0.96, 0.6, "unsure"), (-0.2, 0.01, "failed")]),
+        *(("history", *case) for case in [(0, 0.01, "passed"), (0.3, 0.2, "unsure"), (0.3, 0.02, "failed")]),
+    ],
+)
+def test_a_check_passes_only_if_the_evidence_shows_that_it_is_good(name, value, error, expected):
+    good = {"calibration": 1, "score": 0.2, "placebo": 0, "history": 0}
+    found = {key: Estimate(each, 0.001, 99) for key, each in good.items()} | {name: Estimate(value, error, 99)}
+    *figures, past = found.values()
+    checks = check_gaps(Calibration(100, *figures, []), History(past), 0.95, False)
+    assert checks["check_results"] == dict.fromkeys(good, "passed") | {name: expected.replace("unsure", "inconclusive")}
+    assert (
+        checks["validated"]
+        is {"passed": True, "unsure": None, "failed": False}["passed" if name == "history" else expected]
+    )
+
+
+def test_overlap_passes_only_where_enough_episodes_show_every_action():
+    cases = {(0, 500): "failed", (0.6, 500): "failed", (1, 500): "passed", (1, 8): "inconclusive"}
+    for (share, episodes), expected in cases.items():
+        overlap = {"every_action": share, "one_action": 0.0, "fixed_rule": False}
+        assert check_overlap(overlap, episodes, 0.95) == {"overlap": expected}
+
+
+def test_a_slope_that_a_placebo_has_too_decides_nothing():
+    slope, nothing = Estimate(1, 0.1, 99), Estimate(0, 0.1, 99)
+    assert Calibration(100, slope, slope, nothing, []).doubt() < 1e-6
+    assert Calibration(100, slope, slope, slope._replace(value=0.8), []).doubt() > 0.05
+
+
+def test_true_values_are_not_validated_by_a_few_rows():
+    result = validated(confounded(30), leads_of(lambda states: 2 * np.sign(states[:, 0])))
+    assert (result["validated"], result["validation_failures"]) == (None, {})
+    assert any("too few to tell" in note for note in result["notes"])
 
 
 def test_a_difference_that_only_the_states_make_is_not_credited_to_the_action():
@@ -87,7 +134,7 @@ def test_the_behaviour_is_recovered_and_never_from_a_rows_own_action():
 def test_the_command_prints_the_checks_and_draws_the_fifths(cli):
     noisy_walks(600).save("logs.parquet")
     cli("fit", "logs.parquet", "--algo", "tabular", "--gamma", GAMMA)
-    assert "calibration slope" in cli("eval", "--validate", "--no-plots").out
+    assert re.search(r"calibration slope.*: (passed|too little data)", cli("eval", "--validate", "--no-plots").out)
     (result,) = cli("eval", "--validate", "--json").json
-    assert result["validated"] and len(result["calibration_fifths"]) == 5
+    assert result["validated"] is not False and len(result["calibration_fifths"]) == 5
     assert any(path.endswith("calibration.png") for path in result["plots"])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from action_gap.members.evidence import (
-    DECIDED,
     UNDECIDED,
     UNSUPPORTED,
     VERDICTS,
@@ -29,13 +28,18 @@ from action_gap.training.refits.fitting import Refits
 from action_gap.training.refits.jobs import Member
 from action_gap.training.refits.plan import Plan
 from action_gap.training.supporting import apply_support
-from action_gap.validation.calibration import NEGLIGIBLE_SLOPE, check_calibration
-from action_gap.validation.history import check_history, history_warnings
+from action_gap.validation.calibration import Calibration
+from action_gap.validation.checks import check_gaps, check_overlap
+from action_gap.validation.history import History, history_warnings
 from action_gap.validation.outcomes import Advantages
 
 FIXED_RULE = (
     "The logged action is all but a fixed function of the state, so the logs hardly ever show what another action "
     "would have done, and no gap can be known. Log more decisions that are made at random."
+)
+_NOISE = (
+    "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state counts as "
+    "decided. Either the choice of action matters little, or there are too few episodes to say."
 )
 _MOST_DOUBTS = 10_000
 # Every learner but a table smooths, and is then biased in proportion to both its spread and the gap's size.
@@ -48,11 +52,13 @@ class Assembly:
     """`opinions` are at the rows of the plan's probe."""
 
     def __init__(self, plan: Plan, refits: Refits) -> None:
-        self.plan, self.refits, self.objective = plan, refits, refits.members[0].objective
+        # A learner may distort the gaps of only some members, and their mean is then distorted too.
+        caveat = next((each.objective.caveat for each in refits.members if each.objective.caveat), None)
+        self.plan, self.refits, self.objective = plan, refits, replace(refits.members[0].objective, caveat=caveat)
         rows, whole = len(plan.probe), refits.whole
         views = [plan.view(member)[:, :rows] for member in refits.members]
         self.opinions: Opinions = joined(views, None if whole is None else plan.view(whole)[:, :rows])
-        self.checks, self._warnings = self._checked(), _shared_warnings(refits) + refits.warnings
+        self._checks, self._warnings = self._checked(), _shared_warnings(refits) + refits.warnings
         terms = self._terms()
         doubts = terms.leads(self.opinions).doubt(terms.degrees)[np.isfinite(self.opinions.values).sum(axis=1) > 1]
         doubts = np.sort(np.random.default_rng(0).permutation(doubts)[:_MOST_DOUBTS])
@@ -63,65 +69,69 @@ class Assembly:
         probe = self.plan.probe
         return self.evidence.judge(probe.spec, probe.observations, probe.allowed, self.opinions, level)
 
-    def fitted(self) -> Fitted:
+    def fitted(self, level: float = USUAL_LEVEL) -> Fitted:
+        """The policy is the same at any `level`, which is that of the verdicts and checks in its details."""
         plan, refits, probe = self.plan, self.refits, self.plan.probe
         with on_device(plan.device, LEARNERS[refits.learner].neural):
             members = [self._policy_of(member) for member in refits.members]
             whole = refits.whole and self._policy_of(refits.whole)
         kind = NeuralMembersPolicy if members[0].neural else MembersPolicy
         policy = kind(probe.spec, plan.config.irresolution, members, self.evidence, whole)
-        verdicts = self.judged(USUAL_LEVEL).verdict
+        verdicts, is_distorted = self.judged(level).verdict, bool(self.objective.caveat)
+        checks = self._checks and check_gaps(*self._checks, level, is_distorted)
+        tried = check_overlap(plan.overlap, len(plan.episodes), level)
+        results = (checks["check_results"] if checks else {}) | tried
+        warnings = self._warnings + history_warnings(checks or {}) + [_NOISE] * (self.evidence.terms.doubt >= 1 - level)
         details = refits.details | {
             "members": plan.count,
             "verdicts": {verdict: float(np.mean(verdicts == verdict)) for verdict in VERDICTS},
             "overlap": plan.overlap,
-            "checks": self.checks,
+            "checks": checks and {name: each for name, each in checks.items() if name != "check_results"},
+            "check_results": results,
         }
-        return apply_support(Fitted(policy, self.objective, details, self._warnings, learner=refits.learner), plan.data)
+        return apply_support(Fitted(policy, self.objective, details, warnings, learner=refits.learner), plan.data)
 
     def _policy_of(self, member: Member) -> Any:
         if isinstance(member.policy, Packed):
             return member.policy.unpacked(self.plan.probe.spec, self.plan.config.irresolution)
         return member.policy
 
-    def _checked(self) -> dict[str, Any] | None:
+    def _checked(self) -> tuple[Calibration, History] | None:
         """Each episode is checked by the members that never saw it."""
         plan = self.plan
         if not plan.has_outcomes or plan.overlap["fixed_rule"]:
             return None
         values = plan.out_of_bag(self.refits.members)
         found = Advantages.of(plan.probe, plan.visited, values, plan.chances, self.objective)
-        return found and check_calibration(found, USUAL_LEVEL, _CROSSED) | check_history(found)
+        return found and (Calibration.of(found, _CROSSED), History.of(found))
 
     def _terms(self) -> Terms:
-        plan, objective, checks = self.plan, self.objective, self.checks
+        plan, objective = self.plan, self.objective
         clip = objective.clip if np.isfinite(objective.clip) else None
         terms = Terms(degrees_of_freedom(plan.count, len(plan.episodes)), objective.alpha, clip)
         if not self.refits.whole:
             terms = replace(terms, widening=_WIDENING, bias=_LEAST_BIAS)
-        self._warnings += history_warnings(checks or {})
         if plan.overlap["fixed_rule"]:
             self._warnings.append(FIXED_RULE)
             return replace(terms, best_verdict=UNSUPPORTED)
         if objective.caveat:
-            self._warnings.append("This learner's gaps do not estimate the true ones, so no state counts as decided.")
-            return replace(terms, best_verdict=UNDECIDED)
+            self._warnings.append("These gaps do not estimate the true ones, so none has an interval or is decided.")
+            return replace(terms, best_verdict=UNDECIDED, distorted=True)
         if not plan.has_outcomes:
             self._warnings.append(
                 f"The logs do not hold their actions for {plan.config.irresolution} steps, so the gaps rest on the "
                 "learner's repeating them, and could not be checked against outcomes."
             )
             return terms
-        low, high = (checks and checks["calibration_interval"]) or (-np.inf, np.inf)
-        if low <= NEGLIGIBLE_SLOPE:
-            self._warnings.append(
-                "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state "
-                "counts as decided. Either the choice of action matters little, or there are too few episodes to say."
-            )
-        if checks and not self.refits.whole:
+        if not self._checks:
+            return replace(terms, doubt=1.0)
+        calibration, _ = self._checks
+        if not self.refits.whole:
+            figures = calibration.figures(USUAL_LEVEL)
+            low, high = figures["calibration_interval"] or (-np.inf, np.inf)
             bias = min(max(low - 1, 1 - high, terms.bias), 1.0)
-            terms = replace(terms, bias=bias, corrections=_corrections(checks["calibration_fifths"]))
-        return replace(terms, best_verdict=DECIDED if low > NEGLIGIBLE_SLOPE else UNDECIDED)
+            terms = replace(terms, bias=bias, corrections=_corrections(figures["calibration_fifths"]))
+        return replace(terms, doubt=calibration.doubt())
 
 
 def _corrections(fifths: list[dict[str, Any]]) -> tuple[tuple[float, float], ...]:
