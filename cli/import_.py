@@ -8,8 +8,8 @@ import action_gap
 from action_gap.cli.flags import OPPOSITES, force_flag, given, import_flags, json_flag
 from action_gap.cli.notes import print_notes
 from action_gap.cli.output import print_written
-from action_gap.data.import_options import MappingNeeded
-from action_gap.errors import UsageError
+from action_gap.data.import_options import ChoiceNeeded, MappingNeeded
+from action_gap.errors import DataError, UsageError
 from action_gap.options import flag_name
 
 
@@ -24,7 +24,7 @@ def command(src: str, out: str | None, force: bool, as_json: bool, **options: An
 
     SRC is a CSV, TSV, Excel, JSON Lines or Parquet table, which may be in gzip or zip; a folder or quoted pattern of
     such files; a Minari, LeRobot or RLlib folder; HDF5 or NPZ arrays from D4RL, d3rlpy or stable-baselines; or an
-    action_gap_rl pickle. Give a table without options to see its columns and a suggested command.
+    action_gap_rl pickle. Give a table without options to see its columns and a command to fill in.
 
     COLS is a comma-separated list, and may hold globs such as 'sensor_*'.
     """
@@ -35,20 +35,27 @@ def command(src: str, out: str | None, force: bool, as_json: bool, **options: An
                 raise click.UsageError("SRC can be imported. Give OUT, the Parquet file to write, after it.")
             dataset = action_gap.import_to_file(src, out, force=force, **given(options))
     except MappingNeeded as error:
-        suggested = _command_line(
-            src, out or "dataset.parquet", {**error.suggestion, **given(options), "force": force or None}
-        )
+        suggested = _command_line(src, out, force, error.suggestion)
         raise UsageError(
             f"{error.finding}\nCheck this guess from their names, and run it:\n\n  {suggested}\n"
             + (f"\n{error.lack}" if error.lack else "")
         ) from None
+    except DataError as error:
+        if not isinstance(choice := error.__cause__, ChoiceNeeded):
+            raise
+        ways = (
+            f"\nIf {when}:\n\n  {_command_line(src, out, force, given(options) | dict(way))}\n"
+            for when, way in choice.readings.items()
+        )
+        raise DataError(f"{src}: {choice.cause}\n{''.join(ways)}") from None
     print_notes([] if as_json else dataset.metadata.notes, cautions)
     print_written({out: dataset}, as_json)
 
 
-def _command_line(src: str, out: str, options: dict[str, Any]) -> str:
-    words = ["actiongap", "import", *(f"./{path}" if path.startswith("-") else path for path in (src, out))]
-    for name, value in given(options).items():
+def _command_line(src: str, out: str | None, force: bool, options: dict[str, Any]) -> str:
+    paths = src, out or "dataset.parquet"
+    words = ["actiongap", "import", *(f"./{path}" if path.startswith("-") else path for path in paths)]
+    for name, value in given(options | {"force": force or None}).items():
         if isinstance(value, bool):
             words.append(flag_name(name) if value else OPPOSITES[name])
         else:

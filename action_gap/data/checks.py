@@ -15,8 +15,12 @@ from action_gap.data.downsampling import exact_irresolutions
 from action_gap.data.episodes import episode_starts
 from action_gap.data.faults import Finding, is_whole
 from action_gap.data.formats.importing import is_foreign
+from action_gap.data.formats.screening import trust_note
+from action_gap.data.import_options import ChoiceNeeded
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata, from_json, has_masks
+from action_gap.data.stated_chances import StatedChances
+from action_gap.data.wild_values import WildValues
 from action_gap.errors import ActionGapWarning, DataError, UsageError
 from action_gap.files import PathLike
 from action_gap.spec import DiscreteActions, Spec, listing
@@ -69,7 +73,7 @@ def check_dataset(dataset: "Memory | PathLike | pd.DataFrame") -> CheckReport:
     with np.errstate(all="ignore"):
         for columns in parts():
             survey.add(columns)
-    findings = [*survey.findings.values(), *survey.rare_actions(parts), *survey.time_limits()]
+    findings = [*survey.findings.values(), *survey.rare_actions(parts), *survey.time_limits(), *survey.doubts()]
     return CheckReport(
         rows=survey.rows,
         episodes=survey.episodes,
@@ -89,6 +93,7 @@ class _Survey:
         self._action_counts = np.zeros(spec.actions.count if isinstance(spec.actions, DiscreteActions) else 0, int)
         self._longest, self._any_truncated = 0, False
         self._longest_ends: list[int] = []
+        self._wild, self._chances = WildValues(), StatedChances()
 
     def add(self, columns: Columns) -> None:
         if not len(columns):
@@ -108,6 +113,11 @@ class _Survey:
             in_time += faults.next_mask_faults(timeline)
             found += [replace(finding, rows=np.sort(order[finding.rows]).tolist()) for finding in in_time]
             self._note_lengths(timeline, self.rows + order)
+            # A window of several decisions has no one action whose chance is known.
+            if self._metadata.irresolution <= self._metadata.hold and "action_prob" in columns.extras:
+                chances = {"action_prob": columns.extras["action_prob"].take(order)}
+                self._chances.add(replace(timeline, extras=chances), self._spec)
+        self._wild.add(columns, self._spec)
         is_hidden = len(order) < len(columns) or not np.isfinite(columns.action).all()
         is_hidden |= any(finding.kind == "duplicate_steps" for finding in found)
         self.exact.append([] if is_hidden else exact_irresolutions(timeline, self._metadata))
@@ -140,6 +150,19 @@ class _Survey:
                 first += len(columns)
             message = f"Rarely or never taken: action {shown}. The data says little about their values."
             yield Finding("rare_actions", "warning", message, rows)
+
+    def doubts(self) -> Iterator[Finding]:
+        """What would stop an import, unless the user has vouched for its column."""
+        notes = self._metadata.notes
+        for column, wild in self._wild.found().items():
+            if trust_note(column) not in notes:
+                message = f"Column {column}: {wild.message} Correct it or, if it is real, import with --trust."
+                # A simulator's values are real, though they still weigh on a fit.
+                yield Finding("wild_values", "warning" if self._metadata.environment else "error", message, wild.rows)
+        if (found := self._chances.found()) and trust_note("action_prob") not in notes:
+            advice = f" If it is always that of action {found.treatment}, import again with --prob-of."
+            message = f"Column action_prob {found.message}{advice * (found.treatment is not None)}"
+            yield Finding("contradicted_action_prob", "error", message, [])
 
     def time_limits(self) -> Iterator[Finding]:
         many = len(self._longest_ends) >= max(_LEAST_TIME_LIMITS, self.episodes / 5)
@@ -179,9 +202,12 @@ def _unvalidated(dataset: Any) -> tuple[Parts, Spec, Metadata]:
         try:
             with warnings.catch_warnings(action="ignore", category=ActionGapWarning):  # they become findings
                 return _unvalidated(formats.import_dataset(dataset))
-        except UsageError as error:
+        except (DataError, UsageError) as error:
+            if isinstance(error, DataError) and not isinstance(error.__cause__, ChoiceNeeded):
+                raise
+            cause = f" {error.__cause__.cause}" if isinstance(error.__cause__, ChoiceNeeded) else ""
             raise DataError(
-                f"{dataset} is not a dataset yet. Run `actiongap import` on it, then check that."
+                f"{dataset} is not a dataset yet.{cause} Run `actiongap import` on it, then check that."
             ) from error
     stored = Dataset(dataset)
     return lambda: (read_unchecked(stored, index) for index in range(part_count(stored))), stored.spec, stored.metadata

@@ -5,11 +5,12 @@ import io
 import math
 import os
 import re
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from action_gap.errors import UsageError
+from action_gap.errors import DataError, UsageError
 from action_gap.options import COUNT, FLAG, Options, Rule, flag_name, one_of, option, whole
 
 
@@ -56,6 +57,7 @@ _SPAN = Rule(
 )
 _WEIGHTS = Rule(lambda text: tuple(map(float, text.split(","))), _are_weights, "numbers, such as 1,0.5", "X,X")
 _NAME = Rule(str, lambda value: isinstance(value, str) and bool(value), "a name", "NAME")
+_LABEL = Rule(str, lambda value: isinstance(value, str | int | float) and value != "", "an action as logged", "LABEL")
 _DATASET = Rule(str, lambda value: isinstance(value, str | os.PathLike), "a dataset's path", "DATASET")
 _COLUMN = Rule(str, lambda value: isinstance(value, str) and bool(value.strip()), "a column's name", "COL")
 _COLUMNS = Rule(str, _are_names, "column names or globs", "COLS")
@@ -81,6 +83,9 @@ class ImportOptions(Options):
     outcome: str | None = option(None, _COLUMN, "One result for each episode, which its last action earns.")
     episode: str | None = option(None, _COLUMN, "Episode ids: numbers or text.")
     step: str | None = option(None, _COLUMN, "Order within an episode: numbers or dates.")
+    order: str | None = option(
+        None, one_of("oldest-first", "newest-first"), "How rows are written, without --step. By default, dates decide."
+    )
     episode_per_file: bool = option(False, FLAG, "Each of several files is one episode.")
     duration: str | None = option(None, _COLUMN, "How long each row lasts. Gamma then discounts by the clock.")
     time: str | None = option(None, _COLUMN, "When each row starts, from which its duration follows: numbers or dates.")
@@ -91,6 +96,7 @@ class ImportOptions(Options):
     done: str | None = option(None, _COLUMN, "Flags both kinds of end; --horizon or --truncated tells them apart.")
     next_obs: Names = option(None, _COLUMNS, "Next-observation columns. Without them, the following row's.")
     action_prob: str | None = option(None, _COLUMN, "The logged action's probability, or a list with one per action.")
+    prob_of: str | int | None = option(None, _LABEL, "Of two actions, the one whose chance --action-prob always holds.")
     allowed: Names = option(None, _COLUMNS, "Flags of the allowed actions: one for each action, in the actions' order.")
     next_allowed: Names = option(
         None, _COLUMNS, "The same flags for the next state. Without them, the following row's."
@@ -102,12 +108,15 @@ class ImportOptions(Options):
         "For a blank observation: stop, fill and flag it, or take its episode's last reading. [default: error]",
     )
     history: int | None = option(None, whole(1, 100), "Add this many earlier observations and actions as features.")
-    horizon: int | None = option(None, COUNT, "The time limit: no episode has more steps.")
+    horizon: int | None = option(None, COUNT, "The time limit: no episode has more steps. 1 makes each row whole.")
     ends: str | None = option(
-        None, one_of("truncated", "terminated"), "What an unflagged end before the horizon is. [default: truncated]"
+        None,
+        one_of("truncated", "terminated", "all-terminated"),
+        "What an unflagged end before the horizon is, or that every end is a termination. [default: truncated, unless "
+        "the ends depend on what happened]",
     )
     shift_rewards: bool = option(False, FLAG, "Each reward is logged on the row after its action.")
-    unshifted: bool = option(False, FLAG, "In a file like those of d3rlpy 0.x, each reward is on its action's own row.")
+    unshifted: bool = option(False, FLAG, "In a file like d3rlpy's before 1.1, each reward is on its action's row.")
     shift_actions: bool = option(False, FLAG, "Each row holds the action and the reward that led to its state.")
     ignore_gaps: bool = option(False, FLAG, "A jump in the step column does not mean that rows are missing.")
     discrete: bool | None = option(None, FLAG, "The kind of action. Without it, the values decide.")
@@ -120,12 +129,15 @@ class ImportOptions(Options):
     separator: str | None = option(None, one_of(*SEPARATORS), "Between the cells of a text file. Found if left out.")
     names: Names = option(None, _COLUMNS, "Names for the columns of a text file or sheet that has no header.")
     sheet: str | None = option(None, _NAME, "The sheet of an Excel workbook. [default: the first]")
+    trust: Names = option(None, _COLUMNS, "Columns to keep as logged, though they look like a copy or a mistake.")
     like: Any = option(None, _DATASET, "Read with the roles, categories and fills of this dataset, which was imported.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.done and self.terminated:
             raise UsageError("Give --done or --terminated, not both.")
+        if self.order and self.step:
+            raise UsageError("Give --step or --order, not both.")
         if self.next_allowed and not self.allowed:
             raise UsageError("--next-allowed needs --allowed, the flags of the states that the rows leave.")
         if self.bounds and self.discrete:
@@ -158,9 +170,20 @@ class ImportOptions(Options):
     def allow_only(self, names: Collection[str], source: str) -> None:
         """Refuse an option that would have no effect."""
         for name, value in self.given().items():
-            if name not in (*names, "history", "like"):
+            if name not in (*names, "history", "trust", "like"):
                 flag = "--continuous" if (name, value) == ("discrete", False) else flag_name(name)
                 raise UsageError(f"{flag} does not apply to {source}. Leave it out.")
+
+
+class ChoiceNeeded(DataError):
+    """A source can be read in several ways. `readings` has the options that say each, by when it is right."""
+
+    def __init__(self, cause: str, readings: Mapping[str, Mapping[str, Any]]) -> None:
+        self.cause, self.readings = cause, readings
+        for when, way in readings.items():
+            flags = (f"{flag_name(name)} {shlex.quote(str(value))}" for name, value in way.items())
+            cause += f" If {when}, pass {' '.join(flags)}."
+        super().__init__(cause)
 
 
 class MappingNeeded(UsageError):
@@ -169,7 +192,7 @@ class MappingNeeded(UsageError):
     `lack` says why those would not be enough, if they would not.
     """
 
-    def __init__(self, columns: Sequence[str], suggestion: dict[str, str], lack: str = "") -> None:
+    def __init__(self, columns: Sequence[str], suggestion: dict[str, Any], lack: str = "") -> None:
         self.columns, self.lack = columns, lack
         self.finding = f"The table's columns need roles. They are: {', '.join(map(repr, columns))}."
         self.suggestion = suggestion

@@ -2,8 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any, Protocol, TypeVar
 
 from action_gap.errors import warn
+
+
+class Survey(Protocol):
+    def judge(self, notes: "Notes") -> None: ...
+
+
+Kind = TypeVar("Kind", bound=Survey)
 
 
 class Notes:
@@ -14,6 +22,7 @@ class Notes:
         self._counts: Counter[str] = Counter()
         self._places: dict[str, str] = {}
         self._cautions: dict[str, None] = {}
+        self._surveys: dict[type, Any] = {}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sentences.values())
@@ -34,8 +43,17 @@ class Notes:
             self._sentences[template] = template.format(count=counted(self._counts[template], noun), first=place)
             self._cautions |= {template: None} if caution else {}
 
+    def survey(self, kind: type[Kind]) -> Kind:
+        """The one that every part adds to, for a decision that only all of them together can show."""
+        return self._surveys.setdefault(kind, kind())
+
+    def judge(self) -> None:
+        for survey in self._surveys.values():
+            survey.judge(self)
+
     def finished(self) -> list[str]:
-        """Issue the warnings, now that their counts are whole."""
+        """Judge the surveys and issue the warnings, now that their counts are whole."""
+        self.judge()
         for key in self._cautions:
             warn(self._sentences[key])
         return list(self)

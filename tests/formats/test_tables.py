@@ -124,7 +124,8 @@ def test_without_a_mapping_the_suggested_command_works_and_its_decisions_are_sto
     refusal = cli("import", "my log.csv", "out.parquet")
     assert refusal.status == 2
     assert "'ward'" in refusal.err
-    outcome = cli(*shlex.split(refusal.err[refusal.err.index("actiongap import") :])[1:])
+    command = re.search("actiongap (import .*)", refusal.err)[1]
+    outcome = cli(*shlex.split(command.replace("COLUMN", "bp,hr")))
     memory = Memory.load("out.parquet")
     assert memory.fingerprint() == imported(CLEAN).fingerprint()
     assert len(memory.metadata.notes) > 3
@@ -135,7 +136,8 @@ def test_the_suggestion_keeps_flags_chances_and_true_values_out_of_the_observati
     with pytest.raises(ActionGapError) as refusal:
         import_dataset(FRAME.drop(columns="cured").assign(chance=0.5, can_20=1, can_30=1, true_q_20=0.5))
     guess = refusal.value.suggestion
-    assert (guess["obs"], guess["allowed"], guess["action_prob"]) == ("bp,hr", "can_20,can_30", "chance")
+    assert (guess["allowed"], guess["action_prob"]) == ("can_20,can_30", "chance")
+    assert "Choose from: 'bp', 'hr', 'ward'." in refusal.value.lack
 
 
 def test_no_transition_crosses_missing_rows():

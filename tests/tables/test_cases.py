@@ -98,7 +98,7 @@ def test_rllibs_older_batches():
     ("text", "lack"),
     [
         ("episode,state,action,reward\n1,low,a,1\n1,high,b,0\n", None),
-        ("episode,mood,action,reward\n1,low,a,1\n1,high,b,0\n", None),
+        ("episode,mood,action,reward\n1,low,a,1\n1,high,b,0\n", "also goes in --categorical: mood"),
         ("x,action,reward\n1,0,1\n2,1,0\n", "Nothing marks where episodes end"),
         ("episode,x,lever,reward\n1,1,0,1\n", "Put a column's name for COLUMN after --action"),
     ],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from action_gap.data.episodes import continued, episode_starts, positions
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.masks import with_masks
 from action_gap.data.notes import Notes, counted
+from action_gap.data.transitions import lacks_next_state
 from action_gap.errors import DataError
 
 _LED_TO = "If each row holds the action and the reward that led to it, pass --shift-actions."
@@ -50,7 +52,18 @@ class Log:
         return np.zeros(len(self.reward), bool) if values is None else values.copy()
 
 
-def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Columns:
+class Converted(NamedTuple):
+    """`unflagged` [N] marks the ends that are truncated for want of a flag. A log `lacks_limit` if any of its done
+    flags could be a time limit. `where` names a row as the user would find it, or the row that holds its reward.
+    """
+
+    columns: Columns
+    unflagged: np.ndarray
+    lacks_limit: bool
+    where: Callable[[int, bool], str]
+
+
+def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
     """One row per transition. Actions stay as logged, and values are not yet validated."""
     episode, step = _episodes_and_steps(log, options, notes)
     observation = log.observation.reshape(len(step), -1)
@@ -73,8 +86,14 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Columns:
     else:
         following = log.next_observation.reshape(len(step), -1)
     columns = with_masks(replace(columns, next_observation=following), log.allowed, log.next_allowed)
-    columns = _without_closing_rows(columns, log, options, notes)
-    return _flagged(columns, log, options, notes)
+    closing = ~continued(columns) if options.pays_late else log.mask("actionless")
+    columns, unflagged = _flagged(_without_closing_rows(columns, closing, log, options, notes), log, options, notes)
+    return Converted(
+        columns,
+        unflagged,
+        log.done and log.truncated is None and options.horizon is None and options.ends is None,
+        lambda row, of_reward: log.where(np.flatnonzero(~closing)[row] + (of_reward and options.pays_late)),
+    )
 
 
 def whole_episodes(log: Log, options: ImportOptions) -> int:
@@ -124,7 +143,8 @@ def _marked_ends(log: Log, options: ImportOptions, notes: Notes) -> np.ndarray:
         elif options.horizon is None:
             raise DataError(
                 "Nothing marks where episodes end. Give a column of ids with --episode, flags with --terminated "
-                "and --truncated (or --done), or a fixed length with --horizon N."
+                "and --truncated (or --done), or a fixed length with --horizon N. If each row is a whole decision, "
+                "pass --horizon 1."
             )
     ends[-1] = True
     if (stray := np.flatnonzero(actionless & ~ends)).size:
@@ -170,10 +190,11 @@ def _steps(starts: np.ndarray, log: Log, options: ImportOptions, notes: Notes) -
     return total - total[np.arange(len(total)) - position]
 
 
-def _without_closing_rows(columns: Columns, log: Log, options: ImportOptions, notes: Notes) -> Columns:
+def _without_closing_rows(
+    columns: Columns, closing: np.ndarray, log: Log, options: ImportOptions, notes: Notes
+) -> Columns:
     """Fold each row that only reports the outcome of the one before it into that row."""
     has_next, reward = continued(columns), columns.reward
-    closing = ~has_next if options.pays_late else log.mask("actionless")
     hint = "If each reward is logged on the row after its action, pass --shift-rewards."
     if options.pays_late:
         notes.append("Each reward is moved up one row, to the action that earned it.")
@@ -201,8 +222,8 @@ def _without_closing_rows(columns: Columns, log: Log, options: ImportOptions, no
     ).take(np.flatnonzero(~closing))
 
 
-def _flagged(columns: Columns, log: Log, options: ImportOptions, notes: Notes) -> Columns:
-    """Give every episode's last row a flag."""
+def _flagged(columns: Columns, log: Log, options: ImportOptions, notes: Notes) -> tuple[Columns, np.ndarray]:
+    """Give every episode's last row a flag. Also the rows [N] that are truncated only for want of one."""
     ends = np.roll(episode_starts(columns), -1)
     terminated, truncated = columns.terminated, columns.truncated
     at_limit = columns.step + 1 == (options.horizon or 0)
@@ -210,22 +231,28 @@ def _flagged(columns: Columns, log: Log, options: ImportOptions, notes: Notes) -
         truncated = truncated | terminated & at_limit
         terminated = terminated & ~truncated
         if options.horizon is None and log.truncated is None:
-            notes.append("Every done flag is taken as a termination. If some are time limits, pass --horizon N.")
+            notes.append("Every done flag is taken as a termination.")
         else:
             notes.append("A done flag is a truncation at the time limit, and a termination elsewhere.")
-    unflagged = ends & ~terminated & ~truncated
-    if options.ends == "terminated":
+    unflagged, has_flags = ends & ~terminated & ~truncated, log.terminated is not None or log.truncated is not None
+    if options.ends == "all-terminated":
+        notes.tally("Took {count} as terminated.", (ends & ~terminated).sum(), "end")
+        terminated, truncated = terminated | ends, truncated & ~ends
+    elif options.ends == "terminated":
         # Where only the horizon marks episodes, it is their length and not a limit that some of them reach.
-        is_length = options.horizon == 1 or (log.ends is None and log.terminated is None and log.truncated is None)
-        ended = unflagged & (is_length | ~at_limit)
+        is_length = log.ends is None and not has_flags and not (unflagged & ~at_limit)[:-1].any()
+        ended = unflagged & (is_length | (options.horizon == 1) | ~at_limit)
         terminated = terminated | ended
         notes.tally("Took {count} as terminated, as --ends says.", ended.sum(), "unflagged end")
         if not terminated.any() and unflagged.any():
-            notes.caution(
-                "--ends has no effect, as every episode reaches the time limit. Leave out --horizon if they end."
-            )
+            notes.caution("Every episode reaches the time limit. If they end there, pass --ends all-terminated.")
+    elif options.ends is None and options.horizon == 1 and (log.done or not has_flags):
+        # A row with a logged next state is one step of something longer, as in a table of transitions.
+        ended = lacks_next_state(columns)
+        terminated, truncated = terminated | ended, truncated & ~ended
+        notes.tally("Took {count} as whole, terminated episodes, as --horizon says.", ended.sum(), "row")
     cut_short, template = unflagged & ~terminated, "Took {count} as truncated."
     if log.terminated is None and options.ends is None:
         template += " The source cannot tell termination from truncation: if nothing follows, pass --ends terminated."
     notes.tally(template, cut_short.sum(), "unflagged end")
-    return replace(columns, terminated=terminated, truncated=truncated | cut_short)
+    return replace(columns, terminated=terminated, truncated=truncated | cut_short), cut_short

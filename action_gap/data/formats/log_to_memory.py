@@ -13,6 +13,7 @@ from action_gap.data.downsampling import PLAIN_REWARD
 from action_gap.data.episodes import episode_starts
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.log import Log, to_columns
+from action_gap.data.formats.screening import Screening
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
@@ -97,9 +98,11 @@ def memory_from_arrays(log: Log, options: ImportOptions, notes: Notes, stated: t
     numeric(log.observation, ["observations"] * len(features))
     if log.next_observation is not None:
         numeric(log.next_observation, ["next_observations"] * len(features))
-    columns = to_columns(replace(log, reward=numeric(log.reward, ["rewards"])[:, 0]), options, notes)
-    space, stored = action_space(columns.action, options, notes, stated)
-    return finish(replace(columns, action=stored), Spec(features, space, (Part((), shape),)), notes)
+    rows = to_columns(replace(log, reward=numeric(log.reward, ["rewards"])[:, 0]), options, notes)
+    space, stored = action_space(rows.columns.action, options, notes, stated)
+    memory = finish(replace(rows.columns, action=stored), Spec(features, space, (Part((), shape),)), notes)
+    notes.survey(Screening).add(rows._replace(columns=memory._columns), memory.spec, options, {})
+    return memory
 
 
 def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None = None) -> Memory:

@@ -1,14 +1,15 @@
 """Which columns play which role: as the user says, by standard names, or as a suggestion."""
 
 import fnmatch
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.source import TableSource, is_text, natural_order
-from action_gap.data.import_options import ImportOptions, MappingNeeded
+from action_gap.data.formats.tables.source import TableSource, natural_order
+from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
@@ -23,10 +24,9 @@ _STANDARD = ("reward", "episode", "step", "terminated", "truncated", "action_pro
 _ONE_COLUMN = ("episode", "step", "terminated", "truncated", "done", "action_prob", "outcome", "duration", "time")
 # A glob takes only what the roles before it have left.
 ROLES = ("reward", "cost", *_ONE_COLUMN, "next_allowed", "allowed", "action", "next_obs", "obs")
-_SHOWN = ("obs", "action", "reward", "cost", *_ONE_COLUMN, "next_obs", "allowed", "next_allowed")
+SHOWN = ("obs", "action", "reward", "cost", *_ONE_COLUMN, "next_obs", "allowed", "next_allowed")
 NO_COLUMNS, PLACEHOLDER = "none", "COLUMN"
-_FEW = 20
-_NEXT = re.compile(r"^(next|new)_|_(next|new)(?=_|$)|'$")
+NEXT = re.compile(r"^(next|new)_|_(next|new)(?=_|$)|'$")
 # Only ever suggested. The more telling names come first.
 _LIKELY_NAMES = {
     "reward": (r"(next\.)?rewards?", "r|rew", "outcome|payoff|profit|revenue|score"),
@@ -50,48 +50,68 @@ _LIKELY_NAMES = {
     "next_allowed": (r"next_(allowed|action_mask|legal_actions?)([_.].+|\d*)", "next_can_.+"),
     "action": ("actions?|act|a", r"(actions?|act|a)[_.]?\d+", "actions?[_.].+", "dose|treatment|decision|choice|arm"),
 }
-_LIKELY_OBSERVATION = re.compile(r"(obs|observations?|states?)([_.].*|\d*)|s_?\d+")
+# Roles that one column may have together: a clock that is also a feature, a trait that stays as it is, a success that
+# pays and ends the episode, or a wait that is chosen or costs.
+_MAY_SHARE = (
+    {"step", "time", "obs"}, {"obs", "next_obs", "allowed", "next_allowed"}, {"action", "duration"},
+    *({paid, other} for paid in ("reward", "cost", "outcome") for other in ("terminated", "done", "duration")),
+)  # fmt: skip
 
 
-def assign_roles(
-    source: TableSource, options: ImportOptions, layout: Mapping[str, Sequence[str]], notes: Notes
-) -> Roles:
-    """`layout` holds the columns that a known layout gives each role. The user's choices come before it."""
-    names = list(source.columns)
-    wanted = {role: getattr(options, role) for role in ROLES if getattr(options, role) is not None}
-    by_key = {match_key(name): name for name in names}
+def given_roles(source: TableSource, options: ImportOptions) -> Roles:
+    """Those that the options name, but for the observations, which take what is left."""
+    by_key = {match_key(name): name for name in source.columns}
     roles: Roles = {}
-    if wanted.get("obs") == NO_COLUMNS and NO_COLUMNS not in by_key:
-        wanted["obs"] = ()
-    for role, patterns in wanted.items():
-        if role not in ("obs", "next_obs"):
+    for role in ROLES[:-2]:
+        if (patterns := getattr(options, role)) is not None:
             roles[role] = _select(role, patterns, by_key, _taken(roles))
+    return roles
+
+
+def lacks_features(source: TableSource, options: ImportOptions) -> bool:
+    """Whether the options leave it open which columns are the observations."""
+    return options.obs is None and not set(source.columns) <= _taken(_with_standard(source, options, {}))
+
+
+def _with_standard(source: TableSource, options: ImportOptions, layout: Mapping[str, Sequence[str]]) -> Roles:
+    by_key, roles = {match_key(name): name for name in source.columns}, given_roles(source, options)
+    wanted = {role for role in ROLES if getattr(options, role) is not None}
     standard = {role: [by_key[role]] for role in _STANDARD if role in by_key}
-    named = {*_taken(roles), *(by_key.get(match_key(p)) for p in _split(wanted.get("obs", ()), by_key))}
+    named = {*_taken(roles), *(by_key.get(match_key(p)) for p in _split(options.obs or (), by_key))}
     for role, columns in {**standard, **layout}.items():
         overruled = (role == "terminated" and "done" in wanted) or (role == "next_obs" and "obs" in wanted)
         overruled |= role == "done" and "terminated" in wanted
         overruled |= role == "next_allowed" and "allowed" in wanted
         if role not in wanted and not overruled and not named & set(columns):
             roles[role] = {name: name for name in columns}
-    if "obs" not in wanted and not layout:
-        if not wanted or set(names) - _taken(roles):
-            raise MappingNeeded(
-                names, _suggestion(source, {role: list(roles[role]) for role in wanted if role in roles})
-            )
-        roles["obs"] = {}
+    return roles
+
+
+def assign_roles(
+    source: TableSource, options: ImportOptions, layout: Mapping[str, Sequence[str]], notes: Notes
+) -> Roles:
+    """`layout` holds the columns that a known layout gives each role. The user's choices come before it."""
+    names, by_key = list(source.columns), {match_key(name): name for name in source.columns}
+    roles = _with_standard(source, options, layout)
+    roles.setdefault("obs", {})
     for role in ("next_obs", "obs"):
-        if role in wanted:
-            roles[role] = _select(role, wanted[role], by_key, _taken(roles))
+        patterns = getattr(options, role)
+        if patterns is not None and not (role == "obs" and patterns == NO_COLUMNS and NO_COLUMNS not in by_key):
+            roles[role] = _select(role, patterns, by_key, _taken(roles))
+    _refuse_shared(roles, options)
     settled = {*roles, *(["reward"] if {"cost", "outcome"} & set(roles) else [])}
     if missing := [flag_name(role) for role in ("action", "reward") if role not in settled]:
+        if twice := [name for name in roles["obs"] if flag_name(match_key(name)) in missing]:
+            raise UsageError(f"Column {twice[0]} is in --obs. Leave it out there, or give another as {missing[0]}.")
         raise UsageError(f"Say which column is which with {' and '.join(missing)}. There are: {listing(names, 40)}.")
+    if options.prob_of is not None and "action_prob" not in roles:
+        raise UsageError("--prob-of needs --action-prob, the column that holds that action's chance.")
     if "next_obs" in roles:
         roles["next_obs"] = _paired(roles["obs"], roles["next_obs"])
     if "next_allowed" in roles:
         roles["next_allowed"] = _paired(roles.get("allowed", {}), roles["next_allowed"])
-    notes.append("Columns: " + "; ".join(f"{r} from {listing(list(roles[r]))}" for r in _SHOWN if roles.get(r)) + ".")
-    _note_overlooked([name for name in names if not (layout and name == "duration")], roles, notes)
+    notes.append("Columns: " + "; ".join(f"{r} from {listing(list(roles[r]))}" for r in SHOWN if roles.get(r)) + ".")
+    _note_overlooked(source, roles, options, bool(layout), notes)
     return roles
 
 
@@ -105,7 +125,8 @@ def spelt_out(options: ImportOptions, roles: Roles, categorical: Collection[str]
     chosen = {role: tuple(roles.get(role, ())) or None for role in ROLES} | {"categorical": tuple(categorical) or None}
     chosen["action"] = tuple(roles["action"].values())  # as the user spelt them, which names the dimensions
     named: dict[str, Any] = {role: each[0] if each and role in _ONE_COLUMN else each for role, each in chosen.items()}
-    named |= {"obs": named["obs"] or NO_COLUMNS, "ends": options.ends or ("terminated" if options.outcome else None)}
+    after_outcome = ("terminated" if "truncated" in roles else "all-terminated") if options.outcome else None
+    named |= {"obs": named["obs"] or NO_COLUMNS, "ends": options.ends or after_outcome}
     return replace(options, **named)
 
 
@@ -146,84 +167,60 @@ def _select(
 
 def _paired(observations: dict[str, str], following: dict[str, str]) -> dict[str, str]:
     """Next observations in the order of the observations: by name where the names tell, else as given."""
-    by_stem = {_NEXT.sub("", match_key(name)): name for name in following}
+    by_stem = {NEXT.sub("", match_key(name)): name for name in following}
     stems = [match_key(name) for name in observations]
     if len(by_stem) == len(following) and sorted(by_stem) == sorted(stems):
         return {by_stem[stem]: following[by_stem[stem]] for stem in stems}
     return following
 
 
-def _likely(role: str, names: Sequence[str]) -> list[str]:
+def likely(role: str, names: Sequence[str]) -> list[str]:
     if role == "next_obs":
         keys = set(map(match_key, names))
-        return [n for n in names if _NEXT.search(match_key(n)) and _NEXT.sub("", match_key(n)) in keys]
+        return [n for n in names if NEXT.search(match_key(n)) and NEXT.sub("", match_key(n)) in keys]
     for pattern in _LIKELY_NAMES.get(role, ()):
         if found := [name for name in names if re.fullmatch(pattern, match_key(name))]:
             return found[:1] if role in (*_ONE_COLUMN, "reward") else found
     return []
 
 
-def _note_overlooked(names: Sequence[str], roles: Roles, notes: Notes) -> None:
-    """A column that says where episodes end, or what order rows are in, should not pass unnoticed as an extra."""
+def _refuse_shared(roles: Roles, options: ImportOptions) -> None:
+    may_share = [*_MAY_SHARE, *([{"obs", "reward"}, {"obs", "cost"}] if options.pays_late else [])]
+    may_share += [{"obs", "action"}] if options.shift_actions else []
+    may_share += [{"action", "cost"}] if "reward" in roles or "outcome" in roles else []
+    for (first, columns), (second, others) in itertools.combinations(roles.items(), 2):
+        shared, pair = [name for name in columns if name in others], {first, second}
+        if shared and not any(pair <= each for each in may_share):
+            advice = "Give it one role."
+            if "obs" in pair and pair & {"action", "reward", "cost", "outcome"}:
+                advice = "A feature must be known before the action, so leave it out of --obs."
+            if "obs" in pair and pair & {"reward", "cost"}:
+                advice += " If it is a state, and an action earns its next value, pass --shift-rewards."
+            raise UsageError(f"Column {shared[0]} is both {flag_name(first)} and {flag_name(second)}. {advice}")
+
+
+def _note_overlooked(source: TableSource, roles: Roles, options: ImportOptions, is_known: bool, notes: Notes) -> None:
+    """A column that says where episodes end should not pass unnoticed as an extra. `is_known` is for a layout."""
     taken = _taken(roles)
-    spare = [name for name in names if name not in taken]
+    spare = [name for name in source.columns if name not in taken and not (is_known and name == "duration")]
     settled = {*roles, *(["done"] if "terminated" in roles else []), *(["terminated"] if "done" in roles else [])}
-    for role in (
-        "episode",
-        "step",
-        "terminated",
-        "truncated",
-        "done",
-        "next_obs",
-        *([] if "time" in roles else ["duration"]),
-    ):
-        found = _likely(role, [*spare, *roles["obs"]] if role == "next_obs" else spare)
-        if role not in settled and found:
-            notes.caution(f"{listing(found)} was not used. If it should be, pass it as {flag_name(role)}.")
+    settled |= {"duration"} if "time" in roles else set()
+    is_open = not (is_known or options.ends or options.outcome or options.horizon == 1)
+    for role in ("episode", "step", "terminated", "truncated", "done", "next_obs", "duration"):
+        found = likely(role, [*spare, *roles["obs"]] if role == "next_obs" else spare)
+        if role in settled or not found:
+            continue
+        if is_open and role in ("terminated", "done") and _marks_real_ends(Cells(source, found[0])):
+            raise ChoiceNeeded(
+                f"Column {found[0]} has no role, but seems to flag where the task ended.",
+                {"it does": {role: found[0]}, "only the recording stopped": {"ends": "truncated"}},
+            )
+        notes.caution(f"{listing(found)} was not used. If it should be, pass it as {flag_name(role)}.")
 
 
-def _suggestion(source: TableSource, given: Mapping[str, list[str]]) -> dict[str, str]:
-    """A column that has a `given` role, or is named like the outcome of an action, is never made a feature."""
-    # True values are for judging a policy, which must not see them.
-    spare, found = [name for name in source.columns if not match_key(name).startswith("true_q")], {}
-    spare = [name for name in spare if not any(name in columns for columns in given.values())]
-    for role in ROLES[:-1]:
-        found[role] = given.get(role) or _likely(role, spare)
-        spare = [name for name in spare if name not in found[role]]
-    if not found["allowed"]:
-        found["next_allowed"] = []
-    if found["terminated"]:
-        found["done"] = []
-    stems = {_NEXT.sub("", match_key(name)) for name in found["next_obs"]}
-    found["obs"] = (
-        [name for name in spare if match_key(name) in stems]
-        or [name for name in spare if _LIKELY_OBSERVATION.fullmatch(match_key(name))]
-        or [name for name in spare if not name.startswith("column_") and Cells(source, name).seems_numeric()]
-    )
-    if not found["obs"]:
-        found["obs"] = [
-            name for name in spare if is_text(column := source.columns[name]) and 1 < len(column.unique()) <= _FEW
-        ]
-    found["categorical"] = [name for name in found["obs"] if not Cells(source, name).seems_numeric()]
-    if "reward" in given or "outcome" in given or ("cost" in given and "reward" not in map(match_key, found["reward"])):
-        found |= {role: given.get(role, []) for role in ("reward", "cost")}
-    elif found["reward"] and "cost" not in given:  # the reward may count it already
-        found["cost"] = []
-    blanks = {"obs": NO_COLUMNS, "action": PLACEHOLDER} | (
-        {} if found["cost"] or found["outcome"] else {"reward": PLACEHOLDER}
-    )
-    return {
-        role: _pattern(found[role], list(source.columns)) or blanks[role]
-        for role in (*_SHOWN, "categorical")
-        if found[role] or role in blanks
-    }
-
-
-def _pattern(chosen: Sequence[str], names: Sequence[str]) -> str:
-    stem = re.sub(r"\d+$", "", chosen[0]) if chosen else ""
-    if len(chosen) > 3 and re.fullmatch(r"[\w.]+", stem):
-        same_stem = [name for name in names if match_key(name).startswith(match_key(stem))]
-        if same_stem == list(chosen):
-            return f"{stem}*"
-    # A comma would split the name, and a control character would not survive copying.
-    return ",".join("".join(c if c.isprintable() and c != "," else "?" for c in name) for name in chosen)
+def _marks_real_ends(cells: Cells) -> bool:
+    """LeRobot's and RLDS's flags of the last row say only that the recording stopped."""
+    try:
+        return match_key(cells.name) not in ("next.done", "is_last") and bool((cells.flags() == 1).any())
+    except DataError:
+        return False

@@ -22,18 +22,31 @@ from action_gap.data.formats.log import (
     with_actions_moved_up,
 )
 from action_gap.data.formats.log_to_memory import action_space, finish
+from action_gap.data.formats.screening import Screening
 from action_gap.data.formats.tables import clock, grouping, mask_columns, ordering
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.layouts import ACTION_LABEL, TIME_UNIT, own_layout, rllib_layout
-from action_gap.data.formats.tables.mapping import PLACEHOLDER, Roles, assign_roles, select_categorical, spelt_out
+from action_gap.data.formats.tables.mapping import (
+    NO_COLUMNS,
+    PLACEHOLDER,
+    Roles,
+    assign_roles,
+    given_roles,
+    lacks_features,
+    select_categorical,
+    spelt_out,
+)
 from action_gap.data.formats.tables.observations import Observed, read_observations, without_blanks
 from action_gap.data.formats.tables.rewards import read_rewards, with_outcomes
 from action_gap.data.formats.tables.source import TableSource
 from action_gap.data.formats.tables.spreadsheet import without_text_marks
+from action_gap.data.formats.tables.suggestion import suggest
+from action_gap.data.formats.tables.surveying import surveyed
 from action_gap.data.formats.tables.table_values import (
     FINITE,
     LoggedActions,
+    from_treatment,
     read_actions,
     read_probabilities,
     too_large,
@@ -46,16 +59,13 @@ from action_gap.data.reading import Reading, match_key
 from action_gap.data.regular_steps import in_regular_steps
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError, UsageError
-from action_gap.options import flag_name, plain_json
+from action_gap.options import plain_json
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
 _READING_OPTIONS = {"discrete", "bounds", "encoding", "decimal", "separator", "categorical", "sheet", "history"}
 
 _NOTHING_KNOWN = Reading((), {})
 _FOR_ONE_FILE = {"like", "sheet", "decimal", "separator"}
-
-# An extra that follows each row through sorting and filtering, so that errors can name it. No column has this name.
-_PLACE = "\0place"
 
 Extras = dict[str, pa.ChunkedArray]
 
@@ -66,38 +76,42 @@ def read_table(
     """`blocks` are the table's rows in order. Each Memory holds whole episodes, and is read `like` those before it."""
     read = list(itertools.islice(blocks, 2))
     roles, known = _roles_or_advice(read[0], options), like or _NOTHING_KNOWN
-    blocks = resumed(read, blocks)
-    if len(read) == 1:
-        pieces = blocks
-    elif "episode" in roles:
-        pieces = grouping.by_episode(blocks, *roles["episode"])
-    elif "step" in roles:  # it may order the whole table
-        pieces = iter([TableSource.joined(list(within_limit(blocks)))])
-    else:
-        pieces = grouping.in_order(
-            blocks, lambda rows: whole_episodes(_parsed(rows, options, known, Notes()).log, options)
-        )
-    for piece in pieces:
-        memory = _memory(piece, options, known, notes)
-        known = memory.metadata.reading or known
-        yield memory
+    is_small = len(read) == 1
+    with surveyed(resumed(read, blocks), roles, options, known, notes) as (blocks, known):
+        if is_small:
+            pieces = blocks
+        elif "episode" in roles:
+            pieces = grouping.by_episode(blocks, *roles["episode"])
+        elif "step" in roles:  # it may order the whole table
+            pieces = iter([TableSource.joined(list(within_limit(blocks)))])
+        else:
+            pieces = grouping.in_order(
+                blocks, lambda rows: whole_episodes(_parsed(rows, options, known, Notes()).log, options)
+            )
+        for piece in pieces:
+            memory = _memory(piece, options, known, notes)
+            known = memory.metadata.reading or known
+            yield memory
 
 
 def _roles_or_advice(source: TableSource, options: ImportOptions) -> Roles:
     """A suggestion is tried, so that the advice can say what it still lacks."""
-    try:
-        return assign_roles(source, options, own_layout(source) or rllib_layout(source), Notes())
-    except MappingNeeded as needed:
-        lack = ""
-        if unknown := [flag_name(role) for role, names in needed.suggestion.items() if names == PLACEHOLDER]:
-            lack = f"Put a column's name for {PLACEHOLDER} after {' and '.join(unknown)}."
-        else:
-            try:
-                tried: dict[str, Any] = needed.suggestion | options.given()
-                _memory(source, ImportOptions(**tried), _NOTHING_KNOWN, Notes())
-            except (DataError, UsageError) as error:
-                lack = f"It needs more than that. {error}"
-        raise MappingNeeded(needed.columns, needed.suggestion, lack) from None
+    layout, given = own_layout(source) or rllib_layout(source), options.given()
+    filled = {name: value for name, value in given.items() if value != PLACEHOLDER}
+    options = ImportOptions(**filled)
+    if len(filled) == len(given) and (layout or (given and not lacks_features(source, options))):
+        return assign_roles(source, options, layout, Notes())
+    roles = {role: list(columns) for role, columns in given_roles(source, options).items()}
+    suggestion, lack = suggest(source, roles, options)
+    tried: dict[str, Any] = suggestion | filled
+    tried["obs"] = NO_COLUMNS if tried["obs"] == PLACEHOLDER else tried["obs"]
+    if PLACEHOLDER not in tried.values():
+        try:
+            _memory(source, ImportOptions(**tried), _NOTHING_KNOWN, notes := Notes())
+            notes.judge()
+        except (DataError, UsageError) as error:
+            lack = f"{lack}\n\nIt needs more than that. {error}".lstrip()
+    raise MappingNeeded(list(source.columns), suggestion | filled, lack)
 
 
 class _Parsed(NamedTuple):
@@ -114,20 +128,21 @@ class _Parsed(NamedTuple):
 
 def _memory(source: TableSource, options: ImportOptions, known: Reading, notes: Notes) -> Memory:
     log, observed, actions, options, is_own, probabilities, order = _parsed(source, options, known, notes)
-    if options.allowed:
-        log = replace(log, extras={**log.extras, _PLACE: extra_column(_PLACE, np.arange(len(log.reward)))})
-    columns = to_columns(log, options, notes)
-    columns, metadata = _with_own_timing(columns) if is_own else (columns, Metadata())
+    rows = to_columns(log, options, notes)
+    columns, metadata = _with_own_timing(rows.columns) if is_own else (rows.columns, Metadata())
     space, stored = _stored_actions(columns.action, actions, options, notes)
     if probabilities:
         _check_probabilities(*probabilities, actions, isinstance(space, DiscreteActions))
     columns = replace(columns, action=stored)
     if options.allowed:
-        places = columns.extras.pop(_PLACE).to_numpy()
         columns, space = _with_earlier_actions(columns, space, known)
         columns, space = mask_columns.matched(
-            columns, space, options.allowed, lambda row: log.where(places[row]), notes
+            columns, space, options.allowed, lambda row: rows.where(row, False), notes
         )
+    spec = Spec(observed.features, space)
+    if not is_own:
+        sources = {f"obs_{name}": each.column for each in observed.sources for name in each.names}
+        notes.survey(Screening).add(rows._replace(columns=columns), spec, options, sources)
     if options.resample:
         columns = in_regular_steps(columns, notes)
     elif log.duration is not None:
@@ -141,7 +156,7 @@ def _memory(source: TableSource, options: ImportOptions, known: Reading, notes: 
         if known.action_labels:
             reading = replace(reading, actions=tuple(sorted({*known.action_labels, *reading.action_labels})))
         metadata = replace(metadata, reading=reading)
-    return finish(_without_copies(columns), Spec(observed.features, space), notes, metadata)
+    return finish(_without_copies(columns), spec, notes, metadata)
 
 
 def _with_earlier_actions(
@@ -180,7 +195,7 @@ def _parsed(source: TableSource, options: ImportOptions, known: Reading, notes: 
         )
         used = {name for names in roles.values() for name in names} | ({"action"} if is_own else set())
         spare = [Cells(source, name) for name in source.columns if name not in used]
-        probabilities = _probabilities(cells.get("action_prob", []), spare, actions, notes)
+        probabilities = _probabilities(cells, spare, actions, options, notes)
         extras = {column.name: column.as_extra() for column in spare}
         if probabilities is not None:
             extras = {f"source_{name}" if name == "action_prob" else name: column for name, column in extras.items()}
@@ -268,13 +283,20 @@ def _flags(cells: Cells, actionless: np.ndarray, notes: Notes) -> np.ndarray:
     return values == 1
 
 
-def _probabilities(mapped: list[Cells], spare: list[Cells], actions: LoggedActions, notes: Notes) -> np.ndarray | None:
-    if mapped:
-        return read_probabilities(mapped[0], actions)
-    for cells in spare:
-        if cells.name == "action_logp":  # RLlib's
+def _probabilities(
+    cells: dict[str, list[Cells]], spare: list[Cells], actions: LoggedActions, options: ImportOptions, notes: Notes
+) -> np.ndarray | None:
+    for column in cells.get("action_prob", []):
+        if options.prob_of is None:
+            return read_probabilities(column, actions)
+        notes.append(f"action_prob is {column.name} where the action is {options.prob_of}, and 1 minus it elsewhere.")
+        chances, allowed = from_treatment(column, actions, options.prob_of), cells.get("allowed", [])
+        flags = mask_columns.read_mask(allowed)
+        return chances if flags is None else np.where(flags.sum(axis=1) == 1, 1.0, chances)
+    for column in spare:
+        if column.name == "action_logp":  # RLlib's
             notes.append("action_prob is the exponential of action_logp.")
-            return np.exp(cells.scalars().astype(np.float64))
+            return np.exp(column.scalars().astype(np.float64))
     return None
 
 
@@ -282,7 +304,10 @@ def _check_probabilities(cells: Cells, values: np.ndarray, actions: LoggedAction
     # A little over 1 is float32's rounding. A density may be any size.
     impossible = (values <= 0) | (values > 1 + 1e-6 if discrete else np.isinf(values))
     wanted = "a probability above 0 and at most 1" if discrete else "a finite density above 0"
-    cells.refuse_any(impossible & ~actions.missing, f"The logged action needs {wanted}: no logarithm or percentage.")
+    advice = " If it is one action's chance on every row, name that with --prob-of." * bool((values == 0).any())
+    cells.refuse_any(
+        impossible & ~actions.missing, f"The logged action needs {wanted}: no logarithm or percentage.{advice}"
+    )
 
 
 def _stored_actions(

@@ -1,20 +1,20 @@
 """Actions and their probabilities out of the columns that hold them, and the numbers and labels of any column."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.labels import distinct_labels
 from action_gap.data.formats.tables.source import is_text
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError
-from action_gap.spec import MAX_ACTIONS, refuse_above
+from action_gap.spec import MAX_ACTIONS, listing, refuse_above
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FEW = 64
@@ -92,6 +92,20 @@ def read_probabilities(cells: Cells, actions: LoggedActions) -> np.ndarray:
     return np.take_along_axis(values, index.astype(np.int64), axis=1)[:, 0]
 
 
+def from_treatment(cells: Cells, actions: LoggedActions, treatment: str | int) -> np.ndarray:
+    """The probability [N] of each logged action, from that of the `treatment`, which is one of two."""
+    taken = np.unique(actions.values[~actions.missing])
+    labels = [f"{value:.15g}" for value in taken] if actions.labels is None else actions.labels[taken].tolist()
+    key = match_key(str(treatment))
+    if actions.labels is None:  # a column of numbers may have been written as flags
+        key = {"yes": "1", "true": "1", "no": "0", "false": "0"}.get(key, key.removesuffix(".0"))
+    is_treatment = np.array([match_key(label) == key for label in labels], bool)
+    if np.sum(~is_treatment) > 1 or actions.values.size != len(actions.missing):
+        raise DataError(f"--prob-of must name one of two actions, and the actions are {listing(labels)}.")
+    chances = cells.scalars().astype(np.float64)
+    return np.where(np.isin(actions.values.ravel(), taken[is_treatment]), chances, 1 - chances)
+
+
 def _are_words(cells: Cells, discrete: bool | None) -> bool:
     """One stray word must not turn a column of numbers into labels."""
     if cells.name in cells.source.known_text:
@@ -126,42 +140,6 @@ def _are_codes(cells: Cells, discrete: bool | None) -> bool:
             "or --continuous if they are the same amount."
         )
     return bool(twins)
-
-
-def distinct_labels(
-    cells: Cells, limit: int, what: str, as_codes: bool = False, known: Sequence[str] = ()
-) -> tuple[list[str], np.ndarray]:
-    """A `known` label is spelt as before. With `as_codes`, among other numbers 20.0 is 20, and NaN is a blank."""
-    if as_codes and pa.types.is_floating(cells.column.type):
-        cells = replace(cells, source=replace(cells.source, columns={cells.name: _float_codes(cells.column)}))
-    (labels, codes), spelt = cells.labels(), {match_key(label): label for label in known}
-    are_numbers = as_codes and (not is_text(cells.column) or bool(cells.looks_numeric().all()))
-    had_numbers = all(re.fullmatch(r"[-+.,\d]+", label) for label in known)
-
-    def plain(label: str) -> str:
-        if match_key(label) in spelt or not are_numbers:
-            return spelt.get(match_key(label), label)
-        if re.search(r"\d|^(true|false)$", label):
-            return re.sub(r"(?<=\d)[.,]0$", "", label)
-        return "" if had_numbers else label
-
-    written, labels = labels, sorted(set(map(plain, labels)) - {""})
-    place = {label: index for index, label in enumerate(labels)}
-    codes = np.array([*(place.get(plain(label), -1) for label in written), -1])[codes]
-    refuse_above(len(labels), limit, f"{what} in column {cells.name}")
-    seen: dict[str, str] = {}
-    for code, label in enumerate(labels):
-        letters = "".join(c for c in match_key(label) if not unicodedata.category(c).startswith("C"))
-        if (other := seen.setdefault(letters.rstrip("."), label)) != label:
-            cells.refuse(int(np.argmax(codes == code)), f"It is also written {other!r}. Use one spelling.")
-    return labels, codes
-
-
-def _float_codes(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow would write a large whole number with an exponent."""
-    encoded = column.combine_chunks().dictionary_encode()
-    texts = [np.format_float_positional(value, trim="-") for value in encoded.dictionary.to_numpy()]
-    return pa.chunked_array([pa.array(texts, pa.string()).take(encoded.indices)])
 
 
 def stems(names: Sequence[str], prefix: re.Pattern[str]) -> list[str]:
