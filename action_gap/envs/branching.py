@@ -9,14 +9,15 @@ import gymnasium as gym
 import numpy as np
 
 from action_gap.envs import pendulum
-from action_gap.envs.batch import GymnasiumBatch, blaming_environment, clone
-from action_gap.envs.tasks import Task
+from action_gap.envs.batch import GymnasiumBatch, blaming_environment, clone, ready_actions
+from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
 from action_gap.errors import DataError, brief
 
 Setter = Callable[[Any, np.ndarray], None]  # the unwrapped environment, and features [D]
+Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # features [1, D] and any mask, to an action [1, ...]
 
-_TRIAL_STEPS = 300
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_TRIAL_STEPS, _MOST_TRIAL_STEPS = 300, 2000
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Branches(GymnasiumBatch):
@@ -27,16 +28,21 @@ class Branches(GymnasiumBatch):
     def __init__(self, task: Task) -> None:
         super().__init__(replace(task, kwargs=task.kwargs | {"max_episode_steps": 2**31 - 1}).make, task.spec)
         self._id = task.id
+        self.time_limit: int = (task.sample.spec and task.sample.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
         self._generators: list[Any] = []
         self._positions: list[str] = []
 
-    def state_setter(self) -> Setter | None:
-        """A way to put the environment in the state that an observation shows, if one passes a trial."""
+    def state_setter(self, act: Act) -> Setter | None:
+        """A way to put the environment in the state that an observation shows, if one passes two trials.
+
+        One acts at random and one as the policy does, since either may reach hidden state that the other does not.
+        """
         core = self._make().unwrapped
         core.reset(seed=0)
         setters = [_attribute_setter(name) for name in ("state", "s") if hasattr(core, name)]
         setters += [_set_by_state_of] if hasattr(core, "state_of") else []
-        return next(filter(self._sets_whole_state, [_set_pendulum] if self._id == pendulum.ID else setters), None)
+        setters = [_set_pendulum] if self._id == pendulum.ID else setters
+        return next((s for s in setters if self._sets_whole_state(s, None) and self._sets_whole_state(s, act)), None)
 
     def start_at(self, setter: Setter, features: np.ndarray, seeds: Sequence[int]) -> None:
         self.reset(seeds)
@@ -44,6 +50,9 @@ class Branches(GymnasiumBatch):
         for core, state in zip(cores, features, strict=True):
             setter(core, state)
         self._watch([core.np_random for core in cores])
+
+    def episode(self, row: int) -> gym.Env:
+        return self._envs[row]
 
     def snapshot(self, row: int) -> gym.Env:
         """A copy of that episode as it stands, for `start_from`."""
@@ -61,7 +70,7 @@ class Branches(GymnasiumBatch):
         for snapshot, seed in zip(snapshots, seeds, strict=True):
             copied: dict[int, Any] = {}
             self._envs.append(clone(snapshot, copied))
-            own = [part for part in copied.values() if isinstance(part, _GENERATORS)]
+            own = [part for part in copied.values() if isinstance(part, GENERATORS)]
             for generator, start in zip(own, np.random.SeedSequence(seed).generate_state(len(own)), strict=True):
                 _reseed(generator, int(start))
             generators += own
@@ -74,32 +83,39 @@ class Branches(GymnasiumBatch):
     def _watch(self, generators: list[Any]) -> None:
         self._generators, self._positions = generators, list(map(_position, generators))
 
-    def _sets_whole_state(self, setter: Setter) -> bool:
-        """Whether a fresh episode, set to each state of a random walk, takes the very step that the walk takes."""
-        walker, follower = self._make(), self._make()
+    def _sets_whole_state(self, setter: Setter, act: Act | None) -> bool:
+        """Whether fresh episodes, set to each state of a walk, take the very step that the walk takes."""
+        walker, follower, time = self._make(), self._make(), 0
         walker.action_space.seed(0)
         with blaming_environment():
-            ended = True
-            for step in range(_TRIAL_STEPS):
-                if ended:
+            for step in range(_MOST_TRIAL_STEPS):
+                if not time and step >= _TRIAL_STEPS:
+                    break
+                if not time:
                     seen, info = walker.reset(seed=step)
-                mask = info.get("action_mask")
-                action = walker.action_space.sample(*([] if mask is None else [np.asarray(mask, np.int8)]))
+                mask = None if (flags := info.get("action_mask")) is None else np.asarray(flags, np.int8)
+                if act is None:
+                    action = walker.action_space.sample(*([] if mask is None else [mask]))
+                else:
+                    features = np.array([self._spec.flatten(seen)], np.float32)
+                    action = ready_actions(
+                        walker.action_space, act(features, None if mask is None else mask[None] > 0)
+                    )[0]
                 walker.unwrapped.np_random = np.random.default_rng(step)
                 reached, reward, terminated, truncated, info = walker.step(action)
-                try:
-                    for _ in range(2):  # so that a generator which no seed reaches falls out of step
-                        follower.reset(seed=_TRIAL_STEPS + step)
+                walked = np.array([*self._spec.flatten(reached), reward, terminated])
+                for seed in (2 * step + _MOST_TRIAL_STEPS, 2 * step + _MOST_TRIAL_STEPS + 1):
+                    try:
+                        follower.reset(seed=seed)
                         setter(follower.unwrapped, self._spec.flatten(seen))
                         follower.unwrapped.np_random = np.random.default_rng(step)
                         twin_reached, twin_reward, twin_terminated, *_ = follower.step(action)
-                except Exception:  # the attribute is not the observation
-                    return False
-                walked = np.array([*self._spec.flatten(reached), reward, terminated])
-                followed = np.array([*self._spec.flatten(twin_reached), twin_reward, twin_terminated])
-                if not np.allclose(walked, followed, rtol=1e-4, atol=1e-5):
-                    return False
-                seen, ended = reached, terminated or truncated
+                    except Exception:  # the attribute is not the observation
+                        return False
+                    followed = np.array([*self._spec.flatten(twin_reached), twin_reward, twin_terminated])
+                    if not np.allclose(walked, followed, rtol=1e-4, atol=1e-5):
+                        return False
+                seen, time = reached, 0 if terminated or truncated else (time + 1) % self.time_limit
         return True
 
 
