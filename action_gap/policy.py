@@ -31,7 +31,7 @@ class Policy(ABC):
     _support: Any = None
     # Added last to every value, in double precision: the part of them that the learner never saw.
     _offset: float = 0.0
-    # Set for a fitted policy: from a DataFrame with the user's own columns to what `_read` gives, or None.
+    # Set for a fitted policy: from a DataFrame with the user's own columns to what `_read` gives. Any part may be None.
     _read_frame: Any = None
 
     @abstractmethod
@@ -80,12 +80,13 @@ class Policy(ABC):
     def _read(self, observations: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """Features [B, D], a mask [B, A] or None, and the rows [B] of a DataFrame that are unlike any in training."""
         is_frame = self._read_frame is not None and hasattr(observations, "iloc")
-        if found := is_frame and self._read_frame(observations):
-            features, mask, unknown = found
-        else:
-            features, mask = self.spec.flatten_batch(observations), None
+        features, mask, unknown = self._read_frame(observations, allowed is not None) if is_frame else (None,) * 3
+        if features is None or unknown is None:
+            features = self.spec.flatten_batch(observations)
             unknown = np.zeros(len(features), bool)
-        return features, mask if allowed is None else checked_mask(allowed, len(features), self.spec), unknown
+        if (given := checked_mask(allowed, len(features), self.spec)) is not None:
+            mask = given if mask is None else checked_mask(given & mask, len(features), self.spec)
+        return features, mask, unknown
 
     def _raise_values(self, amount: float) -> None:
         object.__setattr__(self, "_offset", self._offset + amount)  # a user's class may be frozen
@@ -102,7 +103,8 @@ class Policy(ABC):
         Args:
             observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
                 takes a DataFrame with the columns that its dataset was imported from.
-            allowed: A flag for each discrete action, either [B, A] or one row [A] for all observations.
+            allowed: A flag for each discrete action, either [B, A] or one row [A] for all observations. If the
+                policy was fitted with masks, a DataFrame needs these or its own columns of flags, and both are obeyed.
         """
         features, mask, _ = self._read(observations, allowed)
         return self.spec.actions.decode(self.choose(features, mask))

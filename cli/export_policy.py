@@ -24,7 +24,8 @@ def command(as_json: bool, **options: Any) -> None:
     if as_json:
         print_json({"path": options["out"], **description})
         return
+    flags = " with the flags of the allowed actions" if description["masked"] else ""
     click.echo(
-        f"Wrote {options['out']}. It takes {readable(description['features'])}, and gives "
+        f"Wrote {options['out']}. It takes {readable(description['features'])}{flags}, and gives "
         f"{readable(description['outputs'])}. Hold each action for {description['irresolution']} step(s)."
     )

@@ -22,6 +22,7 @@ class Source:
     """One `column` of the observations, named as the user wrote it. Its features' names start with the `stem`.
 
     It holds `width` numbers, or else one of the `labels`, each of which has a 0-or-1 feature. A blank becomes `fill`.
+    If `coded`, it has too many labels for that, and is one feature that lists them.
     """
 
     column: str
@@ -29,6 +30,7 @@ class Source:
     width: int = 1
     labels: tuple[str, ...] | None = None
     fill: tuple[float, ...] | None = None
+    coded: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -66,6 +68,10 @@ class Reading:
     def action_labels(self) -> tuple[str, ...]:
         """The actions, if they are text."""
         return self.actions if all(isinstance(action, str) for action in self.actions) else ()
+
+    def for_new_rows(self) -> "Reading":
+        """Without the names that were given to all of one file's columns, whether they have a role or not."""
+        return replace(self, options={name: value for name, value in self.options.items() if name != "names"})
 
     def is_indicator(self, feature: str) -> bool:
         """Whether such a feature marks a label, a blank or an earlier action, and so is 0 wherever it was left out."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from action_gap.backends import choose_backend
-from action_gap.data.conforming import feature_places, has_new_category, picked
+from action_gap.data.conforming import feature_places, has_new_category, picked, recoded
 from action_gap.data.dataset import opened, parts_of
 from action_gap.data.formats.importing import frame_table
 from action_gap.data.formats.tables.files import PARQUET, table_files
@@ -25,7 +25,7 @@ from action_gap.keywords import given_options
 from action_gap.members.policy import MembersPolicy
 from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL, flag_name
 from action_gap.policy import Policy
-from action_gap.runs.alignment import refuse_other_environment
+from action_gap.runs.alignment import refuse_other_environment, refuse_without_masks
 from action_gap.runs.results import table_output, write_table
 from action_gap.runs.table_files import write_tables
 from action_gap.spec import outside_categories
@@ -54,7 +54,7 @@ def predict(
     Args:
         run: A run folder or a `Policy`.
         dataset: A dataset's path or a `Memory`. Or any table that has the features under the names that they were
-            imported from: a DataFrame, or a path as `import_dataset` takes.
+            imported from: a DataFrame, or a path as `import_dataset` takes. If the run has masks, so must this.
         tolerance: For continuous actions, the loss of value within which an action is nearly best. By default a tenth
             of the logged actions' median shortfall.
         level: For a policy with members, the confidence of its intervals and verdicts. By default 0.95.
@@ -211,7 +211,9 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
     _ready(predictor)
     for part in parts_of(data):
         if subject.spec.discrete:
-            features, is_new = picked(part.observations, places), has_new_category(part.observations, places)
+            refuse_without_masks(subject.record.needs_masks, part)
+            states = recoded(part.observations, part.spec.features, subject.spec.features)
+            features, is_new = picked(states, places), has_new_category(states, places)
             for feature, column in zip(subject.spec.features, features.T, strict=True):
                 if feature.categories and subject.record.reading:
                     is_new |= (is_outside := outside_categories(column, feature))

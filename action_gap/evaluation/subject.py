@@ -16,7 +16,7 @@ from action_gap.members.policy import MembersPolicy
 from action_gap.metrics import unwidened
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy, ValuePolicy
-from action_gap.runs.alignment import aligned, refuse_other_import
+from action_gap.runs.alignment import aligned, refuse_other_import, refuse_without_masks
 from action_gap.runs.folder import Record, Run, record_of
 from action_gap.spec import Spec
 
@@ -97,6 +97,7 @@ class Subject:
     def reads(self, memory: Memory) -> Memory:
         """`memory` with this policy's order of features and numbering of actions."""
         self.refuse_other_import(memory)
+        refuse_without_masks(self.record.needs_masks, memory)
         return aligned(memory, self.spec, None, bool(self.record.options.get("bins")))
 
     def refuse_other_import(self, data: Memory | Dataset) -> None:

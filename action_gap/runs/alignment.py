@@ -41,6 +41,14 @@ def refuse_other_import(spec: Spec, reading: Reading | None, time_unit: str | No
         matching_features(spec, data.spec)
 
 
+def refuse_without_masks(needs_masks: bool, memory: Memory) -> None:
+    if needs_masks and memory.allowed is None:
+        raise DataError(
+            "The model learned where some actions are forbidden, and the dataset does not say which each row allows, "
+            "so a forbidden one could come out best. Import the table with --allowed, or give the dataset masks."
+        )
+
+
 def refuse_finer(irresolution: int, metadata: Metadata) -> None:
     if irresolution % metadata.irresolution:
         raise DataError(

@@ -13,7 +13,8 @@ from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
 from action_gap.options import COUNT, FRACTION
 from action_gap.runs import storage
-from action_gap.runs.record import ConfigLayout, ProvenanceLayout, Record, attach
+from action_gap.runs.places import revealed
+from action_gap.runs.record import WITH_PATHS, ConfigLayout, ProvenanceLayout, Record, attach
 from action_gap.spec import Spec
 
 if TYPE_CHECKING:
@@ -53,7 +54,8 @@ class Run:
             )
 
     def _read_config(self) -> None:
-        self._record, layout = typed(Record, self.config), typed(ConfigLayout, self.config)
+        paths = revealed({name: value for name, value in self.config.items() if name in WITH_PATHS})
+        self._record, layout = typed(Record, self.config | paths), typed(ConfigLayout, self.config)
         self.spec = Spec.from_json(layout.spec)
         self.irresolution: int = COUNT.check("irresolution", self.config["irresolution"])
         self._kind, self._created = layout.kind, datetime.fromisoformat(layout.created).timestamp()
@@ -100,7 +102,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What the command that made the run printed."""
         learner = {"learner": self._record.algo} if self._record.dataset else {}  # older fits do not name it
-        return {"run": str(self.path), **learner, **self.provenance["summary"]}
+        return {"run": str(self.path), **learner, **revealed(self.provenance["summary"])}
 
     @property
     def metrics(self) -> "pd.DataFrame":

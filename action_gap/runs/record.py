@@ -13,6 +13,9 @@ from action_gap.spec import Spec
 if TYPE_CHECKING:
     from action_gap.data.formats.tables.new_rows import RowReader
 
+# The fields of a record that may hold paths, which are concealed in config.json. Others may hold users' labels.
+WITH_PATHS = ("options", "env_kwargs", "dataset", "held_out")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
@@ -21,7 +24,8 @@ class Record:
     `objective` is None for a policy whose outputs are not values. `dataset` and `held_out` are references to
     datasets. `warnings` are repeated whenever the run is evaluated. A run that is not `finished` is a checkpoint.
     `learner` made the policy, and differs from `algo` where that chose among learners. `reading` and `ranges` say how
-    its dataset was imported and what its features were like, for reading later rows.
+    its dataset was imported and what its features were like, for reading later rows. An agent's run is `masked` if its
+    environment gave masks.
     """
 
     algo: str
@@ -39,6 +43,12 @@ class Record:
     reading: Reading | None = None
     ranges: Ranges | None = None
     time_unit: str | None = None
+    masked: bool = False
+
+    @property
+    def needs_masks(self) -> bool:
+        """Whether it learned where some actions may be forbidden, so that it cannot advise without knowing which."""
+        return self.masked or bool(self.ranges and self.ranges.masked)
 
     @property
     def is_oracle(self) -> bool:
@@ -55,11 +65,11 @@ def attach(record: Record, policy: Policy) -> None:
 def row_reader(spec: Spec, record: Record) -> "RowReader":
     from action_gap.data.formats.tables.new_rows import RowReader
 
-    return RowReader(spec, record.reading, record.ranges)
+    return RowReader(spec, record.reading, record.ranges, record.needs_masks)
 
 
-def _read_frame(spec: Spec, record: Record, frame: Any) -> Any:
-    return row_reader(spec, record)(frame)
+def _read_frame(spec: Spec, record: Record, frame: Any, has_mask: bool) -> Any:
+    return row_reader(spec, record)(frame, has_mask)
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,14 @@ class _DatasetReference:
     relative_path: str | None
     hash: str
     window_gamma: float | None
+
+
+@dataclass(frozen=True)
+class _HeldOutReference(_DatasetReference):
+    """If the run stores the episodes, the hash of what it stores, and the dataset that they were held out of."""
+
+    stored_hash: str | None = None
+    origin: _DatasetReference | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +105,7 @@ class ConfigLayout:
     spec: dict[str, Any]
     options: _OptionsReadBack | None = None
     dataset: _DatasetReference | None = None
-    held_out: _DatasetReference | None = None
+    held_out: _HeldOutReference | None = None
 
 
 @dataclass(frozen=True)

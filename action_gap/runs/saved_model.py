@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.backends import under_tensorflow
+from action_gap.backends import install_extra, under_tensorflow
 from action_gap.errors import DataError
 from action_gap.files import FILE, SAVED_MODEL, Output, PathLike
 from action_gap.options import one_of
@@ -25,9 +25,10 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
 
     A SavedModel's `serve` takes raw float32 features [B, D], and gives a dict: `action`, ready for the environment;
     `action_index` if actions are discrete; `q_values` [B, A] in reward units if the run learned them. For
-    discrete actions, `serve_allowed` does the same, and also takes the booleans `allowed` [B, A].
+    discrete actions, `serve_allowed` does the same, and also takes the booleans `allowed` [B, A]. If the run
+    learned with masks, `serve` needs them too.
 
-    An ONNX model has the same outputs. Its input is `observations` and, if its dataset had them, `allowed`.
+    An ONNX model has the inputs and outputs of `serve`.
     Writing either needs TensorFlow, whichever backend fitted the run.
 
     Args:
@@ -40,7 +41,7 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
         FORMAT.check("--format", format or ("onnx" if Path(out).suffix.lower() == ".onnx" else "savedmodel")) == "onnx"
     )
     if is_onnx and not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
-        raise DataError("--format onnx needs the onnx extra. Install it with `pip install 'actiongap[onnx]'`.")
+        raise DataError(f"--format onnx needs the onnx extra. Install it with {install_extra('onnx')}.")
     output = Output(out, FILE if is_onnx else SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)
     record = record_of(opened)
@@ -60,9 +61,11 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
     description = {
         "algo": record.algo,
         "features": opened.spec.feature_names,
+        "labels": {feature.name: list(feature.labels) for feature in opened.spec.features if feature.labels},
         "actions": opened.spec.to_json()["actions"],
         "irresolution": opened.irresolution,
         "gamma": record.gamma,
+        "masked": record.needs_masks,
     }
     with output.draft() as draft:
         return under_tensorflow(_write, opened, draft.absolute(), is_onnx, description)
@@ -73,11 +76,10 @@ def _write(run: Run, draft: Path, is_onnx: bool, description: dict[str, Any]) ->
         from action_gap.nn.runtime.with_tensorflow.export import write_saved_model
         from action_gap.nn.runtime.with_tensorflow.onnx_export import write_onnx
 
-        policy, ranges = run.policy("/CPU:0"), record_of(run).ranges
+        policy, masked = run.policy("/CPU:0"), description["masked"]
         if is_onnx:
-            masked = bool(ranges and ranges.masked)
             return description | {"outputs": write_onnx(policy, draft, _some_states(run), masked, description)}
-        description["outputs"] = write_saved_model(policy, draft)
+        description["outputs"] = write_saved_model(policy, draft, masked)
     (draft / _DESCRIPTION).parent.mkdir()
     (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     return description

@@ -21,6 +21,8 @@ from action_gap.files import Output
 from action_gap.policy import Policy
 from action_gap.runs import storage
 from action_gap.runs.folder import FORMAT_VERSION, RUNS, Record, Run
+from action_gap.runs.places import concealed, stand_in
+from action_gap.runs.record import WITH_PATHS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,11 +67,14 @@ def write_run(
             "created": datetime.now(UTC).isoformat(),
             "irresolution": policy.irresolution,
             **vars(record),
+            **{name: concealed(getattr(record, name)) for name in WITH_PATHS},
             "objective": record.objective and record.objective.to_json(),
-            "reading": record.reading and asdict(record.reading),
+            "reading": record.reading and asdict(record.reading.for_new_rows()),
             "ranges": record.ranges and asdict(record.ranges),
             "spec": policy.spec.to_json(),
         }
+        if (recording := summary.get("record")) and Path(recording).name != recording:
+            summary = {**summary, "record": stand_in(recording)}
         provenance = {
             "versions": _versions(),
             "dataset_hash": record.dataset and record.dataset["hash"],

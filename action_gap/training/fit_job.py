@@ -8,6 +8,7 @@ from typing import Any
 from action_gap.backends import current_backend
 from action_gap.errors import DivergenceError
 from action_gap.files import RUN, NameClash, Output
+from action_gap.files.paths import shortest
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
@@ -58,7 +59,7 @@ class FitJob:
             raise NameClash(f"{error} The fit is not lost: it is in {run}.") from error
 
     def _beside(self, suffix: str) -> Output:
-        return Output(sources.shortest(claim_folder(f"{self.out.path.name}-{suffix}", self.out.path.parent)), RUN)
+        return Output(shortest(claim_folder(f"{self.out.path.name}-{suffix}", self.out.path.parent)), RUN)
 
     def _keep_last_good(self) -> str:
         """Write the weights from before a divergence beside the run's folder, never over it, and say where."""
@@ -76,10 +77,15 @@ class FitJob:
 
         progress, source, held_out = self.monitor.progress, self.data.source, self.data.held_out
         title = f"{source.name}-{self.algo}-k{fitted.policy.irresolution}"
+        reference, datasets = held_out.reference(folder) if held_out else None, {}
+        if held_out and reference and not held_out.path:
+            datasets[sources.HELD_OUT_FILE] = stored = held_out.for_scoring()
+            origin = source.reference(folder) if source.path and held_out.ranks is not None else None
+            reference |= {"stored_hash": stored.fingerprint(), "origin": origin}
         record = replace(
             record_of_fit(self.algo, self.config, self.data, fitted, folder),
             options=self.options,
-            held_out=held_out.reference(folder) if held_out else None,
+            held_out=reference,
             finished=finished,
         )
         summary = {
@@ -103,6 +109,6 @@ class FitJob:
             summary,
             metrics=progress.rows,
             figures={"loss": loss_curves(progress.rows, title)} if progress.rows else {},
-            datasets={sources.HELD_OUT_FILE: held_out.memory} if held_out and not held_out.path else {},
+            datasets=datasets,
             pages=pages,
         )

@@ -14,8 +14,6 @@ from action_gap.errors import DataError
 from action_gap.files import RUN
 from action_gap.files.ownership import add_to_list
 
-_EVENTS = "events.out.tfevents.*"
-
 
 class TrainingLog:
     """Each row averages the losses and the finished episodes since the row before it."""
@@ -65,17 +63,22 @@ class TrainingLog:
         """Show the latest row to TensorBoard, if it was asked for."""
         if not self._tensorboard:
             return
-        from tensorboard.summary import Writer
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        row = self.rows[-1]
-        earlier = set(self._tensorboard.glob(_EVENTS))
-        self._writer = self._writer or Writer(str(self._tensorboard))
-        for name, value in row.items():
+        if not self._writer:
+            # TensorBoard's own writer would put the name of this machine in the file's.
+            name = f"events.out.tfevents.{time.time():.6f}"
+            self._tensorboard.mkdir(exist_ok=True)
+            self._writer = RecordWriter((self._tensorboard / name).open("xb"))
+            self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+            add_to_list(self._tensorboard.parent, RUN, [f"{self._tensorboard.name}/{name}"])
+        event = Event(wall_time=time.time(), step=self.rows[-1]["step"])
+        for name, value in self.rows[-1].items():
             if name != "step" and value is not None:
-                self._writer.add_scalar(name, value, step=row["step"])
+                event.summary.value.add(tag=name, simple_value=value)
+        self._writer.write(event.SerializeToString())
         self._writer.flush()
-        if new := set(self._tensorboard.glob(_EVENTS)) - earlier:
-            add_to_list(self._tensorboard.parent, RUN, [f"{self._tensorboard.name}/{path.name}" for path in new])
 
     def close(self) -> None:
         if self._writer:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.binning import even_levels
-from action_gap.data.columns import Columns
 from action_gap.data.dataset import Dataset, downsampled
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
@@ -18,7 +17,7 @@ from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_ign
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import objection
 from action_gap.runs import sources
-from action_gap.runs.alignment import aligned, refuse_finer, refuse_other_import
+from action_gap.runs.alignment import aligned, refuse_finer, refuse_other_import, refuse_without_masks
 from action_gap.runs.sources import DatasetSource
 from action_gap.spec import ContinuousActions
 from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes
@@ -137,9 +136,7 @@ def _some_episodes(data: Dataset, survey: Survey, sample: Memory) -> DatasetSour
     count = int(len(ordinary) * sources.default_share(len(ordinary), len(sample) * sample.irresolution))
     if not count:
         return None
-    chosen = np.random.default_rng(0).permutation(ordinary)[:count]
-    parts = [part._columns.take(np.flatnonzero(np.isin(part.episode_ids, chosen))) for part in data.parts()]
-    return DatasetSource(Memory(Columns.concatenate(parts), data.spec, data.metadata))
+    return sources.part_of(data, np.random.default_rng(0).permutation(ordinary)[:count])
 
 
 def _levels(data: Dataset, bins: int) -> Any:
@@ -168,6 +165,7 @@ def _held_out_in_terms_of(training: Memory, held_out: DatasetSource | None, conf
     try:
         refuse_finer(training.irresolution, held_out.memory.metadata)
         refuse_other_import(training.spec, training.metadata.reading, training.metadata.time_unit, held_out.memory)
+        refuse_without_masks(training.allowed is not None, held_out.memory)
         return {"held_out": aligned(held_out.memory, training.spec, training.metadata.environment, bool(config.bins))}
     except DataError as error:
         raise DataError(f"{held_out.path or 'eval_dataset'} cannot be the held-out set. {error}") from error

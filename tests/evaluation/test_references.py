@@ -110,6 +110,8 @@ def test_columns_named_after_the_actions_may_come_in_any_order(labels, truth):
 def test_columns_named_otherwise_are_taken_in_order_with_a_warning():
     with pytest.warns(ActionGapWarning, match="low, mid, high are not named after the actions"):
         assert scores(Table(LEARNED), "low,mid,high", logs(names=["low", "mid", "high"]))[0] == BY_HAND
+    with pytest.raises(DataError, match="List them"):  # a glob would put them in alphabetical order
+        scores(Table(LEARNED), "q_*", logs(names=["q_low", "q_mid", "q_high"]))
 
 
 @pytest.mark.parametrize("marker", [np.nan, -np.inf, "mask"])

@@ -86,13 +86,54 @@ def test_ids_come_back_as_they_went_in_and_are_never_formulas(cli, fitted):
     assert cli("predict", fitted[0], "new.csv", "new.csv", "--force").status != 0
 
 
-def test_a_tables_flags_of_allowed_actions_are_kept_to():
-    frame = pd.DataFrame({"x": 0, "action": ["a", "b"] * 10, "reward": [0, 1] * 10, "can_b": 1, "can_a": [1, 0] * 10})
-    policy = action_gap.learn(
-        import_dataset(frame, obs="x", allowed="can_*", horizon=1, ends="terminated"), algo="tabular"
-    )
-    assert policy.act(pd.DataFrame({"x": 0, "can_a": 1, "can_b": [1, 0]})).tolist() == ["b", "a"]
-    assert policy.act(pd.DataFrame({"x": [0]})).tolist() == ["b"]
+@pytest.fixture(scope="module", params=["imported", "from arrays"])
+def masked(request):
+    """A policy whose best action is b, the logs without their masks, and the names of the flags."""
+    frame = pd.DataFrame({"x": 0, "action": ["a", "b", "b"] * 30, "can_b": 1, "can_a": [1, 0, 1] * 30})
+    frame["reward"] = 1 * (frame.action == "b")
+    logs, plain = (import_dataset(frame, obs="x", horizon=1, ends="terminated", allowed=a) for a in ("can_*", None))
+    if request.param == "from arrays":
+        logs.metadata = action_gap.Metadata()
+    flags = ["can_a", "can_b"] if request.param == "imported" else ["allowed_0", "allowed_1"]
+    return action_gap.learn(logs, algo="tabular", members=2), plain, flags
+
+
+def advisers(policy):
+    def from_file(table):
+        table.to_csv("new.csv", index=False)
+        return action_gap.predict(policy, "new.csv").best_label
+
+    def by_values(table):
+        return np.array(["a", "b"])[policy.q_values(table).argmax(axis=1)]
+
+    return policy.act, by_values, lambda table: action_gap.predict(policy, table).best_label, from_file
+
+
+@pytest.mark.parametrize("feature", ["x", "obs_x"])
+def test_a_tables_flags_of_allowed_actions_are_kept_to_and_cannot_be_left_out(masked, feature):
+    policy, _, flags = masked
+    table = pd.DataFrame({feature: 0, flags[0]: 1, flags[1]: [1, 0]})
+    for advise in advisers(policy):
+        assert list(advise(table)) == list(advise(table.replace({flags[1]: {0: None}}))) == ["b", "a"]
+    for advise in (*advisers(policy), policy.cautious().act, policy.gap_intervals):
+        for lacking in (flags, flags[:1], flags[1:]):
+            with pytest.raises(DataError, match=f"no column .*'{lacking[0]}'"):
+                advise(table.drop(columns=lacking))
+        with pytest.raises(DataError, match="allows no action"):
+            advise(table.assign(**{flag: [1, None] for flag in flags}))
+    assert set(policy.cautious().act(table.loc[[1] * 20])) == {"a"}
+    assert policy.act(table[[feature]], allowed=[1, 0]).tolist() == ["a", "a"]
+    assert policy.act(table, allowed=[1, 1]).tolist() == ["b", "a"]
+
+
+def test_a_dataset_needs_masks_if_the_run_had_them_and_is_obeyed_if_not(masked):
+    policy, plain, _ = masked
+    for job in (action_gap.predict, lambda policy, rows: action_gap.evaluate(policy, dataset=rows)):
+        with pytest.raises(DataError, match="does not say which each row allows"):
+            job(policy, plain)
+    table = pd.DataFrame({"obs_x": 0, "allowed_0": True, "allowed_1": [True, False]})
+    for advise in advisers(action_gap.learn(plain, algo="tabular")):
+        assert list(advise(table)) == ["b", "a"] and list(advise(table[["obs_x"]])) == ["b", "b"]
 
 
 def test_like_reads_next_months_file_with_the_same_features_and_fills(plant, roles):
@@ -131,7 +172,7 @@ def test_closing_rows_mark_the_episodes_of_new_rows_too():
     frame = pd.DataFrame(
         {"x": [1, np.nan, 3, np.nan, 7, 8] * 20, "action": [0, 1, np.nan] * 40, "reward": [1, 0, 0] * 40}
     )
-    logs = import_dataset(frame, obs="x", missing="carry", history=1)
+    logs = import_dataset(frame, obs="x", missing="carry", history=1, ends="truncated")
     assert np.array_equal(features_of(logs, frame)[0][frame.action.notna()], logs.observations)
 
 

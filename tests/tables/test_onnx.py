@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+import tensorflow as tf
 from builders import one_step_logs
 
 import action_gap
@@ -31,6 +33,18 @@ def test_a_value_policy_with_masks_labels_and_support(cli):
     found, values = served(cli, run, observations=states, allowed=allowed), run.policy().q_values(states, allowed)
     assert np.isinf(values[allowed]).any() and found["q_values"] == pytest.approx(values, abs=1e-4)
     assert found["action"].tolist() == run.policy().act(states, allowed).tolist()
+
+    assert "flags of the allowed actions" in cli("export-policy", run, "saved").out
+    saved = tf.saved_model.load("saved")
+    for serve in (saved.serve, saved.signatures["serving_default"]):
+        assert serve(observations=states, allowed=allowed)["action_index"].numpy().tolist() == list(
+            found["action_index"]
+        )
+        with pytest.raises(TypeError, match="allowed"):
+            serve(observations=states)
+    exported = [Path("policy.onnx"), *filter(Path.is_file, Path("saved").rglob("*"))]
+    for folder in (Path.cwd(), Path(action_gap.__file__).parent):
+        assert not [path for path in exported if bytes(folder) in path.read_bytes()]
 
 
 def test_an_actor_and_the_table_of_its_best_actions(cli):

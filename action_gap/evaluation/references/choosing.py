@@ -13,12 +13,13 @@ from action_gap.evaluation.references.functions import FunctionReference
 from action_gap.evaluation.references.interface import Reference
 from action_gap.evaluation.references.oracles import find_oracle
 from action_gap.evaluation.references.policies import another_policy
-from action_gap.evaluation.references.rollouts import DEFAULT_ROLLOUTS, DEFAULT_STATES, Rollouts
+from action_gap.evaluation.references.rollouts import DEFAULT_STATES, Rollouts
 from action_gap.evaluation.subject import Subject
 from action_gap.files import PathLike
 from action_gap.options import whole
 from action_gap.policy import Policy
 from action_gap.registry import Registry
+from action_gap.runs.sources import TRUTH_PREFIX
 
 Truth = Reference | type[Reference] | Callable[..., Any] | Policy | PathLike | Sequence[str]
 
@@ -61,7 +62,7 @@ class Choice:
     wanted: str | tuple[str, ...] | Subject | Reference | None
     is_named: bool = True
     must_be_oracle: bool = False
-    rollouts: tuple[int, int, int] = (DEFAULT_ROLLOUTS, DEFAULT_STATES, 0)  # how many, at how many states, what seed
+    rollouts: tuple[int | None, int, int] = (None, DEFAULT_STATES, 0)  # how many, at how many states, what seed
 
     @classmethod
     def of(
@@ -82,7 +83,7 @@ class Choice:
             return cls(Subject.of(oracle, device), must_be_oracle=True)
         if truth is None:
             return cls("oracle" if oracle else None, is_named=False)
-        rollouts = DEFAULT_ROLLOUTS if rollouts is None else ROLLOUTS.check("--rollouts", rollouts)
+        rollouts = None if rollouts is None else ROLLOUTS.check("--rollouts", rollouts)
         states = DEFAULT_STATES if states is None else ROLLOUT_STATES.check("--rollout-states", states)
         return cls(wanted, rollouts=(rollouts, states, seed))
 
@@ -92,6 +93,13 @@ class Choice:
         if isinstance(self.wanted, Subject):
             return self.wanted.record.gamma if self.wanted.states_gamma else None
         return self.wanted.gamma if isinstance(self.wanted, Reference) else None
+
+    @property
+    def reads_extras(self) -> bool:
+        """Whether it may read columns of the user's, which a run does not store."""
+        if isinstance(self.wanted, tuple):
+            return not all(pattern.startswith(TRUTH_PREFIX) for pattern in self.wanted)
+        return isinstance(self.wanted, Reference) and not isinstance(self.wanted, FunctionReference)
 
     def reference(self, subject: Subject, task: Task | None, memory: Memory | None) -> Reference | None:
         """The reference that judges `subject`, whose environment is `task` and whose held-out data is `memory`."""

@@ -1,6 +1,7 @@
 """True values that a dataset carries in its own columns."""
 
 import fnmatch
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,7 +25,7 @@ class ColumnReference(Reference):
         self._patterns = patterns
         self._names = list(dict.fromkeys(name for pattern in patterns for name in _matches(pattern, memory)))
         if isinstance(memory.spec.actions, DiscreteActions):
-            self._names = _in_order_of(memory.spec.actions, self._names)
+            self._names = _in_order_of(memory.spec.actions, self._names, len(patterns) >= len(self._names))
         if irresolution != 1:
             warn(
                 f"The policy holds each action for {irresolution} steps. The scores are right only if the columns "
@@ -60,8 +61,8 @@ class CounterfactualReference(Reference):
         undiscounted = objective and (objective.gamma == 1 or horizon * irresolution == 1)
         if not objective or irresolution != hold or not undiscounted or not set(self._names) <= set(extras):
             raise NoTruth(
-                f"The counterfactual columns match only a regression with --irresolution {hold} --gamma 1 and "
-                f"--horizon {' or '.join(horizons)}."
+                f"The counterfactual columns match only some regressions. Fit one with --irresolution {hold} "
+                f"--gamma 1 and --horizon {' or '.join(horizons)}."
             )
         self.gamma, self.irresolution, self._horizon = objective.gamma, hold, horizon
 
@@ -78,12 +79,13 @@ def _matches(pattern: str, memory: Memory) -> list[str]:
     if not found:
         raise DataError(
             f"--truth {pattern!r} names no run folder, no registered reference and no column of the dataset, whose "
-            f"extra columns are: {listing(extras, 20) or 'none'}."
+            f"extra columns are: {listing(extras, 20) or 'none'}. A run stores few of them, so name held-out "
+            "episodes that have the column with --dataset."
         )
     return sorted(found, key=natural_order)
 
 
-def _in_order_of(actions: DiscreteActions, names: list[str]) -> list[str]:
+def _in_order_of(actions: DiscreteActions, names: list[str], are_listed: bool) -> list[str]:
     """A column for each action: by name where the names are the actions' indices or labels, and else as they come."""
     if len(names) != actions.count:
         raise DataError(
@@ -95,6 +97,11 @@ def _in_order_of(actions: DiscreteActions, names: list[str]) -> list[str]:
         if named := named_actions(names, space):
             columns = dict(zip(named.values, names, strict=True))
             return [columns[action] for action in space.values]
+    if not are_listed and len({re.sub(r"\d+", "", name) for name in names}) > 1:
+        raise DataError(
+            f"The columns {listing(names, 24)} are not named after the actions, or numbered. List them in --truth, "
+            f"with commas, in the order of the actions: {listing(actions.values, 24)}."
+        )
     warn(
         f"The columns {listing(names, 24)} are not named after the actions, so they are taken to be for "
         f"{listing(actions.values, 24)}, in that order. If they are not, list them in that order."

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.data.conforming import matching_features
+from action_gap.data.conforming import matching_features, recoded
 from action_gap.data.memory import Memory
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError
@@ -45,7 +45,8 @@ class PolicyReference(Reference):
         return best_actions(policy, features)[1]
 
     def _features(self, rows: Memory) -> np.ndarray:
-        return rows.observations[:, matching_features(self._judged, rows.spec)[self._order]]
+        states = recoded(rows.observations, rows.spec.features, self.judge.spec.features, new=0)
+        return states[:, matching_features(self._judged, rows.spec)[self._order]]
 
     def _values(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         values = self.judge.plain_values(features, allowed)

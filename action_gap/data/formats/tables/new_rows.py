@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from action_gap.data import history
 from action_gap.data.building import table_from_frame, with_named_index
 from action_gap.data.columns import mask_names
+from action_gap.data.conforming import recoded
 from action_gap.data.formats.tables import mask_columns
 from action_gap.data.formats.tables.cells import Cells, refuse_absent, required_cells
+from action_gap.data.formats.tables.direction import may_be_clock
 from action_gap.data.formats.tables.observations import Observed, read_observations, without_blanks
 from action_gap.data.formats.tables.source import Blocking, TableSource, is_text
 from action_gap.data.formats.tables.timeline import ORDER_ROLES, Timeline
@@ -55,6 +57,7 @@ class RowReader:
     spec: Spec
     reading: Reading | None
     ranges: Ranges | None
+    needs_masks: bool
 
     @property
     def options(self) -> ImportOptions:
@@ -62,15 +65,23 @@ class RowReader:
 
     def needs_all_rows(self, source: TableSource) -> bool:
         """Whether a row's features depend on other rows."""
-        return self._own_columns(source) is None and bool(self.options.history or self.options.missing == "carry")
+        return self._own_columns(source) is None and self._looks_back
 
-    def __call__(self, frame: "pd.DataFrame") -> tuple[np.ndarray, np.ndarray | None, np.ndarray] | None:
-        """The features, masks and unknown rows of a DataFrame, or None if it holds the features as they are."""
-        if self.reading is None and {f"obs_{name}" for name in self.spec.feature_names} <= set(frame.columns):
-            return None
+    @property
+    def _looks_back(self) -> bool:
+        return bool(self.options.history or self.options.missing == "carry")
+
+    def __call__(self, frame: "pd.DataFrame", has_mask: bool) -> tuple[np.ndarray | None, ...]:
+        """The features, masks and unknown rows of a DataFrame, or only the masks if it holds the features as they are.
+
+        It needs no columns of flags if the caller `has_mask`.
+        """
         if not len(frame):
             return np.empty((0, len(self.spec.features)), np.float32), None, np.empty(0, bool)
-        found = self.read(self.frame_source(frame))
+        reader = replace(self, needs_masks=False) if has_mask else self
+        if self.reading is None and {f"obs_{name}" for name in self.spec.feature_names} <= set(frame.columns):
+            return None, reader._allowed(self.frame_source(frame)) if self._own_flags else None, None
+        found = reader.read(self.frame_source(frame))
         consequence = "They have no values, and their actions are guesses."
         warn_of_unknown(int(found.unknown.sum()), found.to_blame, f"row {found.unknown.argmax()}", consequence)
         return found[:3]
@@ -79,9 +90,12 @@ class RowReader:
         """Only the columns that may be needed, since the others may hold anything."""
         options, features = self.options, self.spec.feature_names
         columns = [each.column for each in self.reading.sources] if self.reading else features
-        names: list[Any] = [*columns, *(f"obs_{name}" for name in features), *self._own_flags]
+        names: list[Any] = [*columns, *(f"obs_{name}" for name in features), *mask_names(len(self._own_flags) + 1)]
         names += [*(options.allowed or ()), *(options.action or ()), *(getattr(options, r) for r in ORDER_ROLES)]
-        wanted, frame = {match_key(name).partition(".")[0] for name in names if name}, with_named_index(frame)
+        frame = with_named_index(frame)
+        if self._looks_back:
+            names += [str(name) for name, column in frame.items() if may_be_clock(str(name), column.iloc[0])]
+        wanted = {match_key(name).partition(".")[0] for name in names if name}
         table = table_from_frame(frame.loc[:, [match_key(str(n)).partition(".")[0] in wanted for n in frame.columns]])
         if not table.num_columns and columns:
             refuse_absent(columns, list(map(str, frame.columns)), "its features")
@@ -89,14 +103,11 @@ class RowReader:
         return TableSource.joined(list(TableSource.blocks([table], blocking=Blocking(keeps_blank_rows=True))))
 
     def read(self, source: TableSource) -> NewRows:
-        own, flags = self._own_columns(source), self._own_flags
+        own = self._own_columns(source)
         if own is not None or self.reading is None:
             named = _named(self._observed(source, own or [Source(n, n) for n in self.spec.feature_names], False))
         else:
-            named, flags = (
-                self._by_reading(source, self.reading, self.options),
-                list(self.options.allowed or ()) or flags,
-            )
+            named = self._by_reading(source, self.reading, self.options)
         features, unknown = np.zeros((len(source), len(self.spec.features)), np.float32), np.zeros(len(source), bool)
         to_blame: list[str] = []
         for index, feature in enumerate(self.spec.features):
@@ -110,12 +121,13 @@ class RowReader:
         for name, values in named.items():  # what is left marks things that training lacked
             if values.any():
                 unknown, to_blame = unknown | (values != 0), [*to_blame, name]
-        return NewRows(features, self._allowed(source, flags), unknown, to_blame)
+        return NewRows(features, self._allowed(source), unknown, to_blame)
 
     @property
     def _own_flags(self) -> list[str]:
-        is_masked = self.ranges is not None and self.ranges.masked
-        return mask_names(self.spec.discrete_actions("").count) if is_masked else []
+        """Any run obeys the flags of a dataset's table, unless it knows those columns only as features."""
+        names = mask_names(self.spec.discrete_actions("").count) if self.spec.discrete else []
+        return names if self.needs_masks or not set(names) & set(self.spec.feature_names) else []
 
     def _own_columns(self, source: TableSource) -> list[Source] | None:
         """The features as a dataset holds them, if the table has those and is not the user's own kind."""
@@ -133,9 +145,12 @@ class RowReader:
         if not sources:
             return Observed.featureless(len(source))
         columns = required_cells(source, [each.column for each in sources], "its features")
-        ranged = {feature.name for feature in self.spec.features if feature.categories}
+        coded = {each.stem for each in sources if each.coded}
+        ranged = {feature.name for feature in self.spec.features if feature.categories} - coded
         columns = [_coded(c) if each.stem in ranged else c for c, each in zip(columns, sources, strict=True)]
-        worded = [cells.name for cells, each in zip(columns, sources, strict=True) if each.labels is not None]
+        worded = [
+            cells.name for cells, each in zip(columns, sources, strict=True) if each.labels is not None or each.coded
+        ]
         known = {match_key(each.column): each for each in sources}
         found = read_observations(columns, [], {c.name: c.name for c in columns}, worded, known, allows_blanks, Notes())
         names = [
@@ -143,7 +158,8 @@ class RowReader:
             for before, now in zip(sources, found.sources, strict=True)
             for name, label in zip(now.names, now.labels or [None] * now.width, strict=True)
         ]
-        return replace(found, features=tuple(map(Feature, names)))
+        states = recoded(found.states, found.features, [each for each in self.spec.features if each.name in coded])
+        return replace(found, features=tuple(map(Feature, names)), states=states)
 
     def _by_reading(self, source: TableSource, reading: Reading, options: ImportOptions) -> history.Named:
         found = self._observed(source, reading.sources, options.allows_blanks)
@@ -164,16 +180,27 @@ class RowReader:
         back = np.argsort(timeline.rows)
         return {name: column[back] for name, column in named.items()}
 
-    def _allowed(self, source: TableSource, names: list[str]) -> np.ndarray | None:
-        """A table with none of the flags allows every action."""
-        if not set(map(match_key, source.columns)) & set(map(match_key, names)):
+    def _allowed(self, source: TableSource) -> np.ndarray | None:
+        """By the import's columns of flags, or else by those that a dataset has."""
+        if not self.spec.discrete:
             return None
+        space, keys = self.spec.discrete_actions(""), set(map(match_key, source.columns))
+        imported, own = list(self.options.allowed or ()), self._own_flags
+        names = next((names for names in (imported, own) if names and keys >= set(map(match_key, names))), None)
+        if names is None:
+            if not self.needs_masks:
+                return None
+            absent = [repr(name) for name in imported or own if match_key(name) not in keys]
+            raise DataError(
+                f"The table has no column {listing(absent, 24)}, so it does not say which actions each row allows, "
+                "and the advice could be a forbidden one. Add the flags, as true wherever nothing is forbidden."
+            )
+        if names is own and mask_names(space.count + 1)[-1] in keys:
+            raise DataError(f"There are more flags of allowed actions than the run's {space.count}. Pass the dataset.")
         columns = required_cells(source, names, "the allowed actions")
         allowed = np.asarray(mask_columns.read_mask(columns))
         columns[0].refuse_any(allowed.sum(axis=1) == 0, "This row allows no action.")
-        if names == self._own_flags:
-            return allowed
-        return allowed[:, mask_columns.flag_order(names, self.spec.discrete_actions("--allowed"), allowed.shape[1])]
+        return allowed if names is own else allowed[:, mask_columns.flag_order(names, space, allowed.shape[1])]
 
 
 def _named(found: Observed) -> history.Named:

@@ -12,6 +12,7 @@ from action_gap.data.episodes import positions
 from action_gap.data.formats.log import Log, stretch_starts, with_actions_moved_up
 from action_gap.data.formats.tables import ordering
 from action_gap.data.formats.tables.cells import Cells, required_cells
+from action_gap.data.formats.tables.direction import are_new_rows_reversed
 from action_gap.data.formats.tables.source import TableSource
 from action_gap.data.formats.tables.table_values import LoggedActions, read_actions
 from action_gap.data.import_options import FILE_COLUMN, ImportOptions
@@ -37,6 +38,9 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of(cls, source: TableSource, reading: Reading, options: ImportOptions) -> Self:
+        if are_new_rows_reversed(source, options):
+            found = cls.of(source.take(np.arange(len(source))[::-1]), reading, replace(options, order="oldest-first"))
+            return found._replace(rows=len(source) - 1 - found.rows)
         if options.episode_per_file and FILE_COLUMN not in source.columns:
             source = replace(source, columns=source.columns | {FILE_COLUMN: pa.chunked_array([0 * source.rows])})
         names = {"episode": options.episode, "step": options.step or options.time}
