@@ -95,6 +95,11 @@ def test_each_reading_of_the_ends_has_a_command_that_gives_it(cli, in_pieces):
         assert Memory.load("out.parquet").terminated.tolist() == ended.tolist()
 
 
+def test_survivors_who_were_treated_gently_are_no_sign_of_a_last_reward():
+    rows = episodes(3000, 3, CHURN["reward"], lambda rows: 0.9 * rows.action)
+    assert import_dataset(rows.assign(left=rows["last"] & (rows.step < 2)), obs="x", terminated="left").truncated.any()
+
+
 def test_customers_who_leave_make_the_gentle_action_best():
     rows = episodes(1500, 12, **CHURN)
     logs = import_dataset(rows, obs="none", horizon=12, ends="terminated")

@@ -36,7 +36,7 @@ class Endings:
         self._counts: dict[tuple[str, str, Any], np.ndarray] = defaultdict(lambda: np.zeros(3))
         self._tails: list[np.ndarray] = []
         self._lengths: list[np.ndarray] = []
-        self._other_rewards: set[float] = set()
+        self._other_rewards: list[np.ndarray] = []
         self._rows = self._terminated = self._dropped = self._flagged = 0
 
     def add(self, columns: Columns, spec: Spec, names: Sequence[str], unflagged: np.ndarray) -> None:
@@ -54,7 +54,8 @@ class Endings:
         is_inside = back <= positions(starts)[rows, None]
         self._tails.append(np.where(is_inside, columns.reward[(rows[:, None] - back).clip(0)], np.nan))
         if len(others := columns.reward[~is_open]):
-            self._other_rewards |= {others.min(), others.max()}
+            sample = np.random.default_rng(0).choice(others, _MOST_ENDS)
+            self._other_rewards.append(np.append(sample, [others.min(), others.max()]))
         if unflagged.any():
             self._compare(columns, spec, names, unflagged, unflagged | ~is_last)
 
@@ -105,7 +106,7 @@ class Endings:
                     "only the recording stopped": {"ends": "truncated"},
                 },
             )
-        if not (cause := _HOLD_REWARD if self._hold_reward(tails) else self._dependence()):
+        if not (cause := self._dependence() or _HOLD_REWARD * self._hold_reward(tails)):
             return
         loss = "be left out of Bellman targets" if self._dropped else "be valued as if more were earned after them"
         cause += f". Taken as truncated, {counted(len(tails), 'last row')} would {loss}."
@@ -116,7 +117,7 @@ class Endings:
             return
         is_limited = options.horizon is not None or self._flagged
         readings: dict[str, dict[str, Any]] = {}
-        if 1 < at_limit.sum() < len(tails) and not self._flagged and not _jumps_at_the_end(tails[at_limit]):
+        if 1 < at_limit.sum() < len(tails) and not self._flagged:
             when = f"ends before {longest:,} steps are real, and at {longest:,} only the recording stopped"
             readings[when] = {"horizon": longest, "ends": "terminated"}
         readings["nothing can be earned after any end"] = {"ends": "all-terminated" if is_limited else "terminated"}
@@ -134,11 +135,14 @@ class Endings:
 
     def _hold_reward(self, tails: np.ndarray) -> bool:
         """Whether several lie far outside the other rows' range, as a sale at the end does, or most of them differ."""
-        low, high = min(self._other_rewards, default=np.nan), max(self._other_rewards, default=np.nan)
+        if not self._other_rewards:
+            return False
+        others = np.concatenate(self._other_rewards)
+        low, high = others.min(), others.max()
         beyond = np.sum((tails[:, 0] > high + (high - low)) | (tails[:, 0] < low - (high - low)))
         if beyond >= 3 and (low == high or (len(tails) / self._rows) ** beyond < 10 * _FALSE_ALARMS):
             return True
-        return _jumps_at_the_end(tails)
+        return _jumps_at_the_end(tails, others)
 
     def _dependence(self) -> str:
         for cause, least in _LEAST_ODDS.items():
@@ -181,17 +185,20 @@ def _is_surprising(trials: float, count: float, expected: float, tests: int) -> 
     return surprise > math.log(2 * tests / _FALSE_ALARMS)
 
 
-def _jumps_at_the_end(tails: np.ndarray) -> bool:
+def _jumps_at_the_end(tails: np.ndarray, others: np.ndarray) -> bool:
     """Whether rewards, or their sizes, change at the last step far more than at those just before it.
 
-    `tails` [E, 4] are each episode's last rewards, latest first, and NaN before its start.
+    `tails` [E, 4] are each episode's last rewards, latest first, and NaN before its start. Those who got so far
+    may have had unusual rewards until then, so the last must also differ from the `others`.
     """
     if not len(tails := tails[~np.isnan(tails[:, 1])]):
         return False
-    for values in (tails, np.abs(tails - np.median(tails[:, 1]))):
+    centre = np.median(tails[:, 1])
+    for values, usual in ((tails, others.mean()), (np.abs(tails - centre), np.abs(others - centre).mean())):
         changes = values[:, :-1] - values[:, 1:]
         last, *earlier = np.abs(np.nansum(changes, axis=0)) / (~np.isnan(changes)).sum(axis=0).clip(1)
         moved, rose = int(np.sum(changes[:, 0] != 0)), int(np.sum(changes[:, 0] > 0))
-        if last > max(3 * max(earlier), tails[:, 1].std() / 2) and _is_surprising(moved, rose, moved / 2, 2):
+        is_large = max(3 * max(earlier), tails[:, 1].std() / 2) < last < 2 * abs(values[:, 0].mean() - usual)
+        if is_large and _is_surprising(moved, rose, moved / 2, 2):
             return True
     return False
