@@ -39,10 +39,8 @@ def print_ranking(results: list[Result]) -> None:
 
 def _print_group(results: list[Result]) -> None:
     first = results[0]
-    click.echo(
-        f"\nEstimates of {first['improvement_measure']}, at gamma {first['gamma']:g}, from "
-        f"{first['ope_episodes']:,} episodes:"
-    )
+    gamma = "" if first["improvement_horizon"] == 1 else f" at gamma {first['gamma']:g}"
+    click.echo(f"\nFrom {first['ope_episodes']:,} episodes{gamma}, estimates of {first['improvement_measure']}:")
     ranked = sorted(results, key=_vouched_for, reverse=True)
     # Where no episode was cut, the two rows of the logs are one.
     is_cut = first["behaviour_value"] != first["logged_discounted_return"]

@@ -18,6 +18,8 @@ _ABOVE_NOISE = 2
 _FEWEST_ROWS, _MOST_DRIVERS, _LEAST_DRIVER, _MOST_ACTIONS = 200, 8, 0.02, 4
 # The best of near ties is lucky. With half of the episodes its luck grows by the root of 2, which measures it.
 _LUCK_FACTOR = 1 / (2**0.5 - 1)
+# A loss that is truly the widest possible may be estimated at this many times that.
+_NOISE_ABOVE = 1.1
 _SURROGATE = {"objective": "l2", "learning_rate": 0.2, "num_leaves": 15, "min_data_in_leaf": 20, "max_bin": 63}
 
 
@@ -38,9 +40,9 @@ class Practice:
         """Shares of the logged decisions, and the mean loss of one that is clearly beaten, unless above `widest`."""
         shares = {f"{verdict}_share": float(np.mean(self.found.verdict == verdict)) for verdict in VERDICTS}
         shares["beaten_share"] = float(self.beaten.mean())
-        if not self.beaten.any() or self.losses[self.beaten].mean() > widest:
+        if not self.beaten.any() or self.losses[self.beaten].mean() > _NOISE_ABOVE * widest:
             return shares | {"loss": None, "loss_interval": None}
-        assembly, loss = self._assembly, float(self.losses[self.beaten].mean())
+        assembly, loss = self._assembly, min(float(self.losses[self.beaten].mean()), widest)
         alpha, clip, terms = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.terms
         members = [unwidened(each, alpha, clip) for each in assembly.opinions.members]
         by_member = [self._regrets(each)[self.beaten].mean() for each in members]

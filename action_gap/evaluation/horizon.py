@@ -79,5 +79,5 @@ def _measure(rows: Memory, gamma: float, decisions: float, longest: float) -> st
     if (endings := rows.terminated.sum()) == rows.episode_count:
         return f"{total} until an episode ends"
     end, about = ("until an episode would end by itself", "up to") if endings else ("for ever", "about")
-    worth = "" if gamma == 1 else f", which counts as {about} {1 / (1 - gamma):,.4g} steps"
-    return f"{total} {end}{worth}, though the longest logged episode has {longest:,.6g}"
+    worth = "" if gamma == 1 else f", and counts as {about} {1 / (1 - gamma):,.4g} steps"
+    return f"{total} that runs on {end}, past the logs' {longest:,.6g} steps{worth}"

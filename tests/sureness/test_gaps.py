@@ -1,3 +1,4 @@
+import html
 import os
 import re
 import shutil
@@ -34,7 +35,8 @@ def test_the_findings_are_those_of_the_known_problem(advised):
 
 
 def words_of(result):
-    return " ".join(re.sub(r"(?s)<style.*</style>|<.*?>", "", Path(result["report"]).read_text()).split())
+    text = re.sub(r"(?s)<style.*</style>|<.*?>", "", Path(result["report"]).read_text())
+    return " ".join(html.unescape(text).split())
 
 
 def test_a_report_of_single_decisions_speaks_of_no_later_step(advised):
@@ -49,9 +51,7 @@ def test_verdicts_checks_and_report_follow_the_level(blank_plots):
         results.append(found := action_gap.gaps(logs, algo="tabular", gamma=0.7, level=level, workers=1))
         assert found["verdicts"] == {name: found[f"{name}_share"] for name in found["verdicts"]}
         assert "95% interval" not in words_of(found) and f"{100 * level:g}% intervals" in words_of(found)
-        assert "for ever, which counts as about 3.333 steps, though the longest logged episode has 20" in words_of(
-            found
-        )
+        assert "for ever, past the logs' 20 steps, and counts as about 3.333 steps" in words_of(found)
     loose, strict = results
     assert np.ptp(strict["checks"]["calibration_interval"]) > 4 * np.ptp(loose["checks"]["calibration_interval"])
     assert loose["decided_share"] > strict["decided_share"] == 0

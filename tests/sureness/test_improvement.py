@@ -147,6 +147,6 @@ def test_the_table_names_each_figure_of_the_logs_and_gives_the_cautious_policys(
         assert printed.count(f"{name}  ") == 1
     assert (
         "only where decided" in printed
-        and "for ever, which counts as about 3.333" in printed
+        and "counts as about 3.333 steps" in printed
         and "chances were estimated" in printed
     )
