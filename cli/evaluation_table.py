@@ -89,6 +89,9 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
     ),
     "  score (should be above 0)": _checked("score", _interval("gap_score", "gap_score_interval")),
     "  placebo slope (should be 0)": _checked("placebo", _interval("placebo_slope", "placebo_interval")),
+    "  mean value / the most earned": _checked(
+        "values", lambda result: f"{readable(result['mean_value'])} / {readable(result['most_earned'])}"
+    ),
     "share that history explains": _checked("history", lambda result: result["history_share"]),
     "logged states with every action in play": lambda result: (
         _checked("overlap", _EVERY_ACTION)(result) or _EVERY_ACTION(result)

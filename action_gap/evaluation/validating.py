@@ -9,7 +9,7 @@ from action_gap.evaluation.subject import Subject
 from action_gap.options import USUAL_LEVEL
 from action_gap.runs.alignment import decision_windows
 from action_gap.validation.calibration import FEWEST_EPISODES, Calibration
-from action_gap.validation.checks import check_gaps, check_overlap
+from action_gap.validation.checks import check_gaps, check_overlap, claim_of
 from action_gap.validation.history import History, history_warnings
 from action_gap.validation.outcomes import Advantages, Visited
 
@@ -32,7 +32,8 @@ def validate(subject: Subject, memory: Memory) -> dict[str, Any]:
     values = subject.values(visited.states, visited.allowed)
     if values is None or not (found := Advantages.of(rows, visited, values, behaviour.chances, objective)):
         return _unchecked("no row has both a value and an outcome")
-    checks = check_gaps(Calibration.of(found), History.of(found), USUAL_LEVEL, bool(objective.caveat))
+    claim = claim_of(subject.policy, rows, objective)
+    checks = check_gaps(Calibration.of(found), History.of(found), claim, USUAL_LEVEL, bool(objective.caveat))
     checks["check_results"] |= tried
     failures, notes = checks["validation_failures"], []
     failed = [f"Its gaps are not validated: {'; '.join(failures.values())}."] if failures else []

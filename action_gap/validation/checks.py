@@ -4,24 +4,50 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.data.memory import Memory
+from action_gap.offline.earnings import Claim, Earnings
+from action_gap.offline.objective import Objective
+from action_gap.policy import Policy
 from action_gap.validation import calibration, history
 from action_gap.validation.calibration import Calibration
 from action_gap.validation.history import History
 from action_gap.validation.results import FAILED, INCONCLUSIVE, PASSED, all_passed, judged
 
-KEYS = ("validated", "validation_failures", "check_results", *calibration.KEYS, *history.KEYS)
+KEYS = (
+    "validated",
+    "validation_failures",
+    "check_results",
+    "mean_value",
+    "most_earned",
+    *calibration.KEYS,
+    *history.KEYS,
+)
 # The least share of logged states in which every action must have had a real chance.
 LEAST_OVERLAP = 0.8
 
 
-def check_gaps(found: Calibration, past: History, level: float, is_distorted: bool) -> dict[str, Any]:
+def claim_of(policy: Policy, rows: Memory, objective: Objective) -> Claim | None:
+    """Its values beside what the rows earned. Sums of a few logged rewards cannot run away, and make no claim."""
+    return Earnings(rows, objective.gamma, objective.slack).claim(policy) if objective.horizon is None else None
+
+
+def check_gaps(
+    found: Calibration, past: History, claim: Claim | None, level: float, is_distorted: bool
+) -> dict[str, Any]:
     """`KEYS`. Gaps that their learner `is_distorted` on purpose can fail, but are never validated as the true ones."""
     results = found.results(level)
-    validated = all_passed([*results.values(), INCONCLUSIVE if is_distorted else PASSED])
+    failures = {name: found.failure(name) for name, result in results.items() if result == FAILED}
+    if claim:
+        # Episodes that all earned nothing leave no margin, and may only have missed a rare reward.
+        beyond = FAILED if claim.has_run_away and claim.margin else INCONCLUSIVE
+        results["values"] = PASSED if claim.value <= claim.most else beyond
+        failures |= {"values": claim.in_words()} if results["values"] == FAILED else {}
     return {
-        "validated": validated,
-        "validation_failures": {name: found.failure(name) for name, result in results.items() if result == FAILED},
+        "validated": all_passed([*results.values(), INCONCLUSIVE if is_distorted else PASSED]),
+        "validation_failures": failures,
         "check_results": results | past.results(level),
+        "mean_value": claim and claim.value,
+        "most_earned": claim and claim.most,
         **found.figures(level),
         **past.figures(),
     }

@@ -59,7 +59,7 @@ def test_a_check_passes_only_if_the_evidence_shows_that_it_is_good(name, value, 
     good = {"calibration": 1, "score": 0.2, "placebo": 0, "history": 0}
     found = {key: Estimate(each, 0.001, 99) for key, each in good.items()} | {name: Estimate(value, error, 99)}
     *figures, past = found.values()
-    checks = check_gaps(Calibration(100, *figures, []), History(past), 0.95, False)
+    checks = check_gaps(Calibration(100, *figures, []), History(past), None, 0.95, False)
     assert checks["check_results"] == dict.fromkeys(good, "passed") | {name: expected.replace("unsure", "inconclusive")}
     assert (
         checks["validated"]
@@ -78,6 +78,14 @@ def test_a_slope_that_a_placebo_has_too_decides_nothing():
     slope, nothing = Estimate(1, 0.1, 99), Estimate(0, 0.1, 99)
     assert Calibration(100, slope, slope, nothing, []).doubt() < 1e-6
     assert Calibration(100, slope, slope, slope._replace(value=0.8), []).doubt() > 0.05
+
+
+def test_values_that_have_run_away_fail_though_their_gaps_are_right():
+    logs, truth = noisy_walks(200), small_values(GAMMA)
+    for added, expected in ((0, "passed"), (500, "failed")):
+        result = validated(logs, lambda states, added=added: added + truth[states[:, 0].astype(int)])
+        assert (result["check_results"]["calibration"], result["check_results"]["values"]) == ("passed", expected)
+        assert result["validated"] is (not added)
 
 
 def test_true_values_are_not_validated_by_a_few_rows():

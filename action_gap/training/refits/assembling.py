@@ -29,7 +29,7 @@ from action_gap.training.refits.jobs import Member
 from action_gap.training.refits.plan import Plan
 from action_gap.training.supporting import apply_support
 from action_gap.validation.calibration import Calibration
-from action_gap.validation.checks import check_gaps, check_overlap
+from action_gap.validation.checks import check_gaps, check_overlap, claim_of
 from action_gap.validation.history import History, history_warnings
 from action_gap.validation.outcomes import Advantages
 
@@ -78,7 +78,9 @@ class Assembly:
         kind = NeuralMembersPolicy if members[0].neural else MembersPolicy
         policy = kind(probe.spec, plan.config.irresolution, members, self.evidence, whole)
         verdicts, is_distorted = self.judged(level).verdict, bool(self.objective.caveat)
-        checks = self._checks and check_gaps(*self._checks, level, is_distorted)
+        checks = self._checks and check_gaps(
+            *self._checks, claim_of(policy, probe, self.objective), level, is_distorted
+        )
         tried = check_overlap(plan.overlap, len(plan.episodes), level)
         results = (checks["check_results"] if checks else {}) | tried
         warnings = self._warnings + history_warnings(checks or {}) + [_NOISE] * (self.evidence.terms.doubt >= 1 - level)
