@@ -1,0 +1,103 @@
+"""What logged episodes earned, to hold a policy's values against.
+
+A good policy may be worth more than any logged episode, but something in the logs must pay for that. The best logged
+action has Q <= r + discount Q, so its mean reward is at least (1 - discount) Q. Values that no episode earned, and that
+the rewards of the most highly valued rows could not sustain either, have come from the fit's own errors.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from action_gap.data.episodes import trace_ends
+from action_gap.data.memory import Memory
+from action_gap.data.targets import horizon_returns
+from action_gap.policy import ContinuousValuePolicy
+
+_MOST_ROWS, _MOST_STATES = 100_000, 2_000
+# Fewer rows than this show luck, and not what can be sustained.
+_FEWEST_SUSTAINING = 4
+
+
+class Claim(NamedTuple):
+    """A policy's mean `value` at logged states, the `most` that the logs bear out, and the `margin` left for error."""
+
+    value: float
+    most: float
+    margin: float
+
+    @property
+    def has_run_away(self) -> bool:
+        return self.value > self.most + self.margin
+
+    def in_words(self, offset: float = 0.0) -> str:
+        return (
+            f"its values average {self.value + offset:.4g}, and what the logged episodes earned bears out no more "
+            f"than {self.most + offset:.4g}"
+        )
+
+
+class Earnings:
+    """Each row's discounted return, to its episode's end or to where the log was cut. `slack` is `Objective`'s."""
+
+    def __init__(self, rows: Memory, gamma: float, slack: float = 0.0) -> None:
+        self.rows, ends = rows, trace_ends(rows._columns)
+        self._lost = np.where(rows.terminated, 1.0, 1 - gamma**rows.durations)
+        self._rewards = rows.rewards + slack
+
+        def summed(amounts: np.ndarray) -> np.ndarray:
+            return horizon_returns(replace(rows._columns, reward=amounts, truncated=ends), gamma, np.inf)
+
+        # The share of a value that the logged rewards cover. A cut episode is taken to have gone on as it did.
+        self.returns, self.covered = summed(self._rewards), summed(self._lost)
+        self._is_telling = (self.covered > 0) & (self.covered >= min(np.median(self.covered), 0.5))
+        self._whole = self.returns / np.where(self._is_telling, self.covered, np.nan)
+
+    @cached_property
+    def of_rows(self) -> np.ndarray:
+        """The returns that cover enough of a value to stand for it."""
+        return self._whole[self._is_telling]
+
+    @cached_property
+    def starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that begin an episode, and their returns."""
+        rows = np.flatnonzero(self._is_telling & (self.rows.steps == 0))
+        return rows, self._whole[rows]
+
+    def claim(self, policy: Any) -> Claim | None:
+        """None if the logs, or the policy's values, say nothing."""
+        values = state_values(policy, self.rows, self.sample(_MOST_STATES))
+        if not len(self.of_rows) or not len(values) or not np.isfinite(self.of_rows).all():
+            return None
+        value, most = float(values.mean()), float(self.of_rows.max())
+        if value > most:
+            most = max(most, self._sustained(policy))
+        return Claim(value, most, max(float(np.ptp(self.of_rows)), most - float(self.of_rows.mean()), abs(most) / 10))
+
+    def sample(self, count: int) -> np.ndarray:
+        """Random rows, in their order."""
+        return np.sort(np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), count), replace=False))
+
+    def _sustained(self, policy: Any) -> float:
+        """The most that the policy's most highly valued rows would earn if they came round for ever."""
+        rows = self.sample(_MOST_ROWS)
+        states, actions = self.rows.observations[rows], self.rows.actions[rows]
+        if isinstance(policy, ContinuousValuePolicy):
+            values = policy.action_values(states, actions)
+        else:
+            values = policy.q_values(states)[np.arange(len(rows)), actions]
+        order = rows[np.argsort(-values, kind="stable")]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            levels = self._rewards[order].cumsum() / self._lost[order].cumsum()
+        return float(np.nanmax(levels[min(_FEWEST_SUSTAINING, len(order)) - 1 :], initial=-np.inf))
+
+
+def state_values(policy: Any, memory: Memory, rows: np.ndarray) -> np.ndarray:
+    """The value of the policy's own action at those rows that have one. Operators that widen gaps leave it alone."""
+    states = memory.observations[rows]
+    if not memory.spec.discrete:
+        return policy.action_values(states, policy.decide(states))
+    values = policy.q_values(states, None if memory.allowed is None else memory.allowed[rows]).max(axis=1)
+    return values[~np.isneginf(values)]
