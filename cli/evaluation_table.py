@@ -90,7 +90,7 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
     "  score (should be above 0)": _checked("score", _interval("gap_score", "gap_score_interval")),
     "  placebo slope (should be 0)": _checked("placebo", _interval("placebo_slope", "placebo_interval")),
     "  mean value / the most earned": _checked(
-        "values", lambda result: f"{readable(result['mean_value'])} / {readable(result['most_earned'])}"
+        "values", lambda result: f"{readable(result['high_value'])} / {readable(result['most_earned'])}"
     ),
     "share that history explains": _checked("history", lambda result: result["history_share"]),
     "logged states with every action in play": lambda result: (

@@ -13,7 +13,7 @@ from keras import ops
 
 from action_gap.errors import DataError
 from action_gap.nn.archives import load_model, save_model
-from action_gap.nn.dense import IN_FLOAT32
+from action_gap.nn.dense import IN_FLOAT32, Dense
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers
 from action_gap.nn.optimizing import assign_each
@@ -42,6 +42,8 @@ class CategoricalValuePolicy(keras.Model):
         unseen: The indices of actions that are worth -inf.
         dt: If it is given, the outputs are a value and advantages, joined as Q = V + dt (A - max A).
         stages: The number of sets of outputs, of which the last is Q. Only `pfqi` needs more than one.
+        linear_part: Give the layers one output for the state's value and others for centred advantages, and add a
+            linear function of the inputs to those.
         wide_start: Start the first layer with wider weights and random biases, to suit standardised features.
         seed: The seed of the first weights.
         network: A model of your own, in place of the hidden layers and the output.
@@ -49,9 +51,9 @@ class CategoricalValuePolicy(keras.Model):
     """
 
     @staticmethod
-    def output_count(spec: Spec, dt: float | None = None, stages: int = 1) -> int:
-        """For each stage, an output for each action and, with `dt`, one more for the value."""
-        return stages * (spec.discrete_actions("A categorical value policy").count + (dt is not None))
+    def output_count(spec: Spec, dt: float | None = None, stages: int = 1, linear_part: bool = False) -> int:
+        """For each stage, an output for each action and, with `dt` or a linear part, one more for the value."""
+        return stages * (spec.discrete_actions("A categorical value policy").count + (dt is not None or linear_part))
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class CategoricalValuePolicy(keras.Model):
         unseen: Sequence[int] = (),
         dt: float | None = None,
         stages: int = 1,
+        linear_part: bool = False,
         wide_start: bool = False,
         seed: int = 0,
         network: keras.Model | None = None,
@@ -82,13 +85,15 @@ class CategoricalValuePolicy(keras.Model):
                 "hidden": list(hidden),
                 "activation": activation,
                 "unseen": list(unseen),
+                "linear_part": linear_part,
                 "wide_start": wide_start,
                 "seed": seed,
             }
         )
-        outputs = self.output_count(spec, dt, stages)
+        outputs = self.output_count(spec, dt, stages, linear_part)
         self._has_own_network = network is not None
         self.dense = dense_layers(hidden, outputs, activation, seed, wide_start) if network is None else [network]
+        self.linear = Dense(outputs, kernel_initializer="zeros", name="linear") if linear_part else None
         example = ops.zeros((1, len(spec.features)), "float32")
         if network is not None and not network.built:  # while Keras loads it, and one row would fix its batch size
             network(keras.Input(embed(example, spec, embedding).shape[1:]))
@@ -96,11 +101,15 @@ class CategoricalValuePolicy(keras.Model):
 
     def stage_values(self, states: Tensor) -> Tensor:
         """Scaled values [B, stages, A]. Only persistent FQI has more than one stage, and the last is Q."""
-        outputs = embed(states, self.spec, self.embedding)
+        outputs = inputs = embed(states, self.spec, self.embedding)
         for layer in self.dense:
             outputs = forward(layer, outputs) if self._has_own_network else layer(outputs)
+        if self.linear is not None:
+            outputs += self.linear(inputs)
         outputs = ops.reshape(outputs, [-1, self.stages, outputs.shape[-1] // self.stages])
         values = outputs[..., : self.action_count]
+        if self.linear is not None and self.dt is None:
+            values += outputs[..., -1:] - ops.mean(values, axis=-1, keepdims=True)
         if self._floor.any():
             values += self._floor
         if self.dt is None:
@@ -167,7 +176,11 @@ class NetworkPolicy(ValuePolicy):
     kind, neural = "network", True
 
     def __init__(self, model: CategoricalValuePolicy, irresolution: int) -> None:
-        self.model, self.spec, self.irresolution = model, model.spec, irresolution
+        self.irresolution = irresolution
+        self.use(model)
+
+    def use(self, model: CategoricalValuePolicy) -> None:
+        self.model, self.spec = model, model.spec
         self.device, self._offset = device_of(model), model.offset
         self._widest = max(max(weight.shape, default=1) for weight in model.weights)
         self._scaled = numpy_function(

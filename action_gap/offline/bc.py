@@ -13,8 +13,10 @@ from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, decaying_adam
-from action_gap.offline.configs import TrainingConfig
+from action_gap.offline.configs import BcConfig, TrainingConfig
 from action_gap.offline.interface import Fitted, Train
+
+_CLONING_SHARE, _FEWEST_CLONING_STEPS = 4, 300
 
 
 def cloning_losses(actor: Actor, states: Tensor, actions: Tensor, allowed: Tensor | None = None) -> Tensor:
@@ -40,6 +42,21 @@ def fit(config: TrainingConfig, memory: Memory, train: Train) -> Fitted:
     loop = cloning_loop(config, actor, *_choices(memory))
     train("cloning", loop, config.steps, fitted, _choices)
     return fitted
+
+
+def cloned_behaviour(config: TrainingConfig, memory: Memory, train: Train, most_epochs: int) -> Actor:
+    """A brief clone for a learner of discrete values to consult, from the rows that it can learn from."""
+    actions = memory.actions[memory.usable]
+    by_epochs = max(most_epochs * len(actions) // config.batch_size, _FEWEST_CLONING_STEPS)
+    steps = min(config.steps // _CLONING_SHARE + 1, by_epochs)
+    cloning = BcConfig(steps=steps, batch_size=config.batch_size, seed=config.seed)
+    behaviour = build_actor(cloning, memory, actions)
+
+    def choices(episodes: Memory) -> tuple[Any, ...]:
+        return tuple(column[episodes.usable] for column in _choices(episodes))
+
+    train("cloning", cloning_loop(cloning, behaviour, *choices(memory)), cloning.steps, rows=choices)
+    return behaviour
 
 
 def _choices(episodes: Memory) -> tuple[Any, ...]:

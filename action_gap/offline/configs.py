@@ -27,6 +27,7 @@ from action_gap.options import (
 )
 
 MEMBERS = whole(2, 200)
+_LAYERS = several(whole(1, 16_384), 32)
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
 
 
@@ -54,8 +55,8 @@ class FitConfig(Options):
     guards: bool = option(
         True,
         FLAG,
-        "Keep the weights that did best on held-out episodes, and take a large constant out of the rewards. Without "
-        "guards, a learner trains as published.",
+        "Keep values to what the logs bear out, keep the weights that did best on held-out episodes, and take a large "
+        "constant out of the rewards. Without guards, a learner trains as published.",
     )
     members: int | None = option(
         None, MEMBERS, "Fit this many times, each to half of the episodes, so that gaps get intervals. 8 is usual."
@@ -68,7 +69,7 @@ class TrainingConfig(FitConfig):
     steps: int = option(20_000, COUNT, "Gradient updates.")
     batch_size: int = option(256, whole(1, 2**20), "Rows per update, drawn with replacement.")
     lr: float = option(5e-3, POSITIVE, "Adam's learning rate at the start.")
-    hidden: tuple[int, ...] = option((64, 64, 64), several(whole(1, 16_384), 32), "Units in each hidden layer.")
+    hidden: tuple[int, ...] = option((64, 64, 64), _LAYERS, "Units in each hidden layer.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,9 @@ class RegressionConfig(ValueConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class BootstrapConfig(ValueConfig):
+    hidden: Any = option(
+        None, _LAYERS, "Units in each hidden layer. [default: 64,64,64, and a fourth layer where rows are plentiful]"
+    )
     polyak: float = option(
         0.05, real(lambda rate: 0 < rate <= 1, "above 0 and at most 1"), "Step of the target network per update."
     )

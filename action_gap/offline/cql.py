@@ -1,19 +1,22 @@
 """Discrete conservative Q-learning (Kumar et al. 2020): fitted max-Q with a penalty on rarely logged actions."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
-from action_gap.offline.bootstrap import BootstrapLearner, next_value_bounds, run_updates, value_scale
+from action_gap.nn.value_policy import CategoricalValuePolicy, taken
+from action_gap.offline.attempts import fit_values
+from action_gap.offline.bootstrap import BootstrapLearner, Restraints
 from action_gap.offline.configs import CqlConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.masking import Masks, among
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
-from action_gap.offline.value_networks import build_model
 
 # A penalty larger than the gaps copies the behaviour, and gaps are rarely as large as a reward.
 _ALPHA_PER_REWARD = 0.1
@@ -27,11 +30,11 @@ class ConservativeLearner(BootstrapLearner):
         self,
         config: CqlConfig,
         model: CategoricalValuePolicy,
-        bounds: tuple[float, float],
+        restraints: Restraints,
         alpha: float,
         temperature: float = 1.0,
     ) -> None:
-        super().__init__(config, model, bellman, bounds)
+        super().__init__(config, model, restraints, bellman)
         self._alpha, self._temperature = alpha, temperature
 
     def step(self, batch: Transitions, masks: Masks) -> Tensor:
@@ -45,7 +48,7 @@ class ConservativeLearner(BootstrapLearner):
             errors = scale * (logged - targets[:, 0])
             return ops.mean(ops.square(errors) + (2 * self._alpha * scale) * (scale * penalty))
 
-        return self._descent.minimize(loss)
+        return self.descend(loss)
 
 
 def _penalty(config: CqlConfig, memory: Memory) -> tuple[float, float]:
@@ -61,12 +64,8 @@ def _penalty(config: CqlConfig, memory: Memory) -> tuple[float, float]:
 
 
 def fit(config: CqlConfig, memory: Memory, train: Train) -> Fitted:
-    data = memory.transitions(config.gamma)
     alpha, temperature = _penalty(config, memory)
-    model = build_model(config, memory, data.action, value_scale(data))
-    learner = ConservativeLearner(config, model, next_value_bounds(config, data, alpha), alpha, temperature)
-    policy = NetworkPolicy(model, memory.irresolution)
-    objective = Objective(operator="cql", gamma=config.gamma, slack=alpha, scale=model.scale, caveat=_CAVEAT)
-    fitted = Fitted(policy, objective, {"alpha": alpha})
-    run_updates(learner, config, memory, train, "values", fitted)
-    return fitted
+    learner = partial(ConservativeLearner, alpha=alpha, temperature=temperature)
+    objective = Objective(operator="cql", gamma=config.gamma, slack=alpha, caveat=_CAVEAT)
+    fitted = fit_values(config, memory, train, learner, objective)
+    return replace(fitted, details=fitted.details | {"alpha": alpha})

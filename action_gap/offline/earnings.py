@@ -18,11 +18,13 @@ from action_gap.policy import ContinuousValuePolicy
 
 _MOST_ROWS, _MOST_STATES = 100_000, 2_000
 # Fewer rows than this show luck, and not what can be sustained.
-_FEWEST_SUSTAINING = 4
+_FEWEST_SUSTAINING, _STANDARD_ERRORS = 4, 1.0
+# Values may err by these shares of the spread of the returns, or of their level.
+_SPREAD_FOR_ERROR, _LEVEL_FOR_ERROR = 0.25, 0.1
 
 
 class Claim(NamedTuple):
-    """A policy's mean `value` at logged states, the `most` that the logs bear out, and the `margin` left for error."""
+    """The `value` that a tenth of logged states reach, the `most` that the logs bear out, and a `margin` for error."""
 
     value: float
     most: float
@@ -34,8 +36,8 @@ class Claim(NamedTuple):
 
     def in_words(self, offset: float = 0.0) -> str:
         return (
-            f"its values average {self.value + offset:.4g}, and what the logged episodes earned bears out no more "
-            f"than {self.most + offset:.4g}"
+            f"a tenth of its values are {self.value + offset:.4g} or more, and what the logged episodes earned "
+            f"bears out no more than {self.most + offset:.4g}"
         )
 
 
@@ -51,9 +53,9 @@ class Earnings:
             return horizon_returns(replace(rows._columns, reward=amounts, truncated=ends), gamma, np.inf)
 
         # The share of a value that the logged rewards cover. A cut episode is taken to have gone on as it did.
-        self.returns, self.covered = summed(self._rewards), summed(self._lost)
-        self._is_telling = (self.covered > 0) & (self.covered >= min(np.median(self.covered), 0.5))
-        self._whole = self.returns / np.where(self._is_telling, self.covered, np.nan)
+        self.returns, covered = summed(self._rewards), summed(self._lost)
+        self._is_telling = (covered > 0) & (covered >= min(np.median(covered), 0.5))
+        self._whole = self.returns / np.where(self._is_telling, covered, np.nan)
 
     @cached_property
     def of_rows(self) -> np.ndarray:
@@ -71,17 +73,18 @@ class Earnings:
         values = state_values(policy, self.rows, self.sample(_MOST_STATES))
         if not len(self.of_rows) or not len(values) or not np.isfinite(self.of_rows).all():
             return None
-        value, most = float(values.mean()), float(self.of_rows.max())
+        value, most = float(np.quantile(values, 0.9)), float(self.of_rows.max())
         if value > most:
             most = max(most, self._sustained(policy))
-        return Claim(value, most, max(float(np.ptp(self.of_rows)), most - float(self.of_rows.mean()), abs(most) / 10))
+        spread = max(float(np.ptp(self.of_rows)), most - float(self.of_rows.mean()))
+        return Claim(value, most, max(_SPREAD_FOR_ERROR * spread, _LEVEL_FOR_ERROR * abs(most)))
 
     def sample(self, count: int) -> np.ndarray:
         """Random rows, in their order."""
         return np.sort(np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), count), replace=False))
 
     def _sustained(self, policy: Any) -> float:
-        """The most that the policy's most highly valued rows would earn if they came round for ever."""
+        """The most that the policy's most highly valued rows would earn, beyond luck, if they came round for ever."""
         rows = self.sample(_MOST_ROWS)
         states, actions = self.rows.observations[rows], self.rows.actions[rows]
         if isinstance(policy, ContinuousValuePolicy):
@@ -89,8 +92,10 @@ class Earnings:
         else:
             values = policy.q_values(states)[np.arange(len(rows)), actions]
         order = rows[np.argsort(-values, kind="stable")]
+        rewards, counts = self._rewards[order], np.arange(1, len(order) + 1)
+        luck = _STANDARD_ERRORS * np.sqrt(np.maximum(np.square(rewards).cumsum() - rewards.cumsum() ** 2 / counts, 0))
         with np.errstate(divide="ignore", invalid="ignore"):
-            levels = self._rewards[order].cumsum() / self._lost[order].cumsum()
+            levels = (rewards.cumsum() - luck) / self._lost[order].cumsum()
         return float(np.nanmax(levels[min(_FEWEST_SUSTAINING, len(order)) - 1 :], initial=-np.inf))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.data.support import Support
-from action_gap.errors import UsageError
+from action_gap.errors import DivergenceError, UsageError
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Rows = Callable[[Memory], Any]
 _ACTION_KINDS = {"discrete", "continuous"}
+
+
+class RunawayError(DivergenceError):
+    """A phase's check found, at `step`, that its values had left what the logs bear out."""
+
+    def __init__(self, message: str, step: int = 0) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 @dataclass(frozen=True)
@@ -90,12 +98,13 @@ class Train(Protocol):
         rows: Rows | None = None,
         *,
         points: int = 40,
+        check: Callable[[int], None] | None = None,
     ) -> None:
         """Run the loop for `steps` more updates, tracing its loss and the errors of `watch` at about `points` steps.
 
         If the Keras models that `watch`'s policy holds overfit, they end with the weights that did best on held-out
         episodes. `rows` makes the loop's data of other episodes, for a dataset that is streamed. By default, it gives
-        their transitions.
+        their transitions. `check` is called with each traced step, and can end the phase with a `DivergenceError`.
         """
 
     def remember(self, compute: Callable[[], T]) -> T:

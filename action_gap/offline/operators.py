@@ -6,19 +6,23 @@ An operator takes the target network's values at the states and at the next stat
 
 import math
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import action_gap.nn  # noqa: F401  (its settings must come before Keras loads)
 
 # isort: split
 from keras import ops
 
+from action_gap.data.masks import varies_within_states
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DivergenceError, UsageError
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import taken
-from action_gap.offline.bootstrap import Operator, fit_operator
-from action_gap.offline.configs import AdvantageConfig, DauConfig, FqiConfig, MunchausenConfig
+from action_gap.offline.attempts import fit_values
+from action_gap.offline.bootstrap import BootstrapLearner, Operator
+from action_gap.offline.configs import AdvantageConfig, BootstrapConfig, DauConfig, FqiConfig, MunchausenConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import CAVEATS, Objective
 
@@ -99,6 +103,26 @@ def munchausen(alpha: float, tau: float, l0: float) -> Operator:
         return batch.reward + alpha * log_policy + batch.discount * soft_value
 
     return operator
+
+
+def fit_operator(
+    config: BootstrapConfig, memory: Memory, train: Train, operator: Operator, objective: Objective, **head: Any
+) -> Fitted:
+    fitted = fit_values(config, memory, train, partial(BootstrapLearner, operator=operator), objective, **head)
+    return replace(fitted, warnings=fitted.warnings + _widening_warnings(objective, memory))
+
+
+def _widening_warnings(objective: Objective, memory: Memory) -> list[str]:
+    """A network sees no mask, so it mixes an action's shortfalls under all the masks that its state has."""
+    goes_on = memory.usable & ~memory.terminated
+    if not objective.alpha or memory.next_allowed is None or not goes_on.any():
+        return []
+    if not varies_within_states(memory.next_observations[goes_on], memory.next_allowed[goes_on]):
+        return []
+    return [
+        f"The same state allows different actions at different times, which biases the values of {objective.operator}. "
+        "Use --algo fqi, or import the flags with --obs too."
+    ]
 
 
 def fit_fqi(config: FqiConfig, memory: Memory, train: Train) -> Fitted:

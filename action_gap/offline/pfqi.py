@@ -6,6 +6,7 @@ always at the end of a whole cycle. A held action that the next state forbids gi
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from keras import ops
@@ -15,18 +16,14 @@ from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, UsageError
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
-from action_gap.offline.bootstrap import (
-    BootstrapLearner,
-    next_value_bounds,
-    run_updates,
-    value_scale,
-)
+from action_gap.offline.attempts import fit_values
+from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates
 from action_gap.offline.configs import PfqiConfig
+from action_gap.offline.constraint import LeaningValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
-from action_gap.offline.value_networks import build_model
 from action_gap.spec import refuse_above
 
 MAX_STAGES = 256
@@ -51,7 +48,7 @@ class PersistentLearner(BootstrapLearner):
 def fit(config: PfqiConfig, memory: Memory, train: Train) -> Fitted:
     data = memory.transitions(config.gamma)
     if config.irresolution != "auto":
-        return _fit_stages(config, memory, data, config.irresolution // memory.irresolution, train)[0]
+        return _fit_stages(config, memory, config.irresolution // memory.irresolution, train)[0]
     if config.gamma == 1:
         raise UsageError("--irresolution auto needs a --gamma below 1.")
     starts = np.flatnonzero(memory.steps == 0)
@@ -60,27 +57,25 @@ def fit(config: PfqiConfig, memory: Memory, train: Train) -> Fitted:
     allowed = None if memory.allowed is None else memory.allowed[starts]
     fits, table = [], []
     for stages in sorted(set(config.candidates)):
-        fitted, policy = _fit_stages(config, memory, data, stages, train)
+        fitted, policy = _fit_stages(config, memory, stages, train)
         irresolution = policy.irresolution
         values = policy.q_values(memory.observations[starts], allowed).max(axis=1)
         start_value = float(np.ma.masked_invalid(values).mean()) + train.value_offset
-        change = _change_over_one_cycle(config, policy.model, memory, data, train, f"k={irresolution} check")
+        model = policy.model.values if isinstance(policy.model, LeaningValues) else policy.model
+        change = _change_over_one_cycle(config, model, memory, data, train, f"k={irresolution} check")
         score = start_value - change / (1 - config.gamma**irresolution)
         table.append({"irresolution": irresolution, "start_value": start_value, "change": change, "score": score})
         fits.append(fitted)
-    return replace(fits[int(np.argmax([row["score"] for row in table]))], details={"candidates": table})
+    best = fits[int(np.argmax([row["score"] for row in table]))]
+    return replace(best, details=best.details | {"candidates": table})
 
 
-def _fit_stages(
-    config: PfqiConfig, memory: Memory, data: Transitions, stages: int, train: Train
-) -> tuple[Fitted, NetworkPolicy]:
+def _fit_stages(config: PfqiConfig, memory: Memory, stages: int, train: Train) -> tuple[Fitted, NetworkPolicy]:
     refuse_above(stages, MAX_STAGES, "backups in a cycle of pfqi")
-    model = build_model(config, memory, data.action, value_scale(data), stages=stages)
-    learner = PersistentLearner(config, model, bellman, next_value_bounds(config, data))
-    policy = NetworkPolicy(model, stages * memory.irresolution)
-    fitted = Fitted(policy, Objective(operator="pfqi", gamma=config.gamma, scale=model.scale))
-    run_updates(learner, config, memory, train, f"k={policy.irresolution}", fitted)
-    return fitted, policy
+    learner, objective = partial(PersistentLearner, operator=bellman), Objective(operator="pfqi", gamma=config.gamma)
+    fitted = fit_values(config, memory, train, learner, objective, f"k={stages * memory.irresolution}", stages=stages)
+    assert isinstance(fitted.policy, NetworkPolicy)
+    return fitted, fitted.policy
 
 
 def _change_over_one_cycle(
@@ -88,7 +83,9 @@ def _change_over_one_cycle(
 ) -> float:
     """The mean absolute change of Q at the logged pairs."""
     config = replace(config, steps=config.steps // 4 + 1, lr=config.lr / 10)
-    learner = PersistentLearner(config, model.copy(), bellman, next_value_bounds(config, data))
+    learner = PersistentLearner(
+        config, model.copy(), Restraints(*next_value_bounds(config, data), len(data.action)), bellman
+    )
     learner.frozen = model
     run_updates(learner, config, memory, train, phase, None)
     before, after = (

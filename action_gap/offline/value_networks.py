@@ -1,5 +1,6 @@
 """What the neural value learners share: the model built from the data, and the step towards a target."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,4 +52,7 @@ class ValueLearner:
     def regress(self, states: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         """One step of Q(s, a) towards `targets` [B, stages] in reward units. The loss is in scaled units."""
         scaled = targets * self.model.scale
-        return self._descent.minimize(lambda: self._loss(taken(self.model.stage_values(states), actions) - scaled))
+        return self.descend(lambda: self._loss(taken(self.model.stage_values(states), actions) - scaled))
+
+    def descend(self, compute_loss: Callable[[], Tensor]) -> Tensor:
+        return self._descent.minimize(compute_loss)

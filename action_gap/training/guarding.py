@@ -7,6 +7,7 @@ import numpy as np
 
 from action_gap.data.value_range import value_range
 from action_gap.errors import DivergenceError
+from action_gap.offline.earnings import Earnings, state_values
 from action_gap.offline.interface import Fitted
 from action_gap.training.centering import undiscounted_share
 from action_gap.training.watching import Kept, Watch, error_ratio
@@ -22,19 +23,21 @@ _FEW = 0.05
 _WAY_OUT = "Log more episodes, or try --algo auto or a smaller model."
 
 
-def guarded(watch: Watch, kept: Kept | None, is_neural: bool) -> Fitted:
+def guarded(watch: Watch, kept: Kept | None, is_neural: bool, guards: bool) -> Fitted:
     """The watched result, with the step that was kept and the warnings that it has earned."""
     fitted, warnings = watch.fitted, []
     went_back = kept is not None and kept.step < kept.last
     if watch.has_values and "train" in watch.samples:
         bounds = _allowed_range(watch)
-        if kept and went_back and watch.bootstraps:
+        # Values have built up by halfway, and one step has none to build.
+        if kept and 2 * kept.step < kept.last and watch.bootstraps and not watch.samples["train"][0].terminated.all():
             _complete_values(watch, *bounds)
             warnings.append(
                 f"The values' common level is only a guess, since the weights of step {kept.step:,} of {kept.last:,} "
                 "were kept, and it may not have built up by then. To learn what the policy is worth, use eval --ope."
             )
         warnings += _range_warnings(watch, *bounds, is_neural)
+        warnings += _runaway_warnings(watch, guards) if watch.bootstraps else []
     if kept and went_back and (kept.ratio or 0) > _FAR_ABOVE_L2:
         warnings.append(
             f"The fit overfitted: by step {kept.last:,}, its held-out L2 was {kept.ratio:,.1f} times its training L2. "
@@ -72,28 +75,37 @@ def _allowed_range(watch: Watch) -> tuple[float, float]:
     return (float(sums.min()), float(sums.max())) if len(sums) else (-math.inf, math.inf)
 
 
-def _state_values(watch: Watch) -> np.ndarray:
-    """The value of the policy's own action at the sampled training states. Operators that widen gaps leave it alone."""
-    (memory, rows), policy = watch.samples["train"], watch.policy
-    states = memory.observations[rows]
-    if not memory.spec.discrete:
-        return policy.action_values(states, policy.decide(states))
-    values = policy.q_values(states, None if memory.allowed is None else memory.allowed[rows]).max(axis=1)
-    return values[~np.isneginf(values)]
+def _runaway_warnings(watch: Watch, is_fatal: bool) -> list[str]:
+    """Held-out episodes may lack a rare reward, so the training ones must fail to bear the values out too."""
+    objective = watch.fitted.objective
+    samples = reversed(watch.samples.values())
+    claims = [
+        Earnings(rows, watch.gamma, objective.slack if objective else 0.0).claim(watch.policy) for rows, _ in samples
+    ]
+    # A brief fit's values are still near 0, where they began.
+    if not all(claim and claim.has_run_away and claim.value > 0 for claim in claims) or not claims[0]:
+        return []
+    problem = f"The fit has run away: {claims[0].in_words(watch.offset)}."
+    if is_fatal:
+        raise DivergenceError(f"{problem} Log more episodes, or try --algo auto or --algo bc.")
+    return [problem]
 
 
 def _complete_values(watch: Watch, low: float, high: float) -> None:
     """Early weights have added up only the first few rewards. Add the constant that cancels their mean error."""
-    (memory, rows), values = watch.samples["train"], _state_values(watch)
+    (memory, rows), values = watch.samples["train"], state_values(watch.policy, *watch.samples["train"])
     predictions, targets = watch.outcomes("train")
     known = np.isfinite(lacking := (targets - predictions)[:, 0])
+    if (objective := watch.fitted.objective) and objective.caveat:  # other actions' values may hold a penalty
+        allowed = None if memory.allowed is None else memory.allowed[rows]
+        known &= memory.actions[rows] == watch.policy.choose(memory.observations[rows], allowed)
     if len(values) and (shares := undiscounted_share(memory, watch.gamma)[rows][known].sum()):
         room = min(low - values.min(), 0.0), max(high - values.max(), 0.0)
         watch.policy._raise_values(float(np.clip(lacking[known].sum() / shares, *room)))
 
 
 def _range_warnings(watch: Watch, low: float, high: float, is_neural: bool) -> list[str]:
-    if not len(values := _state_values(watch)):
+    if not len(values := state_values(watch.policy, *watch.samples["train"])):
         return []
     excess, offset = np.maximum(low - values, values - high), watch.offset
     problem = (

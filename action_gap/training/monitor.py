@@ -11,7 +11,7 @@ import numpy as np
 
 from action_gap.backends import current_backend, refuse_other_backend
 from action_gap.errors import DivergenceError
-from action_gap.offline.interface import Fitted, Rows
+from action_gap.offline.interface import Fitted, Rows, RunawayError
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
 from action_gap.training.preparation import Prepared
@@ -44,6 +44,7 @@ class Progress:
     rows: list[dict[str, Any]] = field(default_factory=list)
     remembered: list[Any] = field(default_factory=list)
     divergences: dict[str, str] = field(default_factory=dict)
+    runaways: dict[str, int] = field(default_factory=dict)
     best: dict[str, Any] = field(default_factory=dict)
     kept: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -75,6 +76,7 @@ class Monitor:
         watch: Watch | None,
         rows: Rows,
         keeps_best: bool,
+        check: Callable[[int], None] | None = None,
     ) -> Kept:
         """`steps` more updates from where the loop stands, with a row of the trace after `every` of them."""
         self._phases, self.device, progress = self._phases + 1, loop.device, self.progress
@@ -88,7 +90,8 @@ class Monitor:
         else:
             self._restore()
             if message := progress.divergences.get(number):
-                raise DivergenceError(message)
+                step = progress.runaways.get(number)
+                raise DivergenceError(message) if step is None else RunawayError(message, step)
             if self._phases < progress.phase:
                 loop.step = end
                 return Kept(**progress.kept[number]) if number in progress.kept else Kept(end, end)
@@ -110,12 +113,16 @@ class Monitor:
                     outcomes = cache(watch.outcomes) if watch else None
                     if loop.step == last:
                         self._trace(phase, first, last, watch, outcomes)
+                        if check:
+                            check(last)
                     if best and outcomes and loop.step == stop:
                         best.consider(stop, outcomes)
                     if self._space and self._space.is_due():
                         self._save(self._space)
         except DivergenceError as error:  # a learner that tries several others may go on
             progress.divergences[number] = str(error)
+            if isinstance(error, RunawayError):
+                progress.runaways[number] = error.step
             raise
         if not best:
             return Kept(end, end)

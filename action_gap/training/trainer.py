@@ -83,7 +83,7 @@ class Trainer:
         if self._was_called_for(fitted):
             return fitted
         kept = next((kept for policy, kept in reversed(self._watched) if policy is fitted.policy), None)
-        return guarded(self._watch(fitted, CHECKED_ROWS), kept, LEARNERS[self.algo].neural)
+        return guarded(self._watch(fitted, CHECKED_ROWS), kept, LEARNERS[self.algo].neural, self.config.guards)
 
     def _was_called_for(self, fitted: Fitted) -> bool:
         """Whether another learner made the policy, which has then been checked already."""
@@ -130,6 +130,7 @@ class Trainer:
         rows: Rows | None = None,
         *,
         points: int = 40,
+        check: Callable[[int], None] | None = None,
     ) -> None:
         every = getattr(self.config, "trace_every", None) or max(steps // points, 1)
 
@@ -140,7 +141,7 @@ class Trainer:
 
         watched = self._watch(watch, _TRACED_ROWS) if watch else None
         kept = self.monitor.run_phase(
-            self.prefix + phase, loop, steps, every, watched, streamed_rows, self.config.guards
+            self.prefix + phase, loop, steps, every, watched, streamed_rows, self.config.guards, check
         )
         if watch:
             self._watched.append((watch.policy, kept))

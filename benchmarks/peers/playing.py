@@ -5,15 +5,24 @@ from collections.abc import Callable
 import gymnasium
 import numpy as np
 
+Act = Callable[[np.ndarray], np.ndarray]
 
-def mean_return(act: Callable[[np.ndarray], np.ndarray], env_id: str, episodes: int) -> float:
-    """`act` takes a batch of observations. Episode i is reset with seed i."""
+
+def episode_returns(act: Act, env_id: str, episodes: int, gamma: float = 1.0) -> tuple[np.ndarray, ...]:
+    """Each episode's first observation, return and discounted return. `act` takes a batch. Episode i has seed i."""
     envs = [gymnasium.make(env_id, disable_env_checker=True) for _ in range(episodes)]
-    playing = [(env, env.reset(seed=seed)[0]) for seed, env in enumerate(envs)]
-    total = 0.0
-    while playing:
-        actions = act(np.stack([observation for _, observation in playing]))
-        steps = [(env, *env.step(action)) for (env, _), action in zip(playing, actions, strict=True)]
-        total += sum(float(reward) for _, _, reward, *_ in steps)
-        playing = [(env, reached) for env, reached, _, ended, cut, _ in steps if not (ended or cut)]
-    return total / episodes
+    starts = np.stack([env.reset(seed=seed)[0] for seed, env in enumerate(envs)])
+    states, playing, discount = starts.copy(), np.ones(episodes, bool), 1.0
+    returns, discounted = np.zeros((2, episodes))
+    while playing.any():
+        for index, action in zip(np.flatnonzero(playing), act(states[playing]), strict=True):
+            states[index], reward, ended, cut, _ = envs[index].step(action)
+            returns[index] += reward
+            discounted[index] += discount * reward
+            playing[index] = not (ended or cut)
+        discount *= gamma
+    return starts, returns, discounted
+
+
+def mean_return(act: Act, env_id: str, episodes: int) -> float:
+    return float(episode_returns(act, env_id, episodes)[1].mean())

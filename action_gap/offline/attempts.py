@@ -1,0 +1,153 @@
+"""Fitting values by iteration: freely at first, and again more firmly if they run away."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from action_gap.data.memory import Memory
+from action_gap.data.transitions import Transitions
+from action_gap.nn.actor_critic import embedded_width
+from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy
+from action_gap.offline.bc import cloned_behaviour
+from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates, value_scale
+from action_gap.offline.configs import BootstrapConfig, TrainingConfig
+from action_gap.offline.constraint import LeaningValues
+from action_gap.offline.earnings import Earnings
+from action_gap.offline.habits import Habits
+from action_gap.offline.interface import Fitted, RunawayError, Train
+from action_gap.offline.objective import Objective
+from action_gap.offline.value_networks import build_model
+
+MakeLearner = Callable[[Any, CategoricalValuePolicy, Restraints], BootstrapLearner]
+
+# For each input. With fewer, another layer fits more noise than detail.
+_PLENTY_OF_ROWS = 5_000
+_MOST_CLONING_EPOCHS = 200
+_PENALISED = "include a penalty on actions that the logs seldom take, so the gaps are not estimates of the true gaps."
+_CAVEATS = {
+    "runaway": f"Fitted freely, the values ran away from what logged episodes earned. Fitted again, they {_PENALISED}",
+    "guesses": f"Fitted freely, the values of untried actions were guesses. Fitted again, they {_PENALISED}",
+    "ties": f"These logs mostly follow one rule, and many gaps are too small for them to tell. The values {_PENALISED}",
+}
+
+
+def fit_values(
+    config: BootstrapConfig,
+    memory: Memory,
+    train: Train,
+    make_learner: MakeLearner,
+    objective: Objective,
+    phase: str = "values",
+    **head: Any,
+) -> Fitted:
+    """`make_learner` takes a config, a new model with that `head`, and its restraints."""
+    attempts = _Attempts(config, memory, train, make_learner, objective, phase, head)
+    # One step compounds no error, and an unknown operator's values can be held against nothing.
+    if not config.guards or memory.terminated.all() or objective.slack == math.inf:
+        return attempts.free(is_checked=False)
+    try:
+        fitted = attempts.free(is_checked=True)
+    except RunawayError as error:
+        return attempts.firm("runaway", config.steps - error.step)
+    if not (needed := train.remember(lambda: attempts.leaning_needed_by(fitted))):
+        return fitted
+    strength, is_guessing = needed
+    return attempts.firm("guesses", 0, strength) if is_guessing else attempts.with_ties_broken(fitted, strength)
+
+
+@dataclass(frozen=True)
+class _Attempts:
+    config: BootstrapConfig
+    memory: Memory
+    train: Train
+    make_learner: MakeLearner
+    objective: Objective
+    phase: str
+    head: dict[str, Any]
+
+    def free(self, is_checked: bool) -> Fitted:
+        learner = self.make_learner(self.config, self._model(), self._restraints())
+        fitted = self._fitted(learner)
+        check = partial(self._check, fitted.policy) if is_checked else None
+        run_updates(learner, self.config, self.memory, self.train, self.phase, fitted, check)
+        return fitted
+
+    def firm(self, cause: str, steps_left: int, least_strength: float = 0.0) -> Fitted:
+        """No state is worth more than the best that a logged one earned, and rare actions pay for the fit's errors."""
+        config = replace(self.config, steps=max(steps_left, self.config.steps // 2, 1))
+        model, usual = self._model(), self._restraints()
+        ceiling = min(max(float(self._earnings.of_rows.max()), usual.low), usual.high)
+        restraints = usual._replace(high=ceiling, leaning=self._leaning(model), least_strength=least_strength)
+        learner = self.make_learner(config, model, restraints)
+        fitted = _penalised(self._fitted(learner), cause)
+        run_updates(learner, config, self.memory, self.train, f"{self.phase}, more firmly", fitted)
+        return fitted
+
+    def leaning_needed_by(self, fitted: Fitted) -> list[Any] | None:
+        policy = fitted.policy
+        assert isinstance(policy, NetworkPolicy) and fitted.objective is not None
+        if not isinstance(policy.model, CategoricalValuePolicy):  # it keeps to the logs already
+            return None
+        needed = self._habits.leaning(policy, fitted.objective, self.train.held_out)
+        return needed and list(needed)
+
+    def with_ties_broken(self, fitted: Fitted, strength: float) -> Fitted:
+        assert isinstance(fitted.policy, NetworkPolicy)
+        leaning = self._leaning(fitted.policy.model)
+        leaning.strength.assign(strength)
+        fitted.policy.use(leaning)
+        return _penalised(fitted, "ties")
+
+    def _check(self, policy: Any, step: int) -> None:
+        """Values start near 0, and are judged once they have had the time to look one horizon ahead."""
+        horizons = step * self.config.polyak / self._horizon
+        if horizons < 1:
+            return
+        claim = self._earnings.claim(policy)
+        is_far = claim is not None and claim.value > 0 and claim.has_run_away
+        # Only a finished policy's departures from the logs are fit to be judged.
+        if is_far or (step == self.config.steps and self._habits.promises_too_much(policy, math.exp(-horizons / 2))):
+            raise RunawayError(f"The values ran away by step {step:,}.", step)
+
+    def _leaning(self, model: CategoricalValuePolicy) -> LeaningValues:
+        return LeaningValues(model, cloned_behaviour(self.config, self.memory, self.train, _MOST_CLONING_EPOCHS))
+
+    def _model(self) -> CategoricalValuePolicy:
+        is_ours = self.config.guards and self.config.network is None
+        head: dict[str, Any] = self.head | ({"linear_part": True} if is_ours else {})
+        is_plentiful = is_ours and len(self._data.action) >= _PLENTY_OF_ROWS * embedded_width(self.memory.spec)
+        hidden = self.config.hidden or TrainingConfig.hidden + TrainingConfig.hidden[-1:] * is_plentiful
+        return build_model(
+            replace(self.config, hidden=hidden), self.memory, self._data.action, value_scale(self._data), **head
+        )
+
+    def _restraints(self) -> Restraints:
+        return Restraints(*next_value_bounds(self.config, self._data, self.objective.slack), len(self._data.action))
+
+    def _fitted(self, learner: BootstrapLearner) -> Fitted:
+        policy = NetworkPolicy(learner.served, learner.model.stages * self.memory.irresolution)
+        return Fitted(policy, replace(self.objective, scale=learner.model.scale))
+
+    @cached_property
+    def _data(self) -> Transitions:
+        return self.memory.transitions(self.config.gamma)
+
+    @cached_property
+    def _horizon(self) -> float:
+        return 1 / (1 - float(self._data.discount.mean()))
+
+    @cached_property
+    def _earnings(self) -> Earnings:
+        return Earnings(self.memory, self.config.gamma, self.objective.slack)
+
+    @cached_property
+    def _habits(self) -> Habits:
+        return Habits(self._earnings, self.train.behaviour, self._horizon)
+
+
+def _penalised(fitted: Fitted, cause: str) -> Fitted:
+    assert fitted.objective is not None
+    objective = replace(fitted.objective, caveat=fitted.objective.caveat or _CAVEATS[cause])
+    return replace(fitted, objective=objective, details={"penalised_for": cause}, warnings=[_CAVEATS[cause]])

@@ -1,0 +1,112 @@
+"""Whether a fit should lean towards the logs' usual actions: the evidence from logs that mostly follow one rule."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from action_gap.data.behaviour_model import row_groups
+from action_gap.data.cross_fitting import unexplained
+from action_gap.data.memory import Memory
+from action_gap.data.support import Support
+from action_gap.offline.earnings import Earnings, state_values
+from action_gap.offline.objective import Objective
+from action_gap.policy import ValuePolicy, best_allowed
+
+# Logs are narrow if the usual action's chance is this share of the way from an even chance to certainty.
+_NARROW = 0.4
+_FEWEST_STARTS, _MOST_STATES, _MOST_TESTED_ROWS = 10, 2_000, 50_000
+_LEAST_CHANCE = 0.01
+_SIGNIFICANT = 2.0
+# A policy that is rid of the logs' noise may beat their best episode by this share of its return.
+_BEYOND_THE_BEST = 0.2
+# Over fewer steps than this, a few wrongly broken ties cost little.
+_LONG = 12
+# A tie, in standard errors of a mean return. Breaking ties is worth losing the true gaps if it changes enough choices.
+_TIE, _ENOUGH_CHOICES = 3.0, 0.05
+# A fit whose held-out errors are this many times its own has learned its rows by heart, and guesses at the rest.
+_BY_HEART, _PER_GUESS = 10.0, 4.0
+_EXACT = 1e-3
+
+
+class Leaning(NamedTuple):
+    """A `strength` in reward units. If the fit `is_guessing` at untried actions, the guesses are in all its values."""
+
+    strength: float
+    is_guessing: bool
+
+
+class Habits:
+    """`behaviour` is a model of the `earnings`' rows, in which about `horizon` steps count towards a value."""
+
+    def __init__(self, earnings: Earnings, behaviour: Support, horizon: float) -> None:
+        self._earnings, self._behaviour, self._horizon = earnings, behaviour, horizon
+        self._sample = earnings.sample(_MOST_STATES)
+
+    def promises_too_much(self, policy: ValuePolicy, yet_to_add: float) -> bool:
+        """Whether narrow logs' starts are valued above their best episode, for departures that earned nothing.
+
+        `yet_to_add` is the share of a return that values have had no time to build up.
+        """
+        starts, earned = self._earnings.starts
+        if len(starts) < _FEWEST_STARTS:
+            return False
+        values = state_values(policy, self._earnings.rows, starts[:: len(starts) // _MOST_STATES + 1])
+        best = earned.max() + _BEYOND_THE_BEST * max(np.ptp(earned) / 2, abs(earned.max()))
+        is_above = len(values) > 0 and values.mean() + yet_to_add * min(earned.mean(), 0.0) > best
+        return bool(is_above) and self._is_narrow and not self._departures_pay(policy)
+
+    def leaning(self, policy: ValuePolicy, objective: Objective, held_out: Memory | None) -> Leaning | None:
+        """What is needed where a good rule's logs leave the choice of action to the fit's errors."""
+        if self._horizon < _LONG or not self._is_narrow:
+            return None
+        values, rows = policy.q_values(*self._states(self._sample)), self._earnings.rows
+        shortfalls = np.ma.masked_invalid(values).max(axis=1, keepdims=True) - np.ma.masked_invalid(values)
+        if not shortfalls[np.arange(len(values)), self._chances.argmax(axis=1)].mean() < shortfalls.mean():
+            return None
+        seen, unseen = (_typical_error(policy, objective, each) for each in (rows, held_out or rows))
+        is_guessing = unseen > _BY_HEART * seen
+        strength = _PER_GUESS * unseen if is_guessing else _TIE * max(seen, unseen) * (self._horizon / len(rows)) ** 0.5
+        leaned = values + strength * np.log(self._chances.clip(_LEAST_CHANCE))
+        changed = np.mean(leaned.argmax(axis=1) != values.argmax(axis=1))
+        # An exact fit's ties are real ones.
+        is_needed = changed > _ENOUGH_CHOICES and strength > _EXACT * shortfalls.mean()
+        return Leaning(strength, is_guessing) if is_needed else None
+
+    def _departures_pay(self, policy: ValuePolicy) -> bool:
+        """Whether returns were significantly higher after the policy's action than after the usual one."""
+        rows, chances, surprises = self._tested
+        (states, allowed), taken = self._states(rows), self._earnings.rows.actions[rows]
+        chosen = best_allowed(policy.q_values(states, allowed), allowed)
+        sides = (taken == chosen).astype(float) - (taken == chances.argmax(axis=1))
+        weights = sides / chances[np.arange(len(rows)), taken].clip(_LEAST_CHANCE)
+        gains = np.bincount(row_groups(self._earnings.rows)[rows], weights * surprises)
+        return bool(gains.sum() > _SIGNIFICANT * np.sqrt(np.square(gains).sum()))
+
+    @cached_property
+    def _tested(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows, the behaviour's chances there, and how far their returns were above those of similar states."""
+        earnings = self._earnings
+        rows = earnings.sample(_MOST_TESTED_ROWS)
+        # The step stands for the time that was left, which would otherwise be most of the noise in a cut episode.
+        surprises = unexplained(earnings.rows.select(rows), earnings.returns[rows], earnings.rows.steps[rows, None])
+        return rows, self._behaviour.probabilities(*self._states(rows)), surprises
+
+    @cached_property
+    def _chances(self) -> np.ndarray:
+        return self._behaviour.probabilities(*self._states(self._sample))
+
+    @cached_property
+    def _is_narrow(self) -> bool:
+        even = np.mean(1 / np.count_nonzero(self._chances, axis=1).clip(1))
+        return bool(self._chances.max(axis=1).mean() - even >= _NARROW * (1 - even))
+
+    def _states(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        memory = self._earnings.rows
+        return memory.observations[rows], None if memory.allowed is None else memory.allowed[rows]
+
+
+def _typical_error(policy: ValuePolicy, objective: Objective, rows: Memory) -> float:
+    picked = slice(None, None, len(rows) // _MOST_TESTED_ROWS + 1)
+    errors = np.subtract(*objective.predictions_and_targets(policy, rows, picked))
+    return float(np.sqrt(np.square(errors[np.isfinite(errors)]).sum() / max(np.isfinite(errors).sum(), 1)))
