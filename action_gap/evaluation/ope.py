@@ -41,7 +41,7 @@ KEYS = (
 _RESAMPLES, _CHECKPOINTS, _MOST_START_STATES = 10, 20, 20_000
 # Shares: of an estimate's size, by which it may still move; of a return, that is too little to count; of decisions.
 _SETTLED, _NEGLIGIBLE, _UNSUPPORTED = 0.05, 0.01, 0.05
-_FEW_EPISODES = 10
+_FEW_EPISODES, _LONGER = 10, 4
 _MEAN_WEIGHTS = 0.75, 1 / 0.75
 
 
@@ -185,6 +185,15 @@ class _Estimates:
                 f"its fit has not settled in {steps:,} updates, and was still moving by {abs(later - earlier):.3g}. "
                 "Raise --ope-steps"
             )
+        # A brief fit also comes to rest when its learning rate runs out, so a longer one must agree with it.
+        if (longer := min(_LONGER * steps, problem.default_steps())) >= 2 * steps:
+            second = FittedEvaluation(problem, longer, 0, self.seed)
+            moved = abs(_traced_fit(second, longer, states[::every], actions[::every])[-1] - trace[-1])
+            if not moved <= _SETTLED * max(size, usual):
+                raise NoEstimate(
+                    f"its fit has not settled in {steps:,} updates, as one of {longer:,} differs by {moved:.3g}. "
+                    "Raise --ope-steps"
+                )
         return fitted
 
     def _weighted(self) -> None:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,6 +94,15 @@ def test_fitted_q_equals_the_solved_bellman_equation():
     assert result["fqe_settled"]
     assert result["fqe_value"] == pytest.approx(exact[0], abs=0.01)
     assert result["behaviour_value"] == pytest.approx(uniform[0], abs=0.03)
+
+
+def test_a_brief_fit_that_rests_where_a_longer_one_does_not_has_not_settled(monkeypatch):
+    fit = SimpleNamespace(offset=0.0, typical_reward=1.0)
+    monkeypatch.setattr("action_gap.offline.fqe.FittedEvaluation", lambda *_: fit)
+    monkeypatch.setattr("action_gap.evaluation.ope._traced_fit", lambda _, steps, *__: np.full(20, np.log(steps)))
+    logs = random_walks(100, length=3)
+    result = estimate_policy(Fixed(logs.spec, [1, 0, 1, 1]), logs, 0.9, steps=50)
+    assert result["fqe_value"] is None and any("one of 200 differs by 1.39" in note for note in result["notes"])
 
 
 def test_a_fit_that_has_not_settled_gives_no_figure_and_no_rank_nor_does_what_is_built_on_it(capsys):
