@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
 from action_gap.options import COUNT, FLAG, Options, Rule, flag_name, one_of, option, whole
 
@@ -164,6 +165,15 @@ class ImportOptions(Options):
         """Whether a row's reward is that of the action before it."""
         return self.shift_rewards or self.shift_actions
 
+    def trusts(self, names: Sequence[str]) -> bool:
+        """Whether `trust` has any of them. A name may itself hold commas, so they are compared part by part."""
+        trusted = set(map(match_key, self.trusting(())["trust"].split(",")))
+        return any(trusted >= set(map(match_key, name.split(","))) for name in names)
+
+    def trusting(self, names: Sequence[str]) -> dict[str, str]:
+        """The option that trusts those columns too."""
+        return {"trust": ",".join([*([self.trust] if isinstance(self.trust, str) else self.trust or ()), *names])}
+
     def given(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not f.default}
 
@@ -181,7 +191,9 @@ class ChoiceNeeded(DataError):
     def __init__(self, cause: str, readings: Mapping[str, Mapping[str, Any]]) -> None:
         self.cause, self.readings = cause, readings
         for when, way in readings.items():
-            flags = (f"{flag_name(name)} {shlex.quote(str(value))}" for name, value in way.items())
+            flags = (
+                flag_name(name) + f" {shlex.quote(str(value))}" * (value is not True) for name, value in way.items()
+            )
             cause += f" If {when}, pass {' '.join(flags)}."
         super().__init__(cause)
 

@@ -73,6 +73,28 @@ def test_ends_that_matter_stop_the_import(kind):
     assert not import_dataset(rows, obs="x,z", ends="truncated").terminated.any()
 
 
+@pytest.mark.parametrize("calendar", [lambda ago: 2000.5 - ago, lambda ago: (3 - ago) % 12], ids=["time", "month"])
+def test_a_log_that_stops_on_one_date_for_all_is_only_cut(calendar):
+    rows = episodes(leaves=lambda rows: 0.2)
+    rows["when"] = calendar(rows.groupby("episode").cumcount(ascending=False))
+    assert not import_dataset(rows, obs="x,when").terminated.any()
+
+
+@pytest.mark.filterwarnings("ignore:The step count jumps")
+@pytest.mark.parametrize("cause", ["action", "reward", None])
+def test_skipped_steps_that_follow_from_a_row_stop_the_import(cause):
+    rows = episodes(reward=lambda rows: rows.luck)
+    skips = np.random.default_rng(1).random(len(rows)) < (0.5 * (rows[cause] > 0.5) if cause else 0.25)
+    rows["step"] += pd.Series(skips).groupby(rows.episode).cumsum() - skips
+    if cause is None:
+        assert not import_dataset(rows, obs="x,z", ends="terminated").usable.all()
+        return
+    with pytest.raises(DataError, match=f"depends on the {cause} before it.*pass --ignore-gaps\\.") as doubt:
+        import_dataset(rows, obs="x,z", ends="terminated")
+    found = [import_dataset(rows, obs="x,z", ends="terminated", **way) for way in doubt.value.readings.values()]
+    assert [each.usable.all() for each in found] == [True, True, False]
+
+
 @pytest.mark.parametrize("leaves", [None, lambda rows: 0.2, lambda rows: rows.step / 8], ids=["never", "any", "later"])
 @pytest.mark.parametrize(
     "reward",
@@ -265,7 +287,9 @@ def treated(chance, count=1500, seed=0):
     return rows.assign(action=np.where(is_treated, "drug", "none"), right=np.where(is_treated, rows.p, 1 - rows.p))
 
 
-@pytest.mark.parametrize("chance", [0.3, 0.6, 0.9, lambda rows: 1 / (1 + np.exp(-rows.x))], ids=str)
+@pytest.mark.parametrize(
+    "chance", [0.3, 0.6, 0.9, lambda rows: 1 / (1 + np.exp(-rows.x))], ids=["0.3", "0.6", "0.9", "by state"]
+)
 def test_the_chance_of_treatment_is_not_that_of_the_logged_action(cli, chance):
     rows = treated(chance)
     rows.to_csv("log.csv", index=False)

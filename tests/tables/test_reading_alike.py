@@ -58,9 +58,10 @@ def test_other_dates_leave_the_order_alone():
         {"date": DAYS[(47 - ROWS) // 2].array},
         {"date": DAYS[ROWS ^ 1].array},
         {"t": 3 - ROWS % 4},
+        {"visit_no": np.tile([1, 3, 2, 4], 12)},
         {"date": DAYS[::-1].array, "timestamp": DAYS},
     ],
-    ids=["ties", "shuffled", "countdown", "two clocks"],
+    ids=["ties", "shuffled", "countdown", "shuffled count", "two clocks"],
 )
 def test_an_order_in_doubt_is_refused_with_each_reading(spare):
     with pytest.raises(DataError, match=r"goes back in time.*--order newest-first.*--order oldest-first") as doubt:
@@ -69,6 +70,29 @@ def test_an_order_in_doubt_is_refused_with_each_reading(spare):
         assert read(frame, **BY_ID, **reading).episode_count == 12
     assert episodes(read(frame, **BY_ID, order="oldest-first"))[0] == [0, 1, 2, 3]
     assert episodes(read(frame, **BY_ID, order="newest-first"))[0] == [3, 2, 1, 0]
+
+
+def test_a_clock_that_is_also_a_feature_shows_the_order():
+    frame = LOG.assign(timestamp=1_700_000_000 + 86_400 * ROWS, day=(ROWS + 1) % 4, on=ROWS % 4 < 2)
+    for rows in (frame, frame[::-1]):
+        assert episodes(read(rows, obs="x,timestamp,day,on", episode="who")) == ROWS.reshape(-1, 4).tolist()
+
+
+def test_ids_without_a_role_must_agree_with_the_episodes():
+    frame = LOG.rename(columns={"who": "patient_id"})
+    with pytest.raises(DataError, match="changes inside an episode at row 4") as doubt:
+        import_dataset(frame, obs="x", horizon=6)
+    assert [read(frame, obs="x", horizon=6, **way).episode_count for way in doubt.value.readings.values()] == [12, 8]
+    assert read(frame, obs="x", horizon=4).episode_count == 12
+    assert read(frame.assign(patient_id=ROWS), obs="x", horizon=6).episode_count == 8
+
+
+@pytest.mark.parametrize("stray", ["\t", "\n", "\r\n", "\u2028"])
+@pytest.mark.parametrize("stem", ["ab", "a b", "12"])
+def test_a_break_inside_an_id(stray, stem):
+    ids = np.char.add(stem, (ROWS // 4).astype(str)).tolist()
+    ids[5] = stem[0] + stray + stem[-1] + "1"
+    assert episodes(import_dataset(LOG.assign(who=ids), **BY_ID)) == ROWS.reshape(-1, 4).tolist()
 
 
 def test_new_rows_written_newest_first_get_the_same_history():

@@ -163,3 +163,13 @@ def test_clock_times_that_float32_merges_are_warned_of():
     times = 1.7e9 + 86_400 * np.repeat(range(20), 6) + 5 * np.tile(range(6), 20)
     with pytest.warns(ActionGapWarning, match="float32, which blurs when"):
         import_dataset(pd.DataFrame({"when": times, "action": 0, "reward": 0}), obs="when", horizon=6)
+
+
+def test_a_feature_that_float32_would_erase_stops_the_import():
+    rows, options = pd.DataFrame({"action": 0, "reward": 0}, range(120)), {"obs": "level", "horizon": 6}
+    for spread in (1, 600):
+        with pytest.raises(DataError, match=r"round level to steps of 128.*--trust level"):
+            import_dataset(large := rows.assign(level=1.7e9 + np.linspace(0, spread, 120)), **options)
+    with pytest.warns(ActionGapWarning, match="blurs level"):
+        import_dataset(large, **options, trust="level")
+        import_dataset(rows.assign(level=1 + np.linspace(0, 1e-7, 120)), **options)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.columns import Columns
-from action_gap.data.episodes import episode_starts, positions
+from action_gap.data.episodes import continued, episode_starts, positions
 from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.notes import Notes, counted
 from action_gap.data.transitions import lacks_next_state
@@ -59,6 +59,16 @@ class Endings:
         if unflagged.any():
             self._compare(columns, spec, names, unflagged, unflagged | ~is_last)
 
+    def add_gaps(self, columns: Columns, spec: Spec) -> None:
+        """In place of `add`, for the rows that lack a next state because the step count jumps after them."""
+        is_inside = ~np.roll(episode_starts(columns), -1) & ~columns.terminated
+        if (before_gap := is_inside & ~continued(columns) & lacks_next_state(columns)).any():
+            self._compare(columns, spec, (), before_gap, is_inside)
+
+    def gaps_depend_on(self) -> str | None:
+        """The "action" or the "reward". Gaps that follow only from the state bias no value."""
+        return next((cause for cause, _ in self._causes()), None)
+
     def _compare(
         self, columns: Columns, spec: Spec, names: Sequence[str], ends: np.ndarray, at_risk: np.ndarray
     ) -> None:
@@ -81,12 +91,13 @@ class Endings:
         actions = list(_action_marks(columns.action[rows], spec))
         count("reward", "", _tail_marks(columns.reward[rows]))
         count("action", "", iter(actions))
-        # No action changes a feature that stays the same throughout its episode.
-        later = np.flatnonzero(~episode_starts(columns)[:_MOST_ROWS])
-        moves = (columns.observation[later] != columns.observation[later - 1]).any(axis=0)
+        if not names:
+            return
+        before = np.flatnonzero(continued(columns)[:_MOST_ROWS])
+        moves = (columns.observation[before + 1] != columns.observation[before]).any(axis=0)
         for index in np.argsort(~moves, kind="stable")[:_MOST_FEATURES]:
             values = columns.observation[rows, index]
-            if moves[index]:
+            if moves[index] and not _is_clock(*columns.observation[[before, before + 1], index]):
                 count("state", f"{names[index]}\0{index}", _tail_marks(values))
             is_high = values > values.mean()
             pairs = ((key, mark == is_high) for key, mark in actions[:_MOST_PAIRED])
@@ -145,19 +156,31 @@ class Endings:
         return _jumps_at_the_end(tails, others)
 
     def _dependence(self) -> str:
+        for cause, name in self._causes():
+            column = f" ({name.rpartition(chr(0))[0]})" if name else ""
+            return _HOLD_REWARD if cause == "reward" else f"Where episodes end depends on the {cause}{column}"
+        return ""
+
+    def _causes(self) -> Iterator[tuple[str, str]]:
         for cause, least in _LEAST_ODDS.items():
             tests = {key: counts for key, counts in self._counts.items() if key[0] == cause and counts[0]}
             for (_, name, _), (ends, marked, expected) in tests.items():
                 odds = (marked + 0.5) / (ends - marked + 0.5) * (ends - expected + 0.5) / (expected + 0.5)
                 if max(odds, 1 / odds) >= least and _is_surprising(ends, marked, expected, len(tests)):
-                    column = f" ({name.rpartition(chr(0))[0]})" if name else ""
-                    return _HOLD_REWARD if cause == "reward" else f"Where episodes end depends on the {cause}{column}"
-        return ""
+                    yield cause, name
 
 
 def _hazards(groups: np.ndarray, is_end: np.ndarray) -> np.ndarray:
     """The share [N] of the rows in each row's group that are ends."""
     return (np.bincount(groups, is_end) / np.bincount(groups).clip(1))[groups]
+
+
+def _is_clock(values: np.ndarray, following: np.ndarray) -> bool:
+    """Whether a feature's next value follows from its own, as an age's or a month's does. No action changes that."""
+    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    changes = following.astype(np.float64) - values
+    is_steady = np.ptp(changes) <= 1e-3 * np.abs(changes).max()
+    return bool(is_steady or (2 * len(first) <= len(values) and (following == following[first][codes]).all()))
 
 
 def _tail_marks(values: np.ndarray) -> Marks:

@@ -131,14 +131,15 @@ def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None
     return memory
 
 
-def note_rounding(parts: Sequence[np.ndarray], features: Sequence[str], notes: Notes) -> None:
-    """`parts` are the observations as logged, [N, ...] each."""
+def note_rounding(parts: Sequence[np.ndarray], features: Sequence[str], notes: Notes) -> list[str]:
+    """The features that float32 blurs. `parts` are the observations as logged, [N, ...] each."""
     blurred = np.concatenate([_blurred(part.reshape(len(part), -1)) for part in parts])
     if names := [name for name, is_blurred in zip(features, blurred, strict=True) if is_blurred]:
         notes.caution(
             f"Observations are stored as float32, which blurs {listing(names)}: the values are large and "
             "differ little. Subtract an offset first."
         )
+    return names
 
 
 def _blurred(values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from action_gap.data.cores import converted, converted_to_numpy
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.tables.source import TableSource, blank_cells, is_text
 from action_gap.data.reading import match_key
-from action_gap.data.spelling import bare, plainest
+from action_gap.data.spelling import bare, plainest, without_stray_breaks
 from action_gap.errors import DataError
 from action_gap.spec import listing
 
@@ -133,13 +133,14 @@ class Cells:
     def labels(self) -> tuple[list[str], np.ndarray]:
         """The different texts in order, and each row's index [N] among them, or -1 where it is blank.
 
-        Texts that are alike when `bare` are one.
+        Texts that are alike when `bare` are one. A tab or line break is a space, or nothing if that makes another text.
         """
         try:
             encoded = self._encoded
         except pa.ArrowException:
             self.refuse(0, "It must hold numbers or text.")
-        texts = [unicodedata.normalize("NFC", " ".join(text.split())) for text in encoded.dictionary.to_pylist()]
+        written = without_stray_breaks(encoded.dictionary.to_pylist())
+        texts = [unicodedata.normalize("NFC", " ".join(text.split())) for text in written]
         if (stripped := list(map(bare, texts))) != texts:
             spelt = plainest(texts) | {"": ""}
             texts = [spelt[text] for text in stripped]

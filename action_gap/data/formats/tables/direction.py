@@ -21,7 +21,9 @@ Marks = Mapping[str, Collection[str]]
 
 _CLOCK_NAME = re.compile(
     r"((event|visit|log|logged|created|recorded|observed|obs|chart|decision|unix|epoch)_?)?"
-    r"(date|time|date_?time|time_?stamp|ts|at|on|when)(_?(utc|s|ms|ns))?|t|day|week|month|year|period|visit|turn|step"
+    r"(date|time|date_?time|time_?stamp|ts|(?<=.)(at|on)|when)(_?(utc|s|ms|ns))?|t|year"
+    r"|(step|frame)_id|(transition|frame)_(index|number)"
+    r"|(day|week|month|period|visit|turn|round|wave|(time_?)?step)(_?(no|num|number|index))?"
 )
 _DATE = re.compile(
     r"\s*(\d{1,4}([-/.]) ?\w{1,9}\2 ?\d{2,4}\b|\d{4}-(\d\d|W\d\d|Q\d)\s*$|\d\d?:\d\d|[\w., ]{3,24}[ -]\d{4}\b)"
@@ -53,8 +55,10 @@ def spare_clocks(source: TableSource, marks: Marks, options: ImportOptions) -> l
     """The columns that could show the rows' order, if that matters and nothing else gives it."""
     if options.order or options.horizon == 1 or {"step", "time"} & set(marks):
         return []
-    taken = {name for names in marks.values() for name in names}
-    return [name for name in source.columns if name not in taken and may_be_clock(name, Cells(source, name).sample())]
+    # A clock is often a feature too.
+    taken = {name for role, names in marks.items() for name in names if role != "obs" or not _is_named_so(name)}
+    spare = [Cells(source, name) for name in source.columns if name not in taken]
+    return [cells.name for cells in spare if may_be_clock(cells.name, cells.sample())]
 
 
 def is_newest_first(
@@ -152,4 +156,16 @@ def _run(times: np.ndarray, is_named: bool, forwards: np.ndarray, backwards: np.
     if 0 < count == moves and (is_dated or not run.has_ties):
         is_clear = is_dated and not run.has_ties and (is_named or count >= _ENOUGH_FALLS)
         return run._replace(way="backwards") if is_clear else run
-    return run if (is_dated and is_named) or count >= max(_ENOUGH_FALLS, _MOSTLY * moves) else None
+    if is_named and (is_dated or _is_shuffled_count(times, forwards)):
+        return run
+    return run if count >= max(_ENOUGH_FALLS, _MOSTLY * moves) else None
+
+
+def _is_shuffled_count(times: np.ndarray, goes_on: np.ndarray) -> bool:
+    """Whether each episode's rows, once sorted, would count up by 1. A count that only wraps round is a weekday."""
+    if times.dtype.kind not in "iuf":
+        return False
+    falls = np.flatnonzero(goes_on & (times[1:] < times[:-1]))
+    wraps = (times[falls] == times.max()) & (times[falls + 1] == times.min())
+    rises = np.diff(times[np.lexsort((times, np.append(0, np.cumsum(~goes_on))))])[goes_on]
+    return bool(rises.min() == 1 and np.mean(rises == 1) >= _MOSTLY and not wraps.all())

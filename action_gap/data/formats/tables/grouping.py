@@ -74,13 +74,12 @@ def by_episode(blocks: Iterator[TableSource], column: str) -> Iterator[TableSour
             stored.append(_store(block, Path(scratch, str(len(stored)))))
         like = block.take(np.arange(0))
         groups = list(batches(sorted(sizes, key=_rank), sizes.__getitem__))
-        # Ids that may be one, typed in two cases, must meet to be told apart.
-        group_of = {case_key(label): number for number, labels in enumerate(groups) for label in labels}
+        group_of = {_meeting_key(label): number for number, labels in enumerate(groups) for label in labels}
         dealt: list[list[Path]] = [[] for _ in groups]
         for path in stored:
             block = _take_back(path, like)
             labels, codes = _ids(block, column)
-            places = np.array([group_of[case_key(label)] for label in labels])[codes]
+            places = np.array([group_of[_meeting_key(label)] for label in labels])[codes]
             order = np.argsort(places, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
                 dealt[places[rows[0]]].append(_store(block.take(rows), Path(f"{path}-{places[rows[0]]}")))
@@ -93,6 +92,11 @@ def _ids(block: TableSource, column: str) -> tuple[list[str], np.ndarray]:
     labels, codes = cells.labels()
     cells.refuse_any(codes < 0, "Every row needs its episode.")
     return list(map(bare, labels)), codes
+
+
+def _meeting_key(label: str) -> str:
+    """Ids that may be one, typed in two cases or broken by a tab, must meet to be told apart."""
+    return case_key(label).replace(" ", "")
 
 
 def _rank(label: str) -> tuple[int, Any]:

@@ -206,9 +206,10 @@ def _note_overlooked(source: TableSource, roles: Roles, options: ImportOptions, 
     settled = {*roles, *(["done"] if "terminated" in roles else []), *(["terminated"] if "done" in roles else [])}
     settled |= {"duration"} if "time" in roles else set()
     is_open = not (is_known or options.ends or options.outcome or options.horizon == 1)
-    for role in ("episode", "step", "terminated", "truncated", "done", "next_obs", "duration"):
+    for role in ("episode", "terminated", "truncated", "done", "next_obs", "duration"):
         found = likely(role, [*spare, *roles["obs"]] if role == "next_obs" else spare)
-        if role in settled or not found:
+        # Spare ids are checked against the episodes later, unless each row is one.
+        if role in settled or not found or (role == "episode" and options.horizon != 1):
             continue
         if is_open and role in ("terminated", "done") and _marks_real_ends(Cells(source, found[0])):
             raise ChoiceNeeded(

@@ -40,6 +40,7 @@ class Observed:
     features: tuple[Feature, ...]
     states: np.ndarray
     reached: np.ndarray | None = None
+    blurred: Sequence[str] = ()
 
     @classmethod
     def featureless(cls, rows: int) -> Self:
@@ -92,8 +93,9 @@ def read_observations(
         refuse_above(len(features), MAX_FEATURES, "observation features")
         _refuse_unusable(cells, values[cells.name], allows_blanks)
         sources.append(source)
-    note_rounding([values[cells.name] for cells in columns], [feature.name for feature in features], notes)
-    found = Observed(tuple(sources), tuple(features), side_by_side([values[c.name] for c in columns], np.float32))
+    blurred = note_rounding([values[cells.name] for cells in columns], [feature.name for feature in features], notes)
+    states = side_by_side([values[cells.name] for cells in columns], np.float32)
+    found = Observed(tuple(sources), tuple(features), states, blurred=blurred)
     if not following:
         return found
     reached = side_by_side([values[cells.name] for cells in following], np.float32)
@@ -147,7 +149,7 @@ def without_blanks(found: Observed, starts: np.ndarray | None, notes: Notes) -> 
             notes.append(f"Blanks in {source.column} are filled with {how}, and flagged by {source.flag}.")
     both = np.concatenate([both, *flags], axis=2, dtype=np.float32)
     reached = None if is_logged is None else np.where(is_logged, both[1], np.float32(np.nan))
-    return Observed(tuple(sources), (*found.features, *features), both[0], reached)
+    return Observed(tuple(sources), (*found.features, *features), both[0], reached, found.blurred)
 
 
 def _carried(states: np.ndarray, starts: np.ndarray | None, notes: Notes) -> np.ndarray:

@@ -34,6 +34,7 @@ from action_gap.data.formats.tables.mapping import (
     assign_roles,
     given_roles,
     lacks_features,
+    likely,
     select_categorical,
     spelt_out,
 )
@@ -51,7 +52,7 @@ from action_gap.data.formats.tables.table_values import (
     read_probabilities,
     too_large,
 )
-from action_gap.data.import_options import ImportOptions, MappingNeeded
+from action_gap.data.import_options import ChoiceNeeded, ImportOptions, MappingNeeded
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.notes import Notes
@@ -128,6 +129,9 @@ class _Parsed(NamedTuple):
 
 def _memory(source: TableSource, options: ImportOptions, known: Reading, notes: Notes) -> Memory:
     log, observed, actions, options, is_own, probabilities, order = _parsed(source, options, known, notes)
+    if not (is_own or options.episode):
+        for name in likely("episode", [name for name in source.columns if name in log.extras and name != options.step]):
+            _refuse_mixed_ids(Cells(source, name), log, order, options)
     rows = to_columns(log, options, notes)
     columns, metadata = _with_own_timing(rows.columns) if is_own else (rows.columns, Metadata())
     space, stored = _stored_actions(columns.action, actions, options, notes)
@@ -142,7 +146,7 @@ def _memory(source: TableSource, options: ImportOptions, known: Reading, notes: 
     spec = Spec(observed.features, space)
     if not is_own:
         sources = {f"obs_{name}": each.column for each in observed.sources for name in each.names}
-        notes.survey(Screening).add(rows._replace(columns=columns), spec, options, sources)
+        notes.survey(Screening).add(rows._replace(columns=columns), spec, options, sources, observed.blurred)
     if options.resample:
         columns = in_regular_steps(columns, notes)
     elif log.duration is not None:
@@ -212,6 +216,21 @@ def _parsed(source: TableSource, options: ImportOptions, known: Reading, notes: 
         log = replace(log, observation=observed.states, next_observation=observed.reached)
     mapped = (cells["action_prob"][0], probabilities) if probabilities is not None and "action_prob" in cells else None
     return _Parsed(log, observed, actions, options, is_own, mapped, order)
+
+
+def _refuse_mixed_ids(ids: Cells, log: Log, order: ordering.Order, options: ImportOptions) -> None:
+    """For a column that has no role and is named as episodes' ids are. Ids that seldom recur number the rows."""
+    if options.trusts([ids.name]) or ids.holds_lists():
+        return
+    labels, codes = ids.labels()
+    codes = codes if order.rows is None else codes[order.rows]
+    changes = (np.diff(codes) != 0) & (codes[1:] >= 0) & (codes[:-1] >= 0) & ~stretch_starts(log, options)[0][1:]
+    if changes.any() and 2 * len(labels) <= len(codes):
+        raise ChoiceNeeded(
+            f"Column {ids.name} has no role, but seems to hold ids, and changes inside an episode at "
+            f"{log.where(int(changes.argmax()) + 1)}.",
+            {"each id is an episode": {"episode": ids.name}, "episodes span several": options.trusting([ids.name])},
+        )
 
 
 def _log(
