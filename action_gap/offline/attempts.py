@@ -12,7 +12,7 @@ from action_gap.nn.actor_critic import embedded_width
 from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy
 from action_gap.offline.bc import cloned_behaviour
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates, value_scale
-from action_gap.offline.configs import BootstrapConfig, TrainingConfig
+from action_gap.offline.configs import BcConfig, BootstrapConfig, TrainingConfig
 from action_gap.offline.constraint import LeaningValues
 from action_gap.offline.earnings import Earnings
 from action_gap.offline.habits import Habits
@@ -75,10 +75,10 @@ class _Attempts:
         return fitted
 
     def firm(self, cause: str, steps_left: int, least_strength: float = 0.0) -> Fitted:
-        """No state is worth more than the best that a logged one earned, and rare actions pay for the fit's errors."""
+        """No state is worth more than under the logs' own rule, and rare actions pay for the fit's errors."""
         config = replace(self.config, steps=max(steps_left, self.config.steps // 2, 1))
         model, usual = self._model(), self._restraints()
-        ceiling = min(max(float(self._earnings.of_rows.max()), usual.low), usual.high)
+        ceiling = min(max(self._habits.ceiling(), usual.low), usual.high)
         restraints = usual._replace(high=ceiling, leaning=self._leaning(model), least_strength=least_strength)
         learner = self.make_learner(config, model, restraints)
         fitted = _penalised(self._fitted(learner), cause)
@@ -88,7 +88,8 @@ class _Attempts:
     def leaning_needed_by(self, fitted: Fitted) -> list[Any] | None:
         policy = fitted.policy
         assert isinstance(policy, NetworkPolicy) and fitted.objective is not None
-        if not isinstance(policy.model, CategoricalValuePolicy):  # it keeps to the logs already
+        # Any other model keeps to the logs already.
+        if self._trusts_extrapolation or not isinstance(policy.model, CategoricalValuePolicy):
             return None
         needed = self._habits.leaning(policy, fitted.objective, self.train.held_out)
         return needed and list(needed)
@@ -103,16 +104,19 @@ class _Attempts:
     def _check(self, policy: Any, step: int) -> None:
         """Values start near 0, and are judged once they have had the time to look one horizon ahead."""
         horizons = step * self.config.polyak / self._horizon
-        if horizons < 1:
+        is_last, yet_to_add = step == self.config.steps, math.exp(-horizons / 2)
+        if horizons < 1 and not is_last:
             return
         claim = self._earnings.claim(policy)
-        is_far = claim is not None and claim.value > 0 and claim.has_run_away
+        is_far = claim is not None and claim.is_far_despite(yet_to_add)
         # Only a finished policy's departures from the logs are fit to be judged.
-        if is_far or (step == self.config.steps and self._habits.promises_too_much(policy, math.exp(-horizons / 2))):
+        is_judged = is_last and horizons >= 1 and not self._trusts_extrapolation
+        if is_far or (is_judged and self._habits.promises_too_much(policy, yet_to_add)):
             raise RunawayError(f"The values ran away by step {step:,}.", step)
 
     def _leaning(self, model: CategoricalValuePolicy) -> LeaningValues:
-        return LeaningValues(model, cloned_behaviour(self.config, self.memory, self.train, _MOST_CLONING_EPOCHS))
+        clone = cloned_behaviour(self.config, self.memory, self.train, BcConfig.hidden, _MOST_CLONING_EPOCHS)
+        return LeaningValues(model, clone)
 
     def _model(self) -> CategoricalValuePolicy:
         is_ours = self.config.guards and self.config.network is None
@@ -129,6 +133,10 @@ class _Attempts:
     def _fitted(self, learner: BootstrapLearner) -> Fitted:
         policy = NetworkPolicy(learner.served, learner.model.stages * self.memory.irresolution)
         return Fitted(policy, replace(self.objective, scale=learner.model.scale))
+
+    @property
+    def _trusts_extrapolation(self) -> bool:
+        return self.config.min_support == 0
 
     @cached_property
     def _data(self) -> Transitions:

@@ -44,12 +44,14 @@ def fit(config: TrainingConfig, memory: Memory, train: Train) -> Fitted:
     return fitted
 
 
-def cloned_behaviour(config: TrainingConfig, memory: Memory, train: Train, most_epochs: int) -> Actor:
+def cloned_behaviour(
+    config: TrainingConfig, memory: Memory, train: Train, hidden: tuple[int, ...], most_epochs: int
+) -> Actor:
     """A brief clone for a learner of discrete values to consult, from the rows that it can learn from."""
     actions = memory.actions[memory.usable]
     by_epochs = max(most_epochs * len(actions) // config.batch_size, _FEWEST_CLONING_STEPS)
     steps = min(config.steps // _CLONING_SHARE + 1, by_epochs)
-    cloning = BcConfig(steps=steps, batch_size=config.batch_size, seed=config.seed)
+    cloning = BcConfig(steps=steps, batch_size=config.batch_size, hidden=hidden, seed=config.seed)
     behaviour = build_actor(cloning, memory, actions)
 
     def choices(episodes: Memory) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline.attempts import fit_values
 from action_gap.offline.bc import cloned_behaviour
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints
-from action_gap.offline.configs import BcqConfig
+from action_gap.offline.configs import BcqConfig, TrainingConfig
 from action_gap.offline.constraint import ConstrainedValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.masking import NO_MASKS, Masks, among
@@ -45,5 +45,6 @@ class ConstrainedLearner(BootstrapLearner):
 
 
 def fit(config: BcqConfig, memory: Memory, train: Train) -> Fitted:
-    learner = partial(ConstrainedLearner, behaviour=cloned_behaviour(config, memory, train, _MOST_CLONING_EPOCHS))
+    clone = cloned_behaviour(config, memory, train, config.hidden or TrainingConfig.hidden, _MOST_CLONING_EPOCHS)
+    learner = partial(ConstrainedLearner, behaviour=clone)
     return fit_values(config, memory, train, learner, Objective(operator="bcq", gamma=config.gamma, caveat=_CAVEAT))

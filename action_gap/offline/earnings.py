@@ -17,6 +17,7 @@ from action_gap.data.targets import horizon_returns
 from action_gap.policy import ContinuousValuePolicy
 
 _MOST_ROWS, _MOST_STATES = 100_000, 2_000
+_FEW = 0.1
 # Fewer rows than this show luck, and not what can be sustained.
 _FEWEST_SUSTAINING, _STANDARD_ERRORS = 4, 1.0
 # Values may err by these shares of the spread of the returns, or of their level.
@@ -32,7 +33,11 @@ class Claim(NamedTuple):
 
     @property
     def has_run_away(self) -> bool:
-        return self.value > self.most + self.margin
+        return self.is_far_despite(0.0)
+
+    def is_far_despite(self, yet_to_add: float) -> bool:
+        """Whether values that began near 0, and still lack that share of their return, have run away."""
+        return self.value > max(self.most, self.most * (1 - yet_to_add)) + self.margin
 
     def in_words(self, offset: float = 0.0) -> str:
         return (
@@ -54,7 +59,7 @@ class Earnings:
 
         # The share of a value that the logged rewards cover. A cut episode is taken to have gone on as it did.
         self.returns, covered = summed(self._rewards), summed(self._lost)
-        self._is_telling = (covered > 0) & (covered >= min(np.median(covered), 0.5))
+        self._is_telling = covered >= _least_cover(covered)
         self._whole = self.returns / np.where(self._is_telling, covered, np.nan)
 
     @cached_property
@@ -94,9 +99,18 @@ class Earnings:
         order = rows[np.argsort(-values, kind="stable")]
         rewards, counts = self._rewards[order], np.arange(1, len(order) + 1)
         luck = _STANDARD_ERRORS * np.sqrt(np.maximum(np.square(rewards).cumsum() - rewards.cumsum() ** 2 / counts, 0))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            levels = (rewards.cumsum() - luck) / self._lost[order].cumsum()
-        return float(np.nanmax(levels[min(_FEWEST_SUSTAINING, len(order)) - 1 :], initial=-np.inf))
+        lost = self._lost[order].cumsum()
+        tells = (counts >= min(_FEWEST_SUSTAINING, len(order))) & (lost > 0)
+        return float(np.max((rewards.cumsum() - luck)[tells] / lost[tells], initial=-np.inf))
+
+
+def _least_cover(covered: np.ndarray) -> float:
+    """Half, unless many episodes were cut sooner. Then those that ended must not speak for those that went on."""
+    if np.mean(covered < 0.5) < _FEW:
+        return 0.5
+    if np.mean(covered == 0) >= _FEW:  # undiscounted, a cut episode could have gone on to earn anything
+        return np.inf
+    return min(float(np.median(covered[(covered > 0) & ~np.isclose(covered, 1)])), 0.5)
 
 
 def state_values(policy: Any, memory: Memory, rows: np.ndarray) -> np.ndarray:

@@ -15,10 +15,10 @@ from action_gap.policy import ValuePolicy, best_allowed
 
 # Logs are narrow if the usual action's chance is this share of the way from an even chance to certainty.
 _NARROW = 0.4
-_FEWEST_STARTS, _MOST_STATES, _MOST_TESTED_ROWS = 10, 2_000, 50_000
+_FEWEST_STARTS, _MOST_STATES, _MOST_TESTED_ROWS = 10, 2_000, 20_000
 _LEAST_CHANCE = 0.01
 _SIGNIFICANT = 2.0
-# A policy that is rid of the logs' noise may beat their best episode by this share of its return.
+# Values may pass the best episode's return by this share of it, as fits err.
 _BEYOND_THE_BEST = 0.2
 # Over fewer steps than this, a few wrongly broken ties cost little.
 _LONG = 12
@@ -44,7 +44,7 @@ class Habits:
         self._sample = earnings.sample(_MOST_STATES)
 
     def promises_too_much(self, policy: ValuePolicy, yet_to_add: float) -> bool:
-        """Whether narrow logs' starts are valued above their best episode, for departures that earned nothing.
+        """Whether narrow logs' starts are valued above what their rule earns, for departures that earned nothing.
 
         `yet_to_add` is the share of a return that values have had no time to build up.
         """
@@ -52,9 +52,22 @@ class Habits:
         if len(starts) < _FEWEST_STARTS:
             return False
         values = state_values(policy, self._earnings.rows, starts[:: len(starts) // _MOST_STATES + 1])
-        best = earned.max() + _BEYOND_THE_BEST * max(np.ptp(earned) / 2, abs(earned.max()))
-        is_above = len(values) > 0 and values.mean() + yet_to_add * min(earned.mean(), 0.0) > best
-        return bool(is_above) and self._is_narrow and not self._departures_pay(policy)
+        if not len(values):
+            return False
+        promised = values.mean() + yet_to_add * min(earned.mean(), 0.0)
+        promised -= _BEYOND_THE_BEST * max(np.ptp(earned) / 2, abs(earned.max()))
+        if promised <= earned.max() or not self._is_narrow or promised <= earned.mean() + self._cost_of_slips:
+            return False
+        rows, chances, _ = self._tested
+        states, allowed = self._states(rows)
+        chosen = best_allowed(policy.q_values(states, allowed), allowed)
+        gain, error = self._mean_gain(self._weights(chosen) - self._weights(chances.argmax(axis=1)))
+        return gain <= _SIGNIFICANT * error
+
+    def ceiling(self) -> float:
+        """The most that a state is worth under the logs' own rule: what a logged one earned, or would without slips."""
+        earned = self._earnings.of_rows
+        return float(max(earned.max(), earned.mean() + self._cost_of_slips)) if len(earned) else np.inf
 
     def leaning(self, policy: ValuePolicy, objective: Objective, held_out: Memory | None) -> Leaning | None:
         """What is needed where a good rule's logs leave the choice of action to the fit's errors."""
@@ -73,15 +86,25 @@ class Habits:
         is_needed = changed > _ENOUGH_CHOICES and strength > _EXACT * shortfalls.mean()
         return Leaning(strength, is_guessing) if is_needed else None
 
-    def _departures_pay(self, policy: ValuePolicy) -> bool:
-        """Whether returns were significantly higher after the policy's action than after the usual one."""
-        rows, chances, surprises = self._tested
-        (states, allowed), taken = self._states(rows), self._earnings.rows.actions[rows]
-        chosen = best_allowed(policy.q_values(states, allowed), allowed)
-        sides = (taken == chosen).astype(float) - (taken == chances.argmax(axis=1))
-        weights = sides / chances[np.arange(len(rows)), taken].clip(_LEAST_CHANCE)
-        gains = np.bincount(row_groups(self._earnings.rows)[rows], weights * surprises)
-        return bool(gains.sum() > _SIGNIFICANT * np.sqrt(np.square(gains).sum()))
+    @cached_property
+    def _cost_of_slips(self) -> float:
+        """At most how much more the usual action would earn, if it were always taken, than the logs did."""
+        gain, error = self._mean_gain(self._weights(self._tested[1].argmax(axis=1)) - 1)
+        return self._horizon * (gain + _SIGNIFICANT * error)
+
+    def _weights(self, actions: np.ndarray) -> np.ndarray:
+        """Importance weights of the tested rows, for taking those actions."""
+        rows, chances, _ = self._tested
+        return (self._earnings.rows.actions[rows] == actions) / chances[np.arange(len(rows)), actions].clip(
+            _LEAST_CHANCE
+        )
+
+    def _mean_gain(self, weights: np.ndarray) -> tuple[float, float]:
+        """What one step under those weights adds to a return, and its standard error over episodes."""
+        rows, _, surprises = self._tested
+        gains = weights * surprises
+        by_episode = np.bincount(row_groups(self._earnings.rows)[rows], gains - gains.mean())
+        return float(gains.mean()), float(np.linalg.norm(by_episode) / len(rows))
 
     @cached_property
     def _tested(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

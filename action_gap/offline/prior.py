@@ -13,6 +13,8 @@ from action_gap.nn.value_policy import CategoricalValuePolicy
 _PRECISION_PER_FEATURE, _LATER_PRECISION = 100.0, 5.0
 # The linear part is drawn towards 0 as if by this many rows for each feature.
 _LINEAR_ROWS_PER_FEATURE = 5.0
+# Any stronger, and it would keep the errors of a small, exact table too large for them ever to weaken it.
+_FEWEST_ROWS = 1_000
 
 
 def prior_penalty(model: CategoricalValuePolicy, loss: Tensor, rows: int) -> Tensor:
@@ -20,4 +22,4 @@ def prior_penalty(model: CategoricalValuePolicy, loss: Tensor, rows: int) -> Ten
     features = len(model.spec.features)
     first, *later, linear = (ops.sum(ops.square(layer.kernel)) for layer in (*model.dense, model.linear))
     layers = _PRECISION_PER_FEATURE * features * first + _LATER_PRECISION * sum(later)
-    return (ops.stop_gradient(loss) * layers + _LINEAR_ROWS_PER_FEATURE * features * linear) / rows
+    return (ops.stop_gradient(loss) * layers + _LINEAR_ROWS_PER_FEATURE * features * linear) / max(rows, _FEWEST_ROWS)

@@ -38,9 +38,7 @@ def report(study: PathLike | None = None, *, out: PathLike | None = None, force:
     summary, described = summarise(results), results.attrs["study"]
     measures = {measure: name for measure, name in MEASURES.items() if summary[measure].notna().any()}
     if not summary[~summary.oracle][list(measures)].notna().any(axis=None) and (results.status == "failed").any():
-        raise DataError(
-            f"A seed failed at every point, so none has a figure. See the column `error` of {source}."
-        )
+        raise DataError(f"A seed failed at every point, so none has a figure. See the column `error` of {source}.")
     if not measures:
         raise DataError("The cells have no return, gap or estimate to report. Give [eval] an env, or ope = true.")
     headline = {measure: name for measure, name in measures.items() if measure in _HEADLINE} or measures

@@ -19,7 +19,7 @@ _FAR_ABOVE_L2, _FAR_ABOVE_L1 = 3, 1.5
 _NEGLIGIBLE = 0.05
 # In widths of the allowed range: the margin that only a few values may pass, that none may, and that means divergence.
 _MARGIN, _FAR_OUTSIDE, _DIVERGED = 0.02, 0.5, 100
-_FEW = 0.05
+_FEW, _LITTLE_ADDED = 0.05, 0.2
 _WAY_OUT = "Log more episodes, or try --algo auto or a smaller model."
 
 
@@ -29,13 +29,8 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool, guards: bool) -> F
     went_back = kept is not None and kept.step < kept.last
     if watch.has_values and "train" in watch.samples:
         bounds = _allowed_range(watch)
-        # Values have built up by halfway, and one step has none to build.
-        if kept and 2 * kept.step < kept.last and watch.bootstraps and not watch.samples["train"][0].terminated.all():
-            _complete_values(watch, *bounds)
-            warnings.append(
-                f"The values' common level is only a guess, since the weights of step {kept.step:,} of {kept.last:,} "
-                "were kept, and it may not have built up by then. To learn what the policy is worth, use eval --ope."
-            )
+        if kept and went_back and watch.bootstraps and not watch.samples["train"][0].terminated.all():
+            warnings += _completed_values(watch, kept, *bounds)
         warnings += _range_warnings(watch, *bounds, is_neural)
         warnings += _runaway_warnings(watch, guards) if watch.bootstraps else []
     if kept and went_back and (kept.ratio or 0) > _FAR_ABOVE_L2:
@@ -83,7 +78,7 @@ def _runaway_warnings(watch: Watch, is_fatal: bool) -> list[str]:
         Earnings(rows, watch.gamma, objective.slack if objective else 0.0).claim(watch.policy) for rows, _ in samples
     ]
     # A brief fit's values are still near 0, where they began.
-    if not all(claim and claim.has_run_away and claim.value > 0 for claim in claims) or not claims[0]:
+    if not all(claim and claim.is_far_despite(1.0) for claim in claims) or not claims[0]:
         return []
     problem = f"The fit has run away: {claims[0].in_words(watch.offset)}."
     if is_fatal:
@@ -91,17 +86,27 @@ def _runaway_warnings(watch: Watch, is_fatal: bool) -> list[str]:
     return [problem]
 
 
-def _complete_values(watch: Watch, low: float, high: float) -> None:
-    """Early weights have added up only the first few rewards. Add the constant that cancels their mean error."""
+def _completed_values(watch: Watch, kept: Kept, low: float, high: float) -> list[str]:
+    """Early weights have added up only the first few rewards. Add the constant that cancels their mean error.
+
+    Returns a warning if that is much of the values.
+    """
     (memory, rows), values = watch.samples["train"], state_values(watch.policy, *watch.samples["train"])
     predictions, targets = watch.outcomes("train")
     known = np.isfinite(lacking := (targets - predictions)[:, 0])
     if (objective := watch.fitted.objective) and objective.caveat:  # other actions' values may hold a penalty
         allowed = None if memory.allowed is None else memory.allowed[rows]
         known &= memory.actions[rows] == watch.policy.choose(memory.observations[rows], allowed)
-    if len(values) and (shares := undiscounted_share(memory, watch.gamma)[rows][known].sum()):
-        room = min(low - values.min(), 0.0), max(high - values.max(), 0.0)
-        watch.policy._raise_values(float(np.clip(lacking[known].sum() / shares, *room)))
+    if not len(values) or not (shares := undiscounted_share(memory, watch.gamma)[rows][known].sum()):
+        return []
+    room = min(low - values.min(), 0.0), max(high - values.max(), 0.0)
+    watch.policy._raise_values(added := float(np.clip(lacking[known].sum() / shares, *room)))
+    if abs(added) <= _LITTLE_ADDED * np.abs(values).mean():
+        return []
+    return [
+        f"The values' common level is only a guess, since the weights of step {kept.step:,} of {kept.last:,} were "
+        "kept, and it had not built up by then. To learn what the policy is worth, use eval --ope."
+    ]
 
 
 def _range_warnings(watch: Watch, low: float, high: float, is_neural: bool) -> list[str]:

@@ -64,7 +64,7 @@ def trained(agent, kind):
     elif agent.startswith("sac"):  # so that the entropy bonus is too small to show in a value
         more = {"temperature": 0.01, "learn_temperature": False, "value_network": agent == "sac-v"}
     elif agent in ("ddpg", "td3", "dpg"):
-        more = {"actor_lr": 0.003}
+        more = {"actor_lr": 0.003} | ({"steps": 5000} if agent == "dpg" else {})
     elif agent == "svg":
         more = {"model_hidden": (32, 32), "update_ratio": 1.0}
     common = {"steps": 3500, "gamma": GAMMA, "hidden": (32, 32), "batch_size": 64, "lr": 0.01, "rollout": 20}

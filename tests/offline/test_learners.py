@@ -17,10 +17,10 @@ def learn(algo, memory, **options):
     algorithm = LEARNERS[algo]
     config = algorithm.config(**{"gamma": GAMMA, "irresolution": 1} | options)
 
-    def train(phase, loop, steps, watch=None, rows=None):
+    def train(phase, loop, steps, watch=None, rows=None, check=None):
         loop.run(steps)
 
-    train.value_offset = 0.0
+    train.value_offset, train.remember = 0.0, lambda compute: None
     return algorithm._function()(config, memory, train)
 
 

@@ -94,6 +94,24 @@ def test_a_promise_to_beat_the_best_episode_needs_departures_that_paid(rewards, 
     assert habits_of(logs).promises_too_much(Table(logs, true_values([0, 2])), 0.0) == is_empty
 
 
+def test_a_rule_is_worth_more_than_its_best_episode_once_its_slips_are_gone():
+    logs = lever_logs([1, -1], [0.7, 0.3], length=200)
+    habits = Habits(Earnings(logs, 0.99), Support.fit(logs, 0.0), horizon=100)
+    assert Earnings(logs, 0.99).of_rows.max() < 70 and 90 < habits.ceiling() < 130  # it is worth 100
+    assert not habits.promises_too_much(Table(logs, [[100, 98]] * 2), 0.0)
+
+
+def test_those_who_left_do_not_speak_for_those_who_stayed():
+    logs = Memory.merge([episode([1] * 8, terminated=True)] * 3 + [episode([1] * 12)])
+    assert Earnings(logs, 0.99).starts[1].max() == pytest.approx(100)
+    assert Earnings(logs, 1.0).claim(Table(logs, np.full((13, 1), 50))) is None
+
+
+def test_undiscounted_values_are_held_to_the_episodes_lengths():
+    logs = episode([1] * 200, terminated=True)
+    assert Earnings(logs, 1.0).claim(Table(logs, np.full((201, 1), 1e6))).has_run_away
+
+
 def test_only_a_good_rules_ties_are_broken():
     # The actions differ in half of the states. In the others, the fit's errors decide.
     errors = np.random.default_rng(0).normal(0, 0.01, (40, 2))
@@ -136,10 +154,10 @@ def test_a_fit_that_runs_away_is_redone_and_claims_no_true_gaps(monkeypatch, bla
         assert learn(logs, **options, guards=False).q_values([[1.0]]).max() > 15
     with pytest.warns(ActionGapWarning, match="Fitted again"):
         policy = learn(logs, **options)
-    # The next state is worth the ceiling, which is 0.1 a step for ever. The rare action pays a penalty.
+    # The next state is worth the ceiling, which is about 0.1 a step for ever. The rare action pays a penalty.
     usual, rare = policy.q_values([[1.0]])[0]
-    assert usual == pytest.approx(1.0, abs=0.1) and rare < usual - 0.1
-    assert policy.q_values([[1.0]], allowed=[False, True])[0, 1] == pytest.approx(1.0, abs=0.1)
+    assert 0.9 < usual < 1.5 and rare < usual - 0.1
+    assert policy.q_values([[1.0]], allowed=[False, True])[0, 1] == pytest.approx(usual, abs=0.05)
     with pytest.warns(ActionGapWarning):
         (scores,) = evaluate(policy, dataset=logs, truth=lambda states: np.tile([1.0, 0.9], (len(states), 1)))
     assert scores["agreement"] > 0.98 and scores.get("gap_error") is None

@@ -28,7 +28,7 @@ RARELY_BEST = bandit([0, 0, 0, 0, 1], [0, 0, 0, 0, 0.1])
 
 @pytest.mark.parametrize(("alpha", "difference"), [(1.0, -0.71), (0.0, 0.1)])
 def test_cql_copies_the_behaviour_on_a_small_gap(alpha, difference):
-    values = fit(RARELY_BEST, algo="cql", alpha=alpha, **QUICK | {"lr": 0.02}).policy().q_values([0])
+    values = fit(RARELY_BEST, algo="cql", alpha=alpha, guards=False, **QUICK | {"lr": 0.02}).policy().q_values([0])
     assert np.diff(values).item() == pytest.approx(difference, abs=0.02)
 
 

@@ -97,7 +97,7 @@ def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
     succeed(
         cli, ([*command, "--steps", "500", "--hidden", "16"] if command[0] == "fit" else command for command in before)
     )
-    fqi, _, clone = cli(*choose, "--ope-steps", "200", "--no-plots", "--json").json
+    fqi, _, clone = cli(*choose, "--no-plots", "--json").json
     assert fqi["fqe_value"] > clone["fqe_value"]
     succeed(cli, [export])
     model = tf.saved_model.load("dosing-model")

@@ -98,7 +98,8 @@ def test_star_imports_give_every_name():
 def test_options_keep_their_defaults(owner):
     function, _, choice = owner.partition(" ")
     today = {f"{name}={default!r}" for name, default in surface.option_defaults(function, choice).items()}
-    assert set(OPTIONS[owner]) - today == set()
+    # The learners that iterate choose their layers from the data.
+    assert set(OPTIONS[owner]) - today <= ({"hidden=(64, 64, 64)"} if "hidden=None" in today else set())
     names = dict.fromkeys(option.partition("=")[0] for option in OPTIONS[owner])
     inspect.signature(resolve_name(f"action_gap.{function}")).bind_partial(**names)
 

@@ -91,11 +91,11 @@ def test_installed_and_registered_learners_reach_two_workers(ridge):
 
     @dataclass(frozen=True, kw_only=True)
     class Config(FitConfig):
-        factors: tuple = option((1,), several(COUNT, 4), "Multiply the values by each.")
+        factors: tuple = option((1,), several(COUNT, 4), "Divide the values by each.")
 
     def scaled(config, memory, train):
         fitted = train.fit("ridge", memory)
-        return Fitted(Scaled(memory.spec, 1, fitted.policy.weights * np.prod(config.factors)), fitted.objective)
+        return Fitted(Scaled(memory.spec, 1, fitted.policy.weights / np.prod(config.factors)), fitted.objective)
 
     action_gap.register_learner("scaled", Learner(scaled, Config))
     grid = '[[grid]]\ndataset = "bets.parquet"\ngamma = 0.9\n'
@@ -105,7 +105,7 @@ def test_installed_and_registered_learners_reach_two_workers(ridge):
     Path("study.toml").write_text(study)
     table = action_gap.sweep("study.toml", workers=2)
     assert table["error"].dropna().tolist() == []
-    assert table["gap_error"].tolist() == pytest.approx([0, 0, 2], abs=0.1)
+    assert table["gap_error"].tolist() == pytest.approx([0, 0, 2 / 3], abs=0.1)
 
 
 def test_a_broken_package_stops_only_itself(install, cli):
