@@ -28,6 +28,8 @@ _MOST_CLONING_EPOCHS = 200
 _PENALISED = "include a penalty on actions that the logs seldom take, so the gaps are not estimates of the true gaps."
 _CAVEATS = {
     "runaway": f"Fitted freely, the values ran away from what logged episodes earned. Fitted again, they {_PENALISED}",
+    "drift": "Fitted freely, the values drifted above what logged episodes earned. Fitted again, they have a ceiling, "
+    "which may shrink the gaps of the best states, so those are not estimates of the true gaps.",
     "guesses": f"Fitted freely, the values of untried actions were guesses. Fitted again, they {_PENALISED}",
     "ties": f"These logs mostly follow one rule, and many gaps are too small for them to tell. The values {_PENALISED}",
 }
@@ -44,17 +46,21 @@ def fit_values(
 ) -> Fitted:
     """`make_learner` takes a config, a new model with that `head`, and its restraints."""
     attempts = _Attempts(config, memory, train, make_learner, objective, phase, head)
+    fitted, learner = attempts.begun()
     # One step compounds no error, and an unknown operator's values can be held against nothing.
-    if not config.guards or memory.terminated.all() or objective.slack == math.inf:
-        return attempts.free(is_checked=False)
+    is_checked = config.guards and not memory.terminated.all() and objective.slack < math.inf
     try:
-        fitted = attempts.free(is_checked=True)
+        run_updates(
+            learner, config, memory, train, phase, fitted, partial(attempts.check, fitted) if is_checked else None
+        )
     except RunawayError as error:
-        return attempts.firm("runaway", config.steps - error.step)
-    if not (needed := train.remember(lambda: attempts.leaning_needed_by(fitted))):
+        return attempts.after_runaway(fitted, config.steps - error.step)
+    if not is_checked or not (needed := train.remember(lambda: attempts.leaning_needed_by(fitted))):
         return fitted
     strength, is_guessing = needed
-    return attempts.firm("guesses", 0, strength) if is_guessing else attempts.with_ties_broken(fitted, strength)
+    return (
+        attempts.firm("guesses", 0, math.inf, strength) if is_guessing else attempts.with_ties_broken(fitted, strength)
+    )
 
 
 @dataclass(frozen=True)
@@ -67,19 +73,29 @@ class _Attempts:
     phase: str
     head: dict[str, Any]
 
-    def free(self, is_checked: bool) -> Fitted:
+    def begun(self) -> tuple[Fitted, BootstrapLearner]:
         learner = self.make_learner(self.config, self._model(), self._restraints())
-        fitted = self._fitted(learner)
-        check = partial(self._check, fitted.policy) if is_checked else None
-        run_updates(learner, self.config, self.memory, self.train, self.phase, fitted, check)
-        return fitted
+        return self._fitted(learner), learner
 
-    def firm(self, cause: str, steps_left: int, least_strength: float = 0.0) -> Fitted:
-        """No state is worth more than under the logs' own rule, and rare actions pay for the fit's errors."""
+    def after_runaway(self, fitted: Fitted, steps_left: int) -> Fitted:
+        """Narrow logs vouch only for their own rule, and broad ones for whatever their rewards bear out."""
+        ceiling = self._habits.ceiling()
+        if self._habits.is_narrow:
+            return self.firm("runaway", steps_left, ceiling, 0.0)
+        borne_out = self.train.remember(lambda: (claim := self._earnings.claim(fitted.policy)) and claim.most)
+        ceiling = ceiling if borne_out is None else max(ceiling, borne_out)
+        # Optimism changes the gaps where it is a reason to put off the end. Elsewhere it mostly lifts all values alike.
+        if self.memory.terminated.any():
+            return self.firm("runaway", steps_left, ceiling, 0.0)
+        return self.firm("drift", steps_left, ceiling, None)
+
+    def firm(self, cause: str, steps_left: int, ceiling: float, least_strength: float | None) -> Fitted:
+        """A new fit, which leans towards the logs' usual actions unless `least_strength` is None."""
         config = replace(self.config, steps=max(steps_left, self.config.steps // 2, 1))
-        model, usual = self._model(), self._restraints()
-        ceiling = min(max(self._habits.ceiling(), usual.low), usual.high)
-        restraints = usual._replace(high=ceiling, leaning=self._leaning(model), least_strength=least_strength)
+        model, restraints = self._model(), self._restraints()
+        restraints = restraints._replace(high=min(max(ceiling, restraints.low), restraints.high))
+        if least_strength is not None:
+            restraints = restraints._replace(leaning=self._leaning(model), least_strength=least_strength)
         learner = self.make_learner(config, model, restraints)
         fitted = _penalised(self._fitted(learner), cause)
         run_updates(learner, config, self.memory, self.train, f"{self.phase}, more firmly", fitted)
@@ -101,8 +117,9 @@ class _Attempts:
         fitted.policy.use(leaning)
         return _penalised(fitted, "ties")
 
-    def _check(self, policy: Any, step: int) -> None:
+    def check(self, fitted: Fitted, step: int) -> None:
         """Values start near 0, and are judged once they have had the time to look one horizon ahead."""
+        policy: Any = fitted.policy
         horizons = step * self.config.polyak / self._horizon
         is_last, yet_to_add = step == self.config.steps, math.exp(-horizons / 2)
         if horizons < 1 and not is_last:

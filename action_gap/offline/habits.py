@@ -56,7 +56,7 @@ class Habits:
             return False
         promised = values.mean() + yet_to_add * min(earned.mean(), 0.0)
         promised -= _BEYOND_THE_BEST * max(np.ptp(earned) / 2, abs(earned.max()))
-        if promised <= earned.max() or not self._is_narrow or promised <= earned.mean() + self._cost_of_slips:
+        if promised <= earned.max() or not self.is_narrow or promised <= earned.mean() + self._cost_of_slips:
             return False
         rows, chances, _ = self._tested
         states, allowed = self._states(rows)
@@ -71,7 +71,7 @@ class Habits:
 
     def leaning(self, policy: ValuePolicy, objective: Objective, held_out: Memory | None) -> Leaning | None:
         """What is needed where a good rule's logs leave the choice of action to the fit's errors."""
-        if self._horizon < _LONG or not self._is_narrow:
+        if self._horizon < _LONG or not self.is_narrow:
             return None
         values, rows = policy.q_values(*self._states(self._sample)), self._earnings.rows
         shortfalls = np.ma.masked_invalid(values).max(axis=1, keepdims=True) - np.ma.masked_invalid(values)
@@ -120,7 +120,7 @@ class Habits:
         return self._behaviour.probabilities(*self._states(self._sample))
 
     @cached_property
-    def _is_narrow(self) -> bool:
+    def is_narrow(self) -> bool:
         even = np.mean(1 / np.count_nonzero(self._chances, axis=1).clip(1))
         return bool(self._chances.max(axis=1).mean() - even >= _NARROW * (1 - even))
 
