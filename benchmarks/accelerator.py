@@ -34,7 +34,7 @@ from action_gap.training.device_checks import known_problem
 TASKS = {"pendulum": ("planner", 120), "converse": ("model", 1000)}
 # Estimating support needs LightGBM.
 OPTIONS = {"min_support": 0}
-WIDE = {"hidden": (128, 128), "batch_size": 256}
+WIDE = {"hidden": (128, 128), "batch_size": 256, "guards": False}  # the plain update, and nothing around it
 
 
 def agreement(env, device, steps):
@@ -52,7 +52,7 @@ def seconds_an_update(members, device, updates):
     logs = known_problem()[0]
 
     def member(seed):
-        def time_loop(phase, loop, *_):
+        def time_loop(phase, loop, *_, check):
             loop.run(1)
             loop.run(updates)
             timed.append((loop.seconds_an_update, loop.company, loop.device))

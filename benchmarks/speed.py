@@ -36,7 +36,7 @@ def with_loop(measure, algo, **options):
     learner = LEARNERS[algo]
     config, memory = learner.config(irresolution=1, **options), action_gap.generate("pendulum")
     with on_device("/CPU:0"):
-        learner._function()(config, memory, lambda phase, loop, *_: found.append(measure(loop)))
+        learner._function()(config, memory, lambda phase, loop, *_, **__: found.append(measure(loop)))
     return found[0]
 
 
@@ -93,9 +93,14 @@ def updates():
     share = operations(1000, [60, 512, 256, 2], 1) / found[faster][0] / peak
     yield report(f"  Share of the best matrix-multiply rate, on {faster}", share, least=0.7)
 
-    # One thread, as the command chooses.
+    # One thread, as the command chooses, and the plain network that the peer has.
     ours = partial(
-        in_process, threads=1, function=partial(with_loop, seconds_per_update, "fqi"), gamma=0.99, hidden=(128, 128)
+        in_process,
+        threads=1,
+        function=partial(with_loop, seconds_per_update, "fqi"),
+        gamma=0.99,
+        hidden=(128, 128),
+        guards=False,
     )
     works = {"d3rlpy": lambda: d3rlpy_fit((128, 128), 1000)[0], **{each: partial(ours, each) for each in BACKENDS}}
     seconds = medians_in_turns(works)

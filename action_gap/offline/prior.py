@@ -4,6 +4,8 @@ With Gaussian errors of variance s^2 on N rows, and weights of precision k, the 
 squared error plus (s^2 / N) k |w|^2. The batch's own loss stands in for s^2.
 """
 
+from typing import Any
+
 from keras import ops
 
 from action_gap.nn.runtime import Tensor
@@ -20,6 +22,7 @@ _FEWEST_ROWS = 500
 def prior_penalty(model: CategoricalValuePolicy, loss: Tensor, rows: int) -> Tensor:
     """What to add to a batch's `loss`, for a model with a `linear` part that learns from that many `rows`."""
     features = len(model.spec.features)
-    first, *later, linear = (ops.sum(ops.square(layer.kernel)) for layer in (*model.dense, model.linear))
-    layers = _PRECISION_PER_FEATURE * features * first + _LATER_PRECISION * sum(later)
-    return (ops.stop_gradient(loss) * layers + _LINEAR_ROWS_PER_FEATURE * features * linear) / max(rows, _FEWEST_ROWS)
+    layers: list[Any] = [*model.dense, model.linear]
+    first, *later, linear = (ops.sum(ops.square(layer.kernel)) for layer in layers)
+    weighed = _PRECISION_PER_FEATURE * features * first + _LATER_PRECISION * sum(later)
+    return (ops.stop_gradient(loss) * weighed + _LINEAR_ROWS_PER_FEATURE * features * linear) / max(rows, _FEWEST_ROWS)
