@@ -50,7 +50,7 @@ def cloned_behaviour(
     """A brief clone for a learner of discrete values to consult, from the rows that it can learn from."""
     actions = memory.actions[memory.usable]
     by_epochs = max(most_epochs * len(actions) // config.batch_size, _FEWEST_CLONING_STEPS)
-    steps = min(config.steps // _CLONING_SHARE + 1, by_epochs)
+    steps = min(config.steps // _CLONING_SHARE + 1, by_epochs, BcConfig.steps)
     cloning = BcConfig(steps=steps, batch_size=config.batch_size, hidden=hidden, seed=config.seed)
     behaviour = build_actor(cloning, memory, actions)
 
