@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench api
+.PHONY: demo test test-slow lint bench api
 
 demo: .venv/installed
 	$(BIN)/actiongap demo --force
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

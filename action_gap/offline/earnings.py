@@ -37,7 +37,8 @@ class Claim(NamedTuple):
 
     def is_far_despite(self, yet_to_add: float) -> bool:
         """Whether values that began near 0, and still lack that share of their return, have run away."""
-        return self.value > max(self.most, self.most * (1 - yet_to_add)) + self.margin
+        # Episodes that all earned nothing leave no margin, and any rounding would pass it.
+        return self.margin > 0 and self.value > max(self.most, self.most * (1 - yet_to_add)) + self.margin
 
     def in_words(self, offset: float = 0.0) -> str:
         return (

@@ -49,7 +49,7 @@ class Habits:
         `yet_to_add` is the share of a return that values have had no time to build up.
         """
         starts, earned = self._earnings.starts
-        if len(starts) < _FEWEST_STARTS:
+        if len(starts) < _FEWEST_STARTS or not earned.any():
             return False
         values = state_values(policy, self._earnings.rows, starts[:: len(starts) // _MOST_STATES + 1])
         if not len(values):

@@ -16,7 +16,7 @@ _PRECISION_PER_FEATURE, _LATER_PRECISION = 100.0, 5.0
 # The linear part is drawn towards 0 as if by this many rows for each feature.
 _LINEAR_ROWS_PER_FEATURE = 5.0
 # Any stronger, and it would keep the errors of a small, exact table too large for them ever to weaken it.
-_FEWEST_ROWS = 500
+_FEWEST_ROWS = 1_000
 
 
 def prior_penalty(model: CategoricalValuePolicy, loss: Tensor, rows: int) -> Tensor:

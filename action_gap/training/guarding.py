@@ -29,10 +29,11 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool, guards: bool) -> F
     went_back = kept is not None and kept.step < kept.last
     if watch.has_values and "train" in watch.samples:
         bounds = _allowed_range(watch)
-        if kept and went_back and watch.bootstraps and not watch.samples["train"][0].terminated.all():
+        compounds = watch.bootstraps and not watch.samples["train"][0].terminated.all()
+        if kept and went_back and compounds:
             warnings += _completed_values(watch, kept, *bounds)
         warnings += _range_warnings(watch, *bounds, is_neural)
-        warnings += _runaway_warnings(watch, guards) if watch.bootstraps else []
+        warnings += _runaway_warnings(watch, guards) if compounds else []
     if kept and went_back and (kept.ratio or 0) > _FAR_ABOVE_L2:
         warnings.append(
             f"The fit overfitted: by step {kept.last:,}, its held-out L2 was {kept.ratio:,.1f} times its training L2. "

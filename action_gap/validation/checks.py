@@ -38,8 +38,7 @@ def check_gaps(
     results = found.results(level)
     failures = {name: found.failure(name) for name, result in results.items() if result == FAILED}
     if claim:
-        # Episodes that all earned nothing leave no margin, and may only have missed a rare reward.
-        beyond = FAILED if claim.has_run_away and claim.margin else INCONCLUSIVE
+        beyond = FAILED if claim.has_run_away else INCONCLUSIVE
         results["values"] = PASSED if claim.value <= claim.most else beyond
         failures |= {"values": claim.in_words()} if results["values"] == FAILED else {}
     return {

@@ -15,7 +15,11 @@ from action_gap.envs.tasks import Task
 
 GAMMA = 0.9
 PROBES = ("constant", "observation", "delayed", "action", "both", "truncation", "seventy")
-CASES = [(agent, kind) for agent, entry in AGENTS.items() for kind in entry.actions] + [("sac-v", "continuous")]
+SAMPLE = {("dqn", "discrete"), ("ppo", "discrete"), ("sac", "continuous")}
+CASES = [
+    pytest.param(*case, marks=() if case in SAMPLE else pytest.mark.slow)
+    for case in [*((agent, kind) for agent, entry in AGENTS.items() for kind in entry.actions), ("sac-v", "continuous")]
+]
 
 
 def state(probe, cue=0):

@@ -19,7 +19,14 @@ def test_every_learner_and_agent_is_compared():
     assert set(every_fit.AGENTS) == set(AGENTS)
 
 
-@pytest.mark.parametrize("names", [every_fit.LEARNERS, every_fit.AGENTS], ids=["learners", "agents"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(["fqi", "ppo"], id="a sample"),
+        pytest.param(every_fit.LEARNERS, id="learners", marks=pytest.mark.slow),
+        pytest.param(every_fit.AGENTS, id="agents", marks=pytest.mark.slow),
+    ],
+)
 def test_losses_agree_and_each_backend_loads_the_others_runs(names):
     ours, theirs = Path("tensorflow"), Path("jax")
     for name in names:

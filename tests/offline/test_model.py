@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("blank_plots")
 QUICK = {"algo": "model", "steps": 1500, "hidden": (16,), "batch_size": 128, "lr": 0.01}
 
 
+@pytest.mark.slow
 def test_a_gap_that_comes_only_from_an_actions_noise_whatever_constant_the_rewards_hold():
     position = np.linspace(-1, 1, 9)
     values = learn(risky_walk(offset=1e9), gamma=0.8, **QUICK).q_values(position[:, None])
@@ -57,6 +58,7 @@ def test_categories_rare_failures_endings_durations_and_masks_after_saving_and_l
     assert values[0, 0] - values[0, 1] == pytest.approx((1 - gamma) * sound, rel=0.1)
 
 
+@pytest.mark.slow
 def test_continuous_shortfalls_match_the_regulators_closed_form():
     shape = {"features": 2, "actions": 1}
     logs, task = generate("lqr", 150, env_kwargs=shape), Task.named("lqr", shape)

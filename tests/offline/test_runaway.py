@@ -101,6 +101,13 @@ def test_a_rule_is_worth_more_than_its_best_episode_once_its_slips_are_gone():
     assert not habits.promises_too_much(Table(logs, [[100, 98]] * 2), 0.0)
 
 
+def test_rounding_is_no_runaway_where_nothing_was_earned():
+    logs = lever_logs([0, 0], [0.9, 0.1])
+    policy = Table(logs, [[1e-4, 2e-4]] * 2)
+    assert not Earnings(logs, 0.95).claim(policy).has_run_away
+    assert not habits_of(logs).promises_too_much(policy, 0.0)
+
+
 def test_those_who_left_do_not_speak_for_those_who_stayed():
     logs = Memory.merge([episode([1] * 8, terminated=True)] * 3 + [episode([1] * 12)])
     assert Earnings(logs, 0.99).starts[1].max() == pytest.approx(100)

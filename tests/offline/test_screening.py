@@ -67,6 +67,7 @@ def test_the_rest_is_worth_its_discounted_reward():
 
 
 @pytest.mark.usefixtures("blank_plots")
+@pytest.mark.slow
 def test_the_planner_finds_one_controlled_direction_among_mixed_sensors(cli):
     rng, rows = np.random.default_rng(0), 12_000
     rotation = np.linalg.qr(rng.normal(size=(7, 7)))[0]

@@ -143,6 +143,7 @@ def test_a_value_that_cannot_be_learned_from(value):
         import_dataset(table([0, value, 2], episode=0), obs="x")
 
 
+@pytest.mark.slow
 def test_a_large_mean_and_a_constant_column_give_the_same_outputs_in_a_new_process():
     x = 1000 + np.linspace(-1, 1, 50)
     import_dataset(table(x, reward=x - 1000, fixed=7, terminated=True), obs="x,fixed").save("log.parquet")

@@ -64,6 +64,7 @@ def cluster(tmp_path):
         yield json.loads((tmp_path / "dask.json").read_text())["address"], processes
 
 
+@pytest.mark.slow
 def test_serial_local_and_cluster_agree_although_a_worker_is_killed(cluster):
     address, processes = cluster
     expected = generate("pendulum", 70, counterfactual=(1,)).to_pandas()
