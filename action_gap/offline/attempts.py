@@ -53,14 +53,12 @@ def fit_values(
         run_updates(
             learner, config, memory, train, phase, fitted, partial(attempts.check, fitted) if is_checked else None
         )
-    except RunawayError as error:
-        return attempts.after_runaway(fitted, config.steps - error.step)
+    except RunawayError:
+        return attempts.after_runaway(fitted)
     if not is_checked or not (needed := train.remember(lambda: attempts.leaning_needed_by(fitted))):
         return fitted
     strength, is_guessing = needed
-    return (
-        attempts.firm("guesses", 0, math.inf, strength) if is_guessing else attempts.with_ties_broken(fitted, strength)
-    )
+    return attempts.firm("guesses", math.inf, strength) if is_guessing else attempts.with_ties_broken(fitted, strength)
 
 
 @dataclass(frozen=True)
@@ -77,21 +75,21 @@ class _Attempts:
         learner = self.make_learner(self.config, self._model(), self._restraints())
         return self._fitted(learner), learner
 
-    def after_runaway(self, fitted: Fitted, steps_left: int) -> Fitted:
+    def after_runaway(self, fitted: Fitted) -> Fitted:
         """Narrow logs vouch only for their own rule, and broad ones for whatever their rewards bear out."""
         ceiling = self._habits.ceiling()
         if self._habits.is_narrow:
-            return self.firm("runaway", steps_left, ceiling, 0.0)
+            return self.firm("runaway", ceiling, 0.0)
         borne_out = self.train.remember(lambda: (claim := self._earnings.claim(fitted.policy)) and claim.most)
         ceiling = ceiling if borne_out is None else max(ceiling, borne_out)
         # Optimism changes the gaps where it is a reason to put off the end. Elsewhere it mostly lifts all values alike.
         if self.memory.terminated.any():
-            return self.firm("runaway", steps_left, ceiling, 0.0)
-        return self.firm("drift", steps_left, ceiling, None)
+            return self.firm("runaway", ceiling, 0.0)
+        return self.firm("drift", ceiling, None)
 
-    def firm(self, cause: str, steps_left: int, ceiling: float, least_strength: float | None) -> Fitted:
+    def firm(self, cause: str, ceiling: float, least_strength: float | None) -> Fitted:
         """A new fit, which leans towards the logs' usual actions unless `least_strength` is None."""
-        config = replace(self.config, steps=max(steps_left, self.config.steps // 2, 1))
+        config = replace(self.config, steps=max(self.config.steps // 2, 1))
         model, restraints = self._model(), self._restraints()
         restraints = restraints._replace(high=min(max(ceiling, restraints.low), restraints.high))
         if least_strength is not None:
@@ -129,7 +127,7 @@ class _Attempts:
         # Only a finished policy's departures from the logs are fit to be judged.
         is_judged = is_last and horizons >= 1 and not self._trusts_extrapolation
         if is_far or (is_judged and self._habits.promises_too_much(policy, yet_to_add)):
-            raise RunawayError(f"The values ran away by step {step:,}.", step)
+            raise RunawayError(f"The values ran away by step {step:,}.")
 
     def _leaning(self, model: CategoricalValuePolicy) -> LeaningValues:
         clone = cloned_behaviour(self.config, self.memory, self.train, BcConfig.hidden, _MOST_CLONING_EPOCHS)

@@ -26,11 +26,7 @@ _ACTION_KINDS = {"discrete", "continuous"}
 
 
 class RunawayError(DivergenceError):
-    """A phase's check found, at `step`, that its values had left what the logs bear out."""
-
-    def __init__(self, message: str, step: int = 0) -> None:
-        super().__init__(message)
-        self.step = step
+    """A phase's check found that its values had left what the logs bear out."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Progress:
     rows: list[dict[str, Any]] = field(default_factory=list)
     remembered: list[Any] = field(default_factory=list)
     divergences: dict[str, str] = field(default_factory=dict)
-    runaways: dict[str, int] = field(default_factory=dict)
+    runaways: list[str] = field(default_factory=list)
     best: dict[str, Any] = field(default_factory=dict)
     kept: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -90,8 +90,7 @@ class Monitor:
         else:
             self._restore()
             if message := progress.divergences.get(number):
-                step = progress.runaways.get(number)
-                raise DivergenceError(message) if step is None else RunawayError(message, step)
+                raise (RunawayError if number in progress.runaways else DivergenceError)(message)
             if self._phases < progress.phase:
                 loop.step = end
                 return Kept(**progress.kept[number]) if number in progress.kept else Kept(end, end)
@@ -122,7 +121,7 @@ class Monitor:
         except DivergenceError as error:  # a learner that tries several others may go on
             progress.divergences[number] = str(error)
             if isinstance(error, RunawayError):
-                progress.runaways[number] = error.step
+                progress.runaways.append(number)
             raise
         if not best:
             return Kept(end, end)
