@@ -123,7 +123,8 @@ class _Attempts:
         if horizons < 1 and not is_last:
             return
         claim = self._earnings.claim(policy)
-        is_far = claim is not None and claim.is_far_despite(yet_to_add)
+        # Below 0, the rewards cap the values already, and a good policy may be far ahead of any that the logs show.
+        is_far = claim is not None and claim.is_far_despite(1.0)
         # Only a finished policy's departures from the logs are fit to be judged.
         is_judged = is_last and horizons >= 1 and not self._trusts_extrapolation
         if is_far or (is_judged and self._habits.promises_too_much(policy, yet_to_add)):
