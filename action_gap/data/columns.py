@@ -72,8 +72,8 @@ class Fingerprint:
     def __init__(self) -> None:
         self._digests: dict[str, Any] = {}
 
-    def add(self, columns: Columns) -> Self:
-        for name, array in columns.arrays().items():
+    def add(self, columns: Columns, clusters: np.ndarray | None) -> Self:
+        for name, array in (columns.arrays() | ({} if clusters is None else {"cluster": clusters})).items():
             self._digests.setdefault(name, hashlib.sha256()).update(np.ascontiguousarray(array).data)
         return self
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from action_gap.data import parquet, tables
 from action_gap.data.columns import Columns
-from action_gap.data.cores import meanwhile
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import from_json, has_masks
@@ -70,7 +69,7 @@ class Dataset:
 
     def info(self) -> dict[str, Any]:
         """The summary that `actiongap info` prints."""
-        self._info = self._info or joined_info(part.info() for part in self.parts())
+        self._info = self._info or _info_of(self.parts())
         return dict(self._info)
 
     def downsample(
@@ -157,14 +156,19 @@ def downsampled(parts: Iterable[Memory], windows: Downsampler) -> Iterator[Memor
 
 def write_parts(parts: Iterable[Memory], path: Path) -> dict[str, Any]:
     """Write like parts, whose episodes follow one another, to one file. Returns its `info`."""
-    infos, last_episode, is_whole = [], None, True
-    with parquet.Writer(path) as writer:
+    is_whole = True
+
+    def written(writer: parquet.Writer) -> Iterator[Memory]:
+        nonlocal is_whole
+        last_episode = None
         for part in parts:
-            with meanwhile(part.info) as info:
-                writer.add(tables.to_table(part._columns, part.spec), part._description())
-            infos.append(info())
+            writer.add(tables.to_table(part._columns, part.spec), part._description())
             is_whole, last_episode = is_whole and part.episode_ids[0] != last_episode, part.episode_ids[-1]
-    return joined_info(infos) if is_whole else Dataset(path).info()
+            yield part
+
+    with parquet.Writer(path) as writer:
+        info = _info_of(written(writer))
+    return info if is_whole else Dataset(path).info()
 
 
 def write_dataset(parts: Iterable[Memory], output: Output) -> Dataset:
@@ -180,7 +184,17 @@ def summarised(path: PathLike, info: dict[str, Any]) -> Dataset:
     return dataset
 
 
+def _info_of(parts: Iterable[Memory]) -> dict[str, Any]:
+    infos, clusters = [], []
+    for part in parts:
+        infos.append(part.info())
+        if part.metadata.cluster:
+            clusters.append(np.unique(part.clusters))
+    return joined_info(infos) | ({"clusters": len(np.unique(np.concatenate(clusters)))} if clusters else {})
+
+
 def joined_info(infos: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """For parts that name no cluster, as those can share one."""
     infos = list(infos)
     counted = ("rows", "episodes", "terminated_episodes", "usable_transitions")
     totals = {name: sum(info[name] for info in infos) for name in counted}

@@ -28,6 +28,8 @@ class Downsampler:
         irresolution = COUNT.check("--irresolution", irresolution)
         self._mixed, self._gamma = MIXED.check("--mixed", mixed), _window_gamma(metadata, gamma)
         self._reducers = {name: REDUCER.check(f"The reducer of {name}", how) for name, how in reducers.items()}
+        if metadata.cluster in reducers:
+            raise UsageError(f"{metadata.cluster} labels the clusters, so it takes no reducer.")
         self._factor, remainder = divmod(irresolution, metadata.irresolution)
         if remainder:
             raise DataError(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data import binning, building, conforming, downsampling, masks, parquet, tables
+from action_gap.data import binning, building, clusters, conforming, downsampling, masks, parquet, tables
 from action_gap.data.columns import Columns, Fingerprint, validated
 from action_gap.data.episodes import episode_starts
 from action_gap.data.metadata import Metadata, described, from_json, has_masks, to_json
@@ -42,6 +42,8 @@ class Memory:
         self._columns = validated(columns, spec, bool(metadata and metadata.time_unit))
         self.spec = spec
         self.metadata = metadata or Metadata()
+        name = self.metadata.cluster
+        self._named_clusters = clusters.cluster_codes(self._columns, name) if name else None
 
     @classmethod
     def from_arrays(
@@ -54,6 +56,7 @@ class Memory:
         terminated: Any = None,
         truncated: Any = None,
         episode: Any = None,
+        cluster: Any = None,
         allowed: Any = None,
         next_allowed: Any = None,
         extras: Mapping[str, Any] | None = None,
@@ -72,6 +75,8 @@ class Memory:
             terminated: True [N] where the task ended, so that nothing more can be earned.
             truncated: True [N] where an episode was cut short. An end with neither flag counts as truncated.
             episode: Ids [N]. Episodes end where the id changes or, without ids, at each flag.
+            cluster: Labels [N], such as a person's id, that episodes share if they are not independent. They are kept
+                as the extra column `cluster`.
             allowed: Flags [N, A] of the discrete actions that each row's state allows, in the actions' order.
             next_allowed: The same for each next state. By default they are the following row's.
             extras: Further columns [N], by name.
@@ -80,10 +85,15 @@ class Memory:
         """
         building.refuse_other_indexes(
             {"observations": observations, "actions": actions, "rewards": rewards, "episode": episode}
-            | {"terminated": terminated, "truncated": truncated, "allowed": allowed}
+            | {"terminated": terminated, "truncated": truncated, "allowed": allowed, "cluster": cluster}
             | {f"extras[{name!r}]": values for name, values in (extras or {}).items()}
             | {"next_observations": next_observations, "next_allowed": next_allowed}
         )
+        if cluster is not None:
+            if clusters.DEFAULT_NAME in (extras or {}):
+                raise DataError("The clusters are kept as the extra column cluster, so rename the one in extras.")
+            extras = {**(extras or {}), clusters.DEFAULT_NAME: cluster}
+            metadata = replace(metadata or Metadata(), cluster=clusters.DEFAULT_NAME)
         next_observations = building.in_columns_of(next_observations, observations)
         next_allowed = building.in_columns_of(next_allowed, allowed)
         given = {
@@ -227,6 +237,13 @@ class Memory:
         return self._columns.episode
 
     @property
+    def clusters(self) -> np.ndarray:
+        """A code [N] for each row's cluster: rows that share one are not independent. Where the dataset names no
+        cluster, these are the `episode_ids`. Codes are any whole numbers, and a label has the same one in any dataset.
+        """
+        return self.episode_ids if self._named_clusters is None else self._named_clusters
+
+    @property
     def steps(self) -> np.ndarray:
         """Each row's place [N] in its episode, counted from 0."""
         return self._columns.step
@@ -260,6 +277,11 @@ class Memory:
     def episode_count(self) -> int:
         """The number of episodes."""
         return int(episode_starts(self._columns).sum())
+
+    @property
+    def cluster_count(self) -> int:
+        """The number of clusters, which is that of the episodes where the dataset names no cluster."""
+        return self.episode_count if self._named_clusters is None else len(np.unique(self._named_clusters))
 
     def episodes(self) -> Iterator["Memory"]:
         """Each episode as a Memory of its own."""
@@ -370,7 +392,8 @@ class Memory:
 
         Args:
             memories: Datasets that have the same spec and were downsampled alike. Those that were imported from tables
-                with the same columns may differ in their categories and actions.
+                with the same columns may differ in their categories and actions. A cluster's label means the same in
+                all of them.
         """
         if not memories:
             raise UsageError("Give at least one dataset to merge.")
@@ -394,11 +417,13 @@ class Memory:
         metadata = Metadata.common([memory.metadata for memory in memories])
         if metadata.hold != max(memory.metadata.hold for memory in memories):
             parts = [downsampling.per_row_probabilities(p, m.metadata) for p, m in zip(parts, memories, strict=True)]
+        if metadata.cluster:
+            parts = clusters.with_shared_labels(parts, metadata.cluster)
         return cls(Columns.concatenate(parts), memories[0].spec, metadata)
 
     def fingerprint(self) -> str:
-        """A SHA-256 of the standard columns, which does not depend on how the file was written."""
-        return Fingerprint().add(self._columns).text()
+        """A SHA-256 of the standard columns and the clusters, which does not depend on how the file was written."""
+        return Fingerprint().add(self._columns, self._named_clusters).text()
 
     def info(self) -> dict[str, Any]:
         """The summary that `actiongap info` prints."""
@@ -406,6 +431,7 @@ class Memory:
         return {
             "rows": len(self),
             "episodes": self.episode_count,
+            **({"clusters": self.cluster_count} if self.metadata.cluster else {}),
             "terminated_episodes": int(self.terminated[ends].sum()),
             "usable_transitions": int(self.usable.sum()),
             "mean_return": float(self.episode_returns().mean()),

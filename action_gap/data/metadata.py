@@ -33,6 +33,7 @@ class Metadata:
         time_unit: For rows that were imported with a clock, the time that a duration of 1 stands for. Durations are
             then real numbers.
         reading: How a table's columns became the features, so that later rows can be read in the same way.
+        cluster: The extra column that labels rows which are not independent, such as those of one person.
     """
 
     environment: str | None = None
@@ -46,6 +47,7 @@ class Metadata:
     notes: list[str] = field(default_factory=list)
     time_unit: str | None = None
     reading: Reading | None = None
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         COUNT.check("hold", self.hold)
@@ -83,6 +85,10 @@ class Metadata:
         if "time_unit" not in shared:
             found = " and ".join(dict.fromkeys(str(record.time_unit or "none") for record in records))
             raise DataError(f"Cannot merge datasets with different time units ({found}). Import one --like the other.")
+        if len(clusters := sorted({record.cluster for record in records if record.cluster})) > 1:
+            found = " and ".join(clusters)
+            raise DataError(f"Cannot merge datasets with different clusters ({found}). Import one --like the other.")
+        shared["cluster"] = clusters[0] if clusters else None
         shared["reading"] = Reading.common([record.reading for record in records])
         if "environment" not in shared or "env_kwargs" not in shared:
             warn("The datasets come from different environments or settings, so the merge records none.")
@@ -92,7 +98,8 @@ class Metadata:
 
 def described(metadata: Metadata) -> dict[str, Any]:
     """As JSON values. What only some imports record is left out elsewhere."""
-    optional = {"time_unit": metadata.time_unit, "reading": metadata.reading and asdict(metadata.reading)}
+    reading = metadata.reading and asdict(metadata.reading)
+    optional = {"time_unit": metadata.time_unit, "reading": reading, "cluster": metadata.cluster}
     return {name: value for name, value in (vars(metadata) | optional).items() if name not in optional or value}
 
 

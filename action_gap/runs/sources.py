@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from action_gap.data.clusters import DEFAULT_NAME
 from action_gap.data.columns import Columns
 from action_gap.data.dataset import Dataset, parts_of
 from action_gap.data.downsampling import PLAIN_REWARD
@@ -74,6 +75,8 @@ class DatasetSource:
             if _SCORING_EXTRA.fullmatch(name)
             and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
         }
+        if metadata.cluster:
+            extras[DEFAULT_NAME] = pa.chunked_array([np.unique(self.memory.clusters, return_inverse=True)[1]])
         episode = np.unique(columns.episode, return_inverse=True)[1]
         columns = replace(columns, episode=episode if self.ranks is None else self.ranks[episode], extras=extras)
         metadata = replace(
@@ -82,6 +85,7 @@ class DatasetSource:
             behaviour=None,
             reducers={name: how for name, how in metadata.reducers.items() if name in extras},
             notes=[],
+            cluster=metadata.cluster and DEFAULT_NAME,
             reading=metadata.reading and metadata.reading.for_new_rows(),
         )
         return Memory(columns, self.memory.spec, metadata)

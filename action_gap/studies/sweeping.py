@@ -206,8 +206,9 @@ class _Plan:
         if path not in self._hashes:
             dataset, fingerprint = Dataset(path), Fingerprint()
             for part in dataset.parts():
-                fingerprint.add(part._columns)
-            self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), vars(dataset.metadata)])
+                fingerprint.add(part._columns, part._named_clusters)
+            metadata = {name: value for name, value in vars(dataset.metadata).items() if name != "cluster"}
+            self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), metadata])
         return self._hashes[path]
 
 

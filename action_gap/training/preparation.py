@@ -1,11 +1,12 @@
 """From a dataset to the rows that a learner sees. All of it fails before Keras loads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from action_gap.data.binning import even_levels
+from action_gap.data.clusters import without_other_extras
 from action_gap.data.dataset import Dataset, downsampled
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
@@ -105,7 +106,7 @@ def _streamed(
     _refuse_without_held_out(algo, held_out, holdout, sample)
 
     def for_learning(part: Memory) -> Memory | None:
-        columns = windows(replace(binned(part)._columns, extras={}))
+        columns = windows(without_other_extras(binned(part)._columns, part.metadata.cluster))
         if (is_excluded := np.isin(columns.episode, excluded)).any():
             columns = columns.take(np.flatnonzero(~is_excluded))
         return Memory(columns, sample.spec, sample.metadata) if len(columns) else None

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from action_gap.data.clusters import without_other_extras
 from action_gap.data.columns import Columns, Fingerprint
 from action_gap.data.dataset import Dataset, part_count, read_part
 from action_gap.data.memory import Memory
@@ -55,7 +55,7 @@ class Survey:
         with progress_bar(f"Reading {self._dataset.path.name}", len(self._dataset)) as advance:
             for index, part in enumerate(self._dataset.parts()):
                 self._index = index
-                self._fingerprint.add(part._columns)
+                self._fingerprint.add(part._columns, part._named_clusters)
                 yield part
                 advance(len(part))
 
@@ -152,7 +152,9 @@ class ShardFeed:
         if not len(kept):
             return None
         sample = self._sample
-        episodes = Memory(replace(sample._columns, extras={}).take(kept), sample.spec, sample.metadata)
+        episodes = Memory(
+            without_other_extras(sample._columns, sample.metadata.cluster).take(kept), sample.spec, sample.metadata
+        )
         held_out = len(draw.episodes) - episodes.episode_count
         return Slice(rows(self.restrict(episodes)), (draw.among - held_out) / episodes.episode_count)
 
