@@ -1,61 +1,133 @@
-"""Options as keyword arguments and flags. Signatures spell them out for editors, and the rest comes from configs."""
+"""From the declarations of a public function's options to its checks, its signature and its docstring."""
 
 import dataclasses
+import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from inspect import Parameter
 from typing import Any, TypeVar
 
-from action_gap.options import Options
+from action_gap.errors import UsageError
+from action_gap.options import Options, flag_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Configs = Mapping[str, type[Options]]
 
 
-def given_options(arguments: Mapping[str, Any], configs: Configs) -> dict[str, Any]:
-    """Those of a function's `arguments` that are options of any config. None stands for one that was left out."""
-    names = {name for config in configs.values() for name in config.__dataclass_fields__}
-    return {name: value for name, value in arguments.items() if name in names and value is not None}
+@dataclasses.dataclass(frozen=True)
+class Keyword:
+    """An option of a public function. `fields` has its declaration by each owner, such as a learner."""
+
+    fields: Mapping[str, dataclasses.Field]
+    owner_count: int = 1
+
+    @property
+    def first(self) -> dataclasses.Field:
+        return next(iter(self.fields.values()))
+
+    @property
+    def help(self) -> str:
+        by_text: dict[str, dict[str, Any]] = {}
+        for owner, field in self.fields.items():
+            by_text.setdefault(field.metadata["help"], {})[owner] = field.default
+        return " ".join(
+            f"For {', '.join(defaults)}: " * (len(defaults) <= self.owner_count / 2) + text + _defaults(defaults)
+            for text, defaults in by_text.items()
+        )
 
 
-def documenting(configs: Configs) -> Callable[[Function], Function]:
-    """Add each option's help to a docstring that ends with its `Args:` section."""
+def config_keywords(configs: Configs) -> dict[str, Keyword]:
+    owners: dict[str, dict[str, dataclasses.Field]] = {}
+    for owner, config in configs.items():
+        for field in dataclasses.fields(config):
+            if "help" in field.metadata:
+                owners.setdefault(field.name, {})[owner] = field
+    return {name: Keyword(fields, len(configs)) for name, fields in owners.items()}
+
+
+def with_options(configs: Configs | None = None, only: Collection[str] = ()) -> Callable[[Function], Function]:
+    """Make a public function of one whose arguments have `option(...)` as their defaults.
+
+    Each such argument arrives checked, or as its declared default if it was left out or None. The fields of `configs`,
+    or `only` some of them, arrive in `**options` if they were given, for the config to check. Any other name is
+    refused, unless the docstring explains `**options` itself. The result lists all its options in `keywords`.
+    """
 
     def decorate(function: Function) -> Function:
-        lines = [f"    {name}: {option_help(fields, len(configs))}" for name, fields in option_fields(configs).items()]
-        function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), *lines])
-        return function
+        written, docstring = inspect.signature(function), inspect.cleandoc(function.__doc__ or "")
+        own = {n: p.default for n, p in written.parameters.items() if isinstance(p.default, dataclasses.Field)}
+        passed_on = {name: each for name, each in config_keywords(configs or {}).items() if name in only or not only}
+        keywords = {name: Keyword({"": field}) for name, field in own.items()} | passed_on
+        shown = _signature(written, own, passed_on, docstring)
+        takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in shown.parameters.values())
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not takes_any and (unknown := [name for name in kwargs if name not in shown.parameters]):
+                known = ", ".join(map(flag_name, keywords))
+                raise UsageError(
+                    f"{flag_name(unknown[0])} does not apply to {function.__name__}, whose options are {known}."
+                )
+            bound = written.bind(*args, **{n: v for n, v in kwargs.items() if v is not None or n not in passed_on})
+            for name, field in own.items():
+                bound.arguments[name] = _checked(name, field, bound.arguments.get(name))
+            return function(*bound.args, **bound.kwargs)
+
+        call.__doc__ = _docstring(docstring, keywords)
+        vars(call).update(__signature__=shown, keywords=keywords)
+        return call  # type: ignore[return-value]
 
     return decorate
 
 
-def option_fields(configs: Configs) -> dict[str, dict[str, dataclasses.Field]]:
-    """For each option that has a rule and a help, its field in each config that has it."""
-    owners: dict[str, dict[str, dataclasses.Field]] = {}
-    for owner, config in configs.items():
-        for field in dataclasses.fields(config):
-            if "rule" in field.metadata:
-                owners.setdefault(field.name, {})[owner] = field
-    return owners
+def _checked(name: str, field: dataclasses.Field, value: Any) -> Any:
+    if value is None and field.default is not dataclasses.MISSING:
+        return field.default
+    return field.metadata["rule"].check(flag_name(name), value)
 
 
-def option_help(fields: Mapping[str, dataclasses.Field], config_count: int) -> str:
-    by_text: dict[str, dict[str, Any]] = {}
-    for owner, field in fields.items():
-        by_text.setdefault(field.metadata["help"], {})[owner] = field.default
-    return " ".join(
-        (f"For {', '.join(defaults)}: " if len(defaults) <= config_count / 2 else "") + text + _defaults(defaults)
-        for text, defaults in by_text.items()
-    )
+def _signature(
+    written: inspect.Signature, own: Mapping[str, dataclasses.Field], passed_on: Mapping[str, Keyword], docstring: str
+) -> inspect.Signature:
+    """As users see it: with plain defaults, and with the configs' options by name."""
+    parameters = [
+        each.replace(default=Parameter.empty if own[name].default is dataclasses.MISSING else own[name].default)
+        if name in own
+        else each
+        for name, each in written.parameters.items()
+        if each.kind is not Parameter.VAR_KEYWORD or f"\n    {name}: " in docstring
+    ]
+    parameters += [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=each.first.type)
+        for name, each in passed_on.items()
+    ]
+    return written.replace(parameters=sorted(parameters, key=lambda each: each.kind))
+
+
+def _docstring(written: str, keywords: Mapping[str, Keyword]) -> str:
+    """Each option's help joins the `Args:` section, which only `Returns:` may follow."""
+    before, *returns = written.partition("\n\nReturns:")
+    lines = [f"\n    {name}: {each.help}" for name, each in keywords.items()]
+    return "".join([before, "\n\nArgs:" * ("\nArgs:" not in before), *lines, *returns])
 
 
 def _defaults(defaults: Mapping[str, Any]) -> str:
     spelt = {
         owner: ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
         for owner, value in defaults.items()
-        if value is not None and (value is not False or any(defaults.values()))
+        if value not in (None, (), dataclasses.MISSING) and (value is not False or any(defaults.values()))
     }
     if not spelt:
         return ""
     usual = Counter(spelt.values()).most_common(1)[0][0]
     return f" [default: {'; '.join([usual, *(f'{owner} {text}' for owner, text in spelt.items() if text != usual)])}]"
+
+
+def given_options(arguments: Mapping[str, Any], configs: Configs) -> dict[str, Any]:
+    names = {name for config in configs.values() for name in config.__dataclass_fields__}
+    return {name: value for name, value in arguments.items() if name in names and value is not None}
+
+
+def documenting(configs: Configs) -> Callable[[Function], Function]:
+    return lambda function: function

@@ -1,4 +1,7 @@
-"""Config fields, declared once: the check, the command-line flag, its help and the saved JSON follow."""
+"""An option is declared once, by `option`, as a field of a config or as the default of a function's argument.
+
+Its check, its flag, its help and its entry in the reference follow: see `keywords.py`.
+"""
 
 import dataclasses
 import json
@@ -77,6 +80,16 @@ def several(rule: Rule, most: int) -> Rule:
     )
 
 
+def one_or_several(rule: Rule, most: int) -> Rule:
+    listed = several(rule, most)
+    return dataclasses.replace(listed, accepts=lambda value: rule.accepts(value) or listed.accepts(value))
+
+
+def anything(metavar: str) -> Rule:
+    """For what is checked where it is used, such as a path. On the command line it is text."""
+    return Rule(str, lambda value: True, "text", metavar)
+
+
 COUNT = whole(1)
 SEED = whole(0, 2**32 - 1)
 POSITIVE = real(lambda value: value > 0, "above 0")
@@ -86,6 +99,7 @@ LEVEL = real(lambda value: 0.5 <= value < 1, "from 0.5 up to 1, such as 0.95")
 BELOW_ONE = real(lambda value: 0 <= value < 1, "from 0 up to, but not including, 1")
 NUMBERS = several(real(lambda value: True, "that is finite"), 4096)
 FLAG = Rule(bool, lambda value: isinstance(value, bool), "true or false", "")
+SWITCH = dataclasses.replace(FLAG)  # a FLAG that has no --no-NAME
 
 
 def option(default: Any, rule: Rule, help: str) -> Any:
@@ -97,6 +111,11 @@ def option(default: Any, rule: Rule, help: str) -> Any:
         help: A sentence for `--help`.
     """
     return dataclasses.field(default=default, metadata={"rule": rule, "help": help})
+
+
+def python_option(help: str) -> Any:
+    """A field of a config that takes an object, and so has no flag."""
+    return dataclasses.field(default=None, metadata={"help": help})
 
 
 def flag_name(name: str) -> str:

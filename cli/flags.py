@@ -2,17 +2,20 @@
 
 import dataclasses
 import json
+import operator
 import os
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import click
 
+import action_gap
 from action_gap.backends import BACKEND
 from action_gap.data.import_options import ImportOptions
 from action_gap.gpus import off_the_tpu
-from action_gap.keywords import option_fields, option_help
-from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, Options, Rule, flag_name
+from action_gap.keywords import Keyword, config_keywords
+from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, SWITCH, Options, Rule, flag_name
 
 
 class RuleType(click.ParamType):
@@ -61,9 +64,9 @@ def device_flags(function: Any) -> Any:
     return flag(backend_flag(function))
 
 
-def _keep_to(context: click.Context, flag: click.Parameter, device: str) -> str:
+def _keep_to(context: click.Context, flag: click.Parameter, device: str | None) -> str | None:
     """A command has one device. A Python program may want the TPU later, so the library leaves this to it."""
-    os.environ.update(off_the_tpu(device))
+    os.environ.update(off_the_tpu(device or "auto"))
     return device
 
 
@@ -80,9 +83,10 @@ def config_flags(configs: Mapping[str, type[Options]]) -> Callable[[Any], Any]:
     """A flag for each field of any of the named configs. Flags that are left out arrive as None: see `given`."""
 
     def decorate(function: Any) -> Any:
-        for name, fields in reversed(option_fields(configs).items()):
-            rule, flag = next(iter(fields.values())).metadata["rule"], flag_name(name)
-            text = option_help(fields, len(configs))
+        for name, keyword in reversed(config_keywords(configs).items()):
+            if "rule" not in keyword.first.metadata:
+                continue
+            rule, flag, text = keyword.first.metadata["rule"], flag_name(name), keyword.help
             if rule is FLAG:
                 function = click.option(f"{flag}/--no-{flag[2:]}", name, default=None, help=text)(function)
             else:
@@ -101,7 +105,7 @@ def import_flags(*names: str) -> Callable[[Any], Any]:
         for field in reversed([each for each in dataclasses.fields(ImportOptions) if each.name in names or not names]):
             rule = field.metadata["rule"]
             flag = flag_name(field.name) + (f"/{OPPOSITES[field.name]}" if field.name in OPPOSITES else "")
-            kind: dict[str, Any] = {"is_flag": True} if rule is FLAG else {"type": RuleType(rule)}
+            kind: dict[str, Any] = {"is_flag": True} if rule in (FLAG, SWITCH) else {"type": RuleType(rule)}
             function = click.option(flag, field.name, default=None, help=field.metadata["help"], **kind)(function)
         return function
 
@@ -110,3 +114,55 @@ def import_flags(*names: str) -> Callable[[Any], Any]:
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+class LibraryCommand(click.Command):
+    """A command with a flag for each option of the public function that it `calls`.
+
+    A flag that is left out arrives as None, which the function takes for its default.
+    """
+
+    def __init__(self, *args: Any, calls: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._calls = calls
+
+    def keywords(self) -> Mapping[str, Keyword]:
+        return operator.attrgetter(self._calls)(action_gap).keywords
+
+    @cached_property
+    def _flags(self) -> list[click.Option]:  # not made sooner, so that listing the commands loads no library
+        return [_flag(name, each) for name, each in self.keywords().items() if "rule" in each.first.metadata]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*self._flags, *super().get_params(ctx)]
+
+
+def library_command(name: str, calls: str) -> Callable[[Callable[..., Any]], LibraryCommand]:
+    return click.command(name, cls=LibraryCommand, calls=calls)
+
+
+def _flag(name: str, keyword: Keyword) -> click.Option:
+    rule, flag = keyword.first.metadata["rule"], flag_name(name)
+    if rule is FLAG:
+        flag += "/" + OPPOSITES.get(name, flag_name(f"no_{name}"))
+    if rule is FLAG or rule is SWITCH:
+        return click.Option([flag, name], is_flag=True, default=None, help=keyword.help)
+    required = keyword.first.default is dataclasses.MISSING
+    callback = _keep_to if name == "device" else None
+    return click.Option([flag, name], type=_TextOf(rule), required=required, callback=callback, help=keyword.help)
+
+
+class _TextOf(click.ParamType):
+    """Only reads a flag's text. The library checks the value, as it does one from Python."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.name = rule, rule.metavar
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.rule.metavar
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.rule.parse(value)
+        except ValueError:
+            self.fail(f"it must be {self.rule.wanted}, not {value!r}.", param, ctx)

@@ -70,7 +70,8 @@ def _for_command(message: str, arguments: Sequence[str]) -> str:
     """Commands share the library's messages, but not its options."""
     if not (command := actiongap.get_command(click.Context(actiongap), next(iter(arguments), ""))):
         return message
-    return suited(message, {*arguments, *(flag for each in command.params for flag in each.opts + each.secondary_opts)})
+    parameters = command.get_params(click.Context(command))
+    return suited(message, {*arguments, *(flag for each in parameters for flag in each.opts + each.secondary_opts)})
 
 
 def _explain(error: Exception) -> str:

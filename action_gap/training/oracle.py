@@ -13,49 +13,41 @@ import gymnasium
 import numpy as np
 
 from action_gap import __version__
-from action_gap.data.binning import even_levels
+from action_gap import common_options as common
+from action_gap.data.binning import BINS, even_levels
 from action_gap.envs.matching import check_fit
 from action_gap.envs.oracles import DEFAULT_GRID, OracleProblem, grid_error, refuse_without_oracle
 from action_gap.envs.tasks import Task, usual_gamma
 from action_gap.errors import DataError, UsageError
 from action_gap.files import RUN, Output, PathLike
 from action_gap.files.paths import cache_folder
+from action_gap.keywords import with_options
 from action_gap.offline.objective import Objective
-from action_gap.options import BELOW_ONE, FRACTION, NUMBERS, whole
+from action_gap.options import BELOW_ONE, FRACTION, NUMBERS, option, whole
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import read_arrays
 from action_gap.runs.writing import claim_folder, write_run
 from action_gap.spec import DiscreteActions, Spec
 
-_GRID = whole(8, 2048)
-_IRRESOLUTION = whole(1, 1000)
 
-
+@with_options()
 def oracle(
     env: str,
     *,
-    irresolution: int = 1,
-    gamma: float | None = None,
-    bins: int | None = None,
-    torques: Sequence[float] | None = None,
-    grid: int = DEFAULT_GRID,
-    env_kwargs: dict[str, Any] | None = None,
-    out: PathLike | None = None,
-    force: bool = False,
+    irresolution: int = option(1, whole(1, 1000), "Steps to hold each action."),
+    gamma: float | None = option(None, FRACTION, "Discount per environment step. [default: the task's own, or 0.99]"),
+    bins: int | None = option(None, BINS, "Pendulum's even levels of torque. [default: 2]"),
+    torques: Sequence[float] | None = option(None, NUMBERS, "Pendulum's torques, in place of --bins."),
+    grid: int = option(DEFAULT_GRID, whole(8, 2048), "For a continuous state, the cells along each side of the grid."),
+    env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
+    out: PathLike | None = common.RUN_FOLDER,
+    force: bool = common.FORCE,
 ) -> Run:
     """Solve an environment for its optimal action values, and write them to a run folder.
 
     Args:
         env: The short name or Gymnasium id of an environment that has an oracle.
-        irresolution: The number of steps for which each action is held.
-        gamma: The discount per environment step. By default it is 0.99, or a noisy task's own.
-        bins: For Pendulum, the number of even levels of torque. By default there are two.
-        torques: For Pendulum, the levels themselves, in place of `bins`.
-        grid: For a continuous state, the number of cells along each side of the grid.
-        env_kwargs: Arguments of the environment.
-        out: The run folder. By default it is a new one under `runs/`.
-        force: Replace a run that is at `out`.
     """
     started = time.perf_counter()
     output = None if out is None else Output(out, RUN, force=force)
@@ -66,8 +58,8 @@ def oracle(
         task,
         _spec(task, bins, torques),
         usual_gamma(task.id, task.kwargs) if gamma is None else float(discounts.check("--gamma", gamma)),
-        _IRRESOLUTION.check("--irresolution", irresolution),
-        _GRID.check("--grid", grid),
+        irresolution,
+        grid,
     )
     policy, was_cached = solved(problem)
     details = {"oracle_error": grid_error(policy)}
@@ -122,7 +114,7 @@ def _spec(task: Task, bins: int | None, torques: Sequence[float] | None) -> Spec
         return replace(task.spec, actions=even_levels(space, 2 if bins is None else bins))
     if bins is not None:
         raise UsageError("Give either --bins or --torques, not both.")
-    levels = np.array(NUMBERS.check("--torques", torques), np.float32)[:, None]
+    levels = np.array(torques, np.float32)[:, None]
     if len(levels) < 2:
         raise UsageError("A gap needs at least two --torques.")
     spec = replace(task.spec, actions=DiscreteActions(tuple(levels)))
