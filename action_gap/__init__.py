@@ -23,9 +23,9 @@ _HOMES = {
     "Policy": "policy",
     "ValuePolicy": "policy",
     "ContinuousValuePolicy": "policy",
-    "MembersPolicy": "members.policy",
-    "GapIntervals": "members.evidence",
-    "CautiousPolicy": "members.cautious",
+    "MembersPolicy": "ensemble.policy",
+    "GapIntervals": "ensemble.evidence",
+    "CautiousPolicy": "ensemble.cautious",
     "Memory": "data.memory",
     "Dataset": "data.dataset",
     "Metadata": "data.metadata",
@@ -41,8 +41,8 @@ _HOMES = {
     "generate_dataset": "envs.generated_files",
     "measure_returns": "envs.returns",
     "spec_from_spaces": "data.spaces",
-    "list_devices": "training.device_checks",
-    "check_devices": "training.device_checks",
+    "list_devices": "jobs.device_checks",
+    "check_devices": "jobs.device_checks",
     "CategoricalValuePolicy": "nn.value_policy",
     "SoftHot": "nn.layers",
     "Run": "runs.folder",
@@ -54,9 +54,9 @@ _HOMES = {
     "FitConfig": "offline.configs",
     "Objective": "offline.objective",
     "register_learner": "offline",
-    "check_learner": "training.conformance",
-    "learn": "training.learning",
-    "fit": "training.fitting",
+    "check_learner": "jobs.conformance",
+    "learn": "jobs.learning",
+    "fit": "jobs.fitting",
     "evaluate": "evaluation.evaluating",
     "Reference": "evaluation.references.interface",
     "register_reference": "evaluation.references.choosing",
@@ -88,6 +88,9 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.data.recorder import Recorder as Recorder
     from action_gap.data.spaces import spec_from_spaces as spec_from_spaces
     from action_gap.data.transitions import Transitions as Transitions
+    from action_gap.ensemble.cautious import CautiousPolicy as CautiousPolicy
+    from action_gap.ensemble.evidence import GapIntervals as GapIntervals
+    from action_gap.ensemble.policy import MembersPolicy as MembersPolicy
     from action_gap.envs.generated_files import generate_dataset as generate_dataset
     from action_gap.envs.generation import generate as generate
     from action_gap.envs.returns import measure_returns as measure_returns
@@ -102,9 +105,11 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.evaluation.prediction import write_predictions as write_predictions
     from action_gap.evaluation.references.choosing import register_reference as register_reference
     from action_gap.evaluation.references.interface import Reference as Reference
-    from action_gap.members.cautious import CautiousPolicy as CautiousPolicy
-    from action_gap.members.evidence import GapIntervals as GapIntervals
-    from action_gap.members.policy import MembersPolicy as MembersPolicy
+    from action_gap.jobs.conformance import check_learner as check_learner
+    from action_gap.jobs.device_checks import check_devices as check_devices
+    from action_gap.jobs.device_checks import list_devices as list_devices
+    from action_gap.jobs.fitting import fit as fit
+    from action_gap.jobs.learning import learn as learn
     from action_gap.nn.layers import SoftHot as SoftHot
     from action_gap.nn.value_policy import CategoricalValuePolicy as CategoricalValuePolicy
     from action_gap.offline import register_learner as register_learner
@@ -127,11 +132,6 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.studies.demo import demo as demo
     from action_gap.studies.reporting import report as report
     from action_gap.studies.sweeping import sweep as sweep
-    from action_gap.training.conformance import check_learner as check_learner
-    from action_gap.training.device_checks import check_devices as check_devices
-    from action_gap.training.device_checks import list_devices as list_devices
-    from action_gap.training.fitting import fit as fit
-    from action_gap.training.learning import learn as learn
     from action_gap.training.online import train as train
     from action_gap.training.oracle import oracle as oracle
 else:

@@ -23,12 +23,12 @@ os.environ["KERAS_BACKEND"] = "jax"
 import action_gap
 from action_gap.envs.oracles import OracleProblem
 from action_gap.envs.tasks import Task, usual_gamma
+from action_gap.jobs.device_checks import known_problem
 from action_gap.metrics import compare_gaps
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FqiConfig
 from action_gap.runs.storage import on_device
 from action_gap.training.cohorts import run_cohort
-from action_gap.training.device_checks import known_problem
 
 # Each task's learner, which is the one that `auto` keeps there, and its episodes.
 TASKS = {"pendulum": ("planner", 120), "converse": ("model", 1000)}

@@ -12,12 +12,17 @@ from action_gap.advice.unknowable import unknowable
 from action_gap.backends import choose_backend
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
+from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.fitting import fit_members, suited_learners
+from action_gap.ensemble.plan import Plan, refuse_members
+from action_gap.ensemble.running import runner_for
 from action_gap.errors import options_of, suited, warn
 from action_gap.evaluation import improvement
 from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import in_windows
 from action_gap.files import PathLike
+from action_gap.jobs.fit_job import FitJob
 from action_gap.offline.auto.config import AutoConfig
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
@@ -27,12 +32,7 @@ from action_gap.runs.alignment import aligned
 from action_gap.runs.folder import Run
 from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_early, workspace
 from action_gap.training.choices import learner_and_config
-from action_gap.training.fit_job import FitJob
 from action_gap.training.preparation import Prepared, prepare
-from action_gap.training.refits.assembling import Assembly
-from action_gap.training.refits.crew import crew_for
-from action_gap.training.refits.fitting import fit_members, suited_learners
-from action_gap.training.refits.plan import Plan, refuse_members
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 
 HOLDS = several(COUNT, 16)
@@ -131,11 +131,11 @@ def _advised(jobs: list[FitJob], space: Workspace, device: str, workers: int | N
     plans, fits = [Plan(job.algo, job.config, job.data, device) for job in jobs], {}
     # Values of different learners cannot be compared, so one is chosen, that can serve at every irresolution.
     learners = [name for name in suited_learners(plans[-1]) if all(name in suited_learners(plan) for plan in plans)]
-    with crew_for(plans[0], workers, space) as crew:
+    with runner_for(plans[0], workers, space) as runner:
         for plan in plans:
             if isinstance(plan.config, AutoConfig):
                 plan.config = replace(plan.config, learners=tuple(learners or suited_learners(plans[-1])))
-            refits = fit_members(plan, crew)
+            refits = fit_members(plan, runner)
             fits[plan.config.irresolution], learners = Assembly(plan, refits), [refits.learner]
     compared = compare_holds(fits, asked["level"]) if len(fits) > 1 else None
     chosen = next(index for index in range(len(jobs)) if compared is None or compared[index]["recommended"])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from action_gap.advice.practice import Practice
-from action_gap.metrics.resampling import interval_around
-from action_gap.training.refits.assembling import Assembly
+from action_gap.ensemble.assembling import Assembly
+from action_gap.inference.estimate import interval_around
 
 # The most that holding may lose: shares of the best value's size, and of what it gains over the logged behaviour.
 _OF_VALUE, _OF_GAIN = 0.025, 0.05

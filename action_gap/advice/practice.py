@@ -7,11 +7,11 @@ import numpy as np
 from action_gap.advice.situations import Situation, situations
 from action_gap.data.behaviour_model import row_groups
 from action_gap.data.reading import Reading
-from action_gap.members.evidence import DECIDED, VERDICTS
+from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.evidence import DECIDED, VERDICTS
+from action_gap.inference.estimate import interval_around
+from action_gap.inference.half_samples import most_doubt
 from action_gap.metrics.gaps import unwidened
-from action_gap.metrics.intervals import most_doubt
-from action_gap.metrics.resampling import interval_around
-from action_gap.training.refits.assembling import Assembly
 
 # Gaps that vary between states by less than this many times the members' variance have no driver to name.
 _ABOVE_NOISE = 2
@@ -72,7 +72,7 @@ class Practice:
 
     def drivers(self) -> list[dict[str, Any]]:
         """Each leading feature's share of what boosted trees can explain of the differences between actions' values."""
-        from action_gap.data.boosting import boost
+        from action_gap.inference.boosting import boost
 
         rows, features = self.rows, self.rows.spec.features
         if len(rows) < _FEWEST_ROWS or not self.decided.any():

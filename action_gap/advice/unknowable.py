@@ -5,13 +5,13 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.data.overlap import EstimatedBehaviour
 from action_gap.data.support import default_least_chance
-from action_gap.members.evidence import UNSUPPORTED, Evidence, Terms
-from action_gap.members.familiarity import Familiarity
-from action_gap.members.policy import NoMembersPolicy
+from action_gap.ensemble.assembling import FIXED_RULE
+from action_gap.ensemble.evidence import UNSUPPORTED, Evidence, Terms
+from action_gap.ensemble.familiarity import Familiarity
+from action_gap.ensemble.plan import too_few_episodes
+from action_gap.ensemble.policy import NoMembersPolicy
 from action_gap.offline.interface import Fitted
 from action_gap.offline.objective import Objective
-from action_gap.training.refits.assembling import FIXED_RULE
-from action_gap.training.refits.plan import too_few_episodes
 
 
 def unknowable(rows: Memory, gamma: float) -> Fitted | None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from action_gap.data.episodes import episode_starts
-from action_gap.data.linear_fits import linear_scores, logistic_weights
 from action_gap.data.memory import Memory
+from action_gap.inference.linear_fits import linear_scores, logistic_weights
 from action_gap.spec import Spec
 
 # With fewer rows, the chances are the actions' overall shares.
@@ -115,7 +115,7 @@ class BehaviourModel:
 
     @classmethod
     def from_arrays(cls, spec: Spec, arrays: Mapping[str, np.ndarray]) -> Self:
-        from action_gap.data.boosting import lightgbm
+        from action_gap.inference.boosting import lightgbm
 
         halves = [lightgbm.Booster(model_str=text.decode()) for text in arrays["trees"]]
         return cls(spec, arrays["classes"], arrays["within"], halves, arrays.get("linear", ()))
@@ -135,7 +135,7 @@ def _boosted(
     learned: np.ndarray,
     start: np.ndarray | None = None,
 ) -> Any:
-    from action_gap.data.boosting import boost  # slow to import, and small data does without it
+    from action_gap.inference.boosting import boost  # slow to import, and small data does without it
 
     settings = {**_SETTINGS, "num_class": width}
     if start is not None:  # these chances say what is supported, so those that are truly 0 must come close to it

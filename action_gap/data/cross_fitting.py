@@ -3,8 +3,8 @@
 import numpy as np
 
 from action_gap.data.behaviour_model import row_groups
-from action_gap.data.linear_fits import ridge_predictions, standardised
 from action_gap.data.memory import Memory
+from action_gap.inference.linear_fits import ridge_predictions, standardised
 
 _FEWEST_FOR_TREES, _ROUNDS, _PATIENCE = 200, 100, 5
 _SETTINGS = {"objective": "l2", "learning_rate": 0.2, "num_leaves": 15, "min_data_in_leaf": 40, "max_bin": 63}
@@ -29,7 +29,7 @@ def unexplained(rows: Memory, targets: np.ndarray, more: np.ndarray) -> np.ndarr
 def _by_trees(rows: Memory, more: np.ndarray, targets: np.ndarray, learned: np.ndarray) -> np.ndarray | float:
     if learned.sum() < _FEWEST_FOR_TREES:
         return 0.0
-    from action_gap.data.boosting import boost
+    from action_gap.inference.boosting import boost
 
     features = rows.spec.features
     table = np.hstack([rows.observations - [each.start if each.categories else 0 for each in features], more])

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.ensemble.policy import MembersPolicy
 from action_gap.errors import DataError
 from action_gap.evaluation.near_best import NO_CRITIC, near_best
 from action_gap.evaluation.subject import Subject
-from action_gap.members.policy import MembersPolicy
 from action_gap.metrics import action_gaps
 from action_gap.policy import ContinuousValuePolicy
 from action_gap.spec import ContinuousActions, DiscreteActions

@@ -6,17 +6,17 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.data.support import default_least_chance
+from action_gap.ensemble.evidence import DECIDED
+from action_gap.ensemble.policy import MembersPolicy, NoMembersPolicy
 from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import NoEstimate, refuse_without_values
 from action_gap.evaluation.value_equations import LoggedEquations
-from action_gap.members.evidence import DECIDED
-from action_gap.members.policy import MembersPolicy, NoMembersPolicy
+from action_gap.inference.estimate import Estimate, clustered_ratio, jackknifed
+from action_gap.inference.stationary import Solution
 from action_gap.metrics.gaps import usual_values
-from action_gap.metrics.resampling import Estimate, clustered_ratio, jackknifed
 from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy, best_allowed
 from action_gap.validation.outcomes import Visited
-from action_gap.validation.policy_values import Solution
 
 KEYS = (
     *("improvement", "improvement_interval", "improvement_withheld", "improvement_horizon", "improvement_measure"),

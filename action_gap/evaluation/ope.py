@@ -18,9 +18,9 @@ from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, in_windows, refuse_without_values
 from action_gap.evaluation.precedents import Precedents
 from action_gap.evaluation.subject import Subject
+from action_gap.inference.estimate import bootstrap_interval, interval_around
+from action_gap.inference.importance import ImportanceWeights, doubly_robust
 from action_gap.metrics import mean_interval
-from action_gap.metrics.importance import ImportanceWeights, doubly_robust
-from action_gap.metrics.resampling import bootstrap_interval, interval_around
 from action_gap.options import COUNT
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar

@@ -15,6 +15,7 @@ from action_gap.data.formats.tables.files import PARQUET, table_files
 from action_gap.data.formats.tables.new_rows import warn_of_unknown
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
+from action_gap.ensemble.policy import MembersPolicy
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.evaluation.columns import Predictor, labels_of
 from action_gap.evaluation.subject import Subject, allowed_for
@@ -22,7 +23,6 @@ from action_gap.evaluation.table_prediction import TablePredictor
 from action_gap.files import Output, PathLike
 from action_gap.files.kinds import stored_attributes
 from action_gap.keywords import given_options
-from action_gap.members.policy import MembersPolicy
 from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL, flag_name
 from action_gap.policy import Policy
 from action_gap.runs.alignment import refuse_other_environment, refuse_without_masks

@@ -9,10 +9,10 @@ import numpy as np
 from action_gap.data.dataset import Dataset
 from action_gap.data.masks import reordered
 from action_gap.data.memory import Memory
+from action_gap.ensemble.policy import MembersPolicy
 from action_gap.envs.tasks import DEFAULT_GAMMA, Task
 from action_gap.errors import UsageError, warn
 from action_gap.files import PathLike
-from action_gap.members.policy import MembersPolicy
 from action_gap.metrics import unwidened
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy, ValuePolicy

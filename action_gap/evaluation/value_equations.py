@@ -8,11 +8,11 @@ from scipy import sparse
 
 from action_gap.data.memory import Memory
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
+from action_gap.inference import bases
+from action_gap.inference.stationary import Equations, Solution, Starts
 from action_gap.spec import Feature
 from action_gap.tabular.logged import distinct_rows
-from action_gap.validation import bases
 from action_gap.validation.outcomes import Visited
-from action_gap.validation.policy_values import Equations, Solution, Starts
 
 # If this share of the endings come at one step, it is the clock that ends episodes.
 _ON_SCHEDULE = 0.5

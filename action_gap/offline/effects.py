@@ -10,12 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from action_gap.data.boosting import boost, lightgbm
 from action_gap.data.cross_fitting import unexplained
-from action_gap.data.linear_fits import standardised
 from action_gap.data.memory import Memory
 from action_gap.data.overlap import EstimatedBehaviour
 from action_gap.errors import DataError
+from action_gap.inference.boosting import boost, lightgbm
+from action_gap.inference.linear_fits import standardised
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import Objective

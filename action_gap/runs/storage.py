@@ -31,9 +31,9 @@ _BUILT_IN = {
     "planner": "action_gap.offline.planner.policy:PlannerPolicy",
     "model": "action_gap.offline.model.policy:ModelPolicy",
     "continuous-model": "action_gap.offline.model.policy:ContinuousModelPolicy",
-    "members": "action_gap.members.policy:MembersPolicy",
-    "neural-members": "action_gap.members.policy:NeuralMembersPolicy",
-    "no-members": "action_gap.members.policy:NoMembersPolicy",
+    "members": "action_gap.ensemble.policy:MembersPolicy",
+    "neural-members": "action_gap.ensemble.policy:NeuralMembersPolicy",
+    "no-members": "action_gap.ensemble.policy:NoMembersPolicy",
 }
 
 

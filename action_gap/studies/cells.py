@@ -16,13 +16,13 @@ from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.evaluation.references.choosing import REFERENCES
 from action_gap.files import Output
+from action_gap.jobs.fitting import fit
 from action_gap.offline import LEARNERS
 from action_gap.options import flag_name
 from action_gap.runs.folder import Run
 from action_gap.runs.storage import POLICY_KINDS
 from action_gap.runs.workspace import DamagedCheckpoint
 from action_gap.training.cohorts import run_cohort
-from action_gap.training.fitting import fit
 from action_gap.training.online import train
 
 # What a cell's row takes from `evaluate`, and from the run's summary.

@@ -8,8 +8,8 @@ from action_gap.backends import choose_backend
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.files import RUN, Output, PathLike
+from action_gap.jobs.fitting import fit
 from action_gap.runs.storage import on_device
-from action_gap.training.fitting import fit
 
 # Fewer than usual, to be quick.
 _MEMBERS = 4

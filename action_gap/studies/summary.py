@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from action_gap.metrics.resampling import interquartile_mean
+from action_gap.inference.estimate import interquartile_mean
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from action_gap.data.linear_fits import standardised
-from action_gap.metrics.resampling import Estimate, clustered_ratio
+from action_gap.inference.estimate import Estimate, clustered_ratio
+from action_gap.inference.linear_fits import standardised
 from action_gap.validation.outcomes import Advantages
 from action_gap.validation.results import FAILED, judged
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from action_gap.data.cross_fitting import unexplained
-from action_gap.metrics.resampling import Estimate, clustered_ratio
+from action_gap.inference.estimate import Estimate, clustered_ratio
 from action_gap.validation.outcomes import Advantages
 from action_gap.validation.results import FAILED, INCONCLUSIVE, PASSED, judged
 

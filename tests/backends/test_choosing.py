@@ -74,7 +74,7 @@ def test_a_run_resumes_only_under_the_backend_that_it_began_with(monkeypatch, bl
     options = {"steps": 4, "hidden": (4,), "holdout": 0, "checkpoint_seconds": 0, "out": "run"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("action_gap.training.monitor.current_backend", lambda: "jax")
-        patch.setattr("action_gap.training.fit_job.FitJob.finish", stop)
+        patch.setattr("action_gap.jobs.fit_job.FitJob.finish", stop)
         action_gap.fit(small_logs(), **options)
     for _ in range(2):  # the refusal keeps the checkpoint
         with pytest.raises(DataError, match=r"began under JAX\. Resume it with --backend jax"):

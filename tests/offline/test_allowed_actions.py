@@ -164,7 +164,7 @@ def test_a_machine_without_openmp_is_told_what_to_install_and_not_that_its_run_i
     run = action_gap.fit(logs(last_only_on_the_left), algo="eager", holdout=0)
     (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open shared object file')")
     monkeypatch.syspath_prepend(tmp_path)
-    for name in ("lightgbm", "action_gap.data.boosting"):
+    for name in ("lightgbm", "action_gap.inference.boosting"):
         monkeypatch.delitem(sys.modules, name)
     for call in (run.policy, lambda: action_gap.learn(logs(last_only_on_the_left), algo="eager")):
         with pytest.raises(action_gap.ActionGapError, match=r"^LightGBM would not load.*apt-get install libgomp1"):

@@ -9,8 +9,8 @@ from action_gap import Memory, Policy
 from action_gap.cli.ope_table import print_ranking
 from action_gap.evaluation.ope import estimate_policy
 from action_gap.evaluation.precedents import Precedents
-from action_gap.metrics.importance import ImportanceWeights, doubly_robust
-from action_gap.metrics.resampling import bootstrap_interval
+from action_gap.inference.estimate import bootstrap_interval
+from action_gap.inference.importance import ImportanceWeights, doubly_robust
 
 
 class Fixed(Policy):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from action_gap import DataError, report, sweep
-from action_gap.metrics.resampling import interquartile_mean
+from action_gap.inference.estimate import interquartile_mean
 from action_gap.studies.summary import MEASURES, summarise
 
 LABEL = '=1+1 <script>alert("$x^")</script>'

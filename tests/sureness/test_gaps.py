@@ -12,7 +12,7 @@ from builders import NEXT, REWARDS, noisy_walks, one_step_logs, table_spec
 import action_gap
 from action_gap import DataError, Memory
 from action_gap.advice.situations import situations
-from action_gap.training.refits import jobs
+from action_gap.ensemble import jobs
 
 HOSTILE = '<img src=x onerror="document.title=1">{{7*7}}'
 LONG = "a_very_long_column_name_that_has_no_space_to_break_at" * 2

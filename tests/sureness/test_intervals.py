@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from action_gap.metrics.intervals import Leads, halves, mean_values, most_doubt
-from action_gap.metrics.resampling import clustered_ratio, interquartile_mean
+from action_gap.inference.estimate import clustered_ratio, interquartile_mean
+from action_gap.inference.half_samples import Leads, halves, mean_values, most_doubt
 
 
 def test_each_member_has_half_of_the_episodes_and_each_episode_half_of_the_members():

@@ -7,7 +7,7 @@ from builders import noisy_walks, one_step_logs, small_values
 import action_gap
 from action_gap import ActionGapWarning, Memory, ValuePolicy
 from action_gap.data.overlap import EstimatedBehaviour
-from action_gap.metrics.resampling import Estimate
+from action_gap.inference.estimate import Estimate
 from action_gap.validation.calibration import Calibration
 from action_gap.validation.checks import check_gaps, check_overlap
 from action_gap.validation.history import History

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from action_gap import DeviceError, generate_dataset, gpus, sweep, workers
-from action_gap.training.refits.crew import crew_for
+from action_gap.ensemble.running import runner_for
 
 STUDY = """
 [datasets.lake]
@@ -56,7 +56,7 @@ def machine(monkeypatch):
 def start_members(device, count):
     decisions = SimpleNamespace(observations=np.ones(1))
     plan = SimpleNamespace(algo="fqi", device=device, count=8, config=SimpleNamespace(), decisions=decisions)
-    with crew_for(plan, count, None):
+    with runner_for(plan, count, None):
         pass
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from action_gap.data.boosting import lightgbm
+from action_gap.inference.boosting import lightgbm
 from action_gap.spec import Spec
 
 _PAIRS_AT_ONCE = 50_000

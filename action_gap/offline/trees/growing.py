@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.data.boosting import boost, lightgbm
+from action_gap.inference.boosting import boost, lightgbm
 from action_gap.offline.trees.config import TreesConfig
 from action_gap.offline.trees.forest import ActionForests, Forest, inputs
 from action_gap.spec import Spec

@@ -7,14 +7,14 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.data.overlap import EstimatedBehaviour
 from action_gap.data.support import default_least_chance
+from action_gap.ensemble.jobs import Member, MemberJob, lightened
 from action_gap.errors import DataError, UsageError
-from action_gap.metrics.intervals import halves, mean_values
+from action_gap.inference.half_samples import halves, mean_values
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.runs.alignment import decision_windows
 from action_gap.tabular.logged import distinct_rows
 from action_gap.training.preparation import Prepared
-from action_gap.training.refits.jobs import Member, MemberJob, lightened
 from action_gap.validation.outcomes import Visited
 
 FEWEST_EPISODES = 10

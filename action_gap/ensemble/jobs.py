@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from action_gap.ensemble.packing import Packed
+from action_gap.ensemble.policy import view_of
 from action_gap.errors import ActionGapWarning, DataError, DivergenceError, UsageError
-from action_gap.members.packing import Packed
-from action_gap.members.policy import view_of
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective

@@ -5,13 +5,13 @@ from concurrent.futures import Executor, as_completed
 from contextlib import closing, contextmanager
 
 from action_gap.backends import device_kind
+from action_gap.ensemble.jobs import Member, MemberJob, Refusal, fit_cohort
+from action_gap.ensemble.plan import Plan
 from action_gap.gpus import usable_gpus
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
 from action_gap.training.cohorts import cohorts, most_together, workers_for
-from action_gap.training.refits.jobs import Member, MemberJob, Refusal, fit_cohort
-from action_gap.training.refits.plan import Plan
 from action_gap.workers import WORKERS, executor, limited
 
 _BYTES_A_WORKER = 2e9
@@ -22,7 +22,7 @@ _SECONDS_WORTH_SAVING = 1.0
 _COPIES = 6
 
 
-class Crew:
+class MemberRunner:
     """With no `pool` of `workers`, jobs run here. With no `space`, nothing is saved."""
 
     def __init__(self, pool: Executor | None = None, space: Workspace | None = None, workers: int = 1) -> None:
@@ -79,15 +79,15 @@ def _most(jobs: Mapping[str, MemberJob]) -> int:
 
 
 @contextmanager
-def crew_for(plan: Plan, workers: int | None, space: Workspace) -> Iterator[Crew]:
+def runner_for(plan: Plan, workers: int | None, space: Workspace) -> Iterator[MemberRunner]:
     """A user's own network or operator stays in this process."""
     workers = workers_for(plan.device, workers)
     count = min(_worker_count(plan) if workers is None else WORKERS.check("--workers", workers), plan.count)
     if count == 1 or any(map(callable, vars(plan.config).values())):
-        yield Crew(None, space)
+        yield MemberRunner(None, space)
         return
     with executor(count, None, device=plan.device, share_gpus=LEARNERS[plan.algo].neural) as pool:
-        yield Crew(pool, space, count)
+        yield MemberRunner(pool, space, count)
 
 
 def _worker_count(plan: Plan) -> int:

@@ -8,9 +8,9 @@ import numpy as np
 from action_gap.backends import choose_backend, current_backend
 from action_gap.data.memory import Memory
 from action_gap.errors import ActionGapError
+from action_gap.jobs.learning import run_learner
 from action_gap.runs.storage import on_device
 from action_gap.training.choices import learner_and_config
-from action_gap.training.learning import run_learner
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES

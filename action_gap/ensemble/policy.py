@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from action_gap.documents import typed
-from action_gap.members.cautious import CautiousPolicy
-from action_gap.members.evidence import Evidence, GapIntervals, Opinions
-from action_gap.metrics.intervals import mean_values
+from action_gap.ensemble.cautious import CautiousPolicy
+from action_gap.ensemble.evidence import Evidence, GapIntervals, Opinions
+from action_gap.inference.half_samples import mean_values
 from action_gap.options import LEVEL
 from action_gap.policy import ValuePolicy
 from action_gap.runs.storage import read_part, write_policy

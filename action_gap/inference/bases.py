@@ -10,7 +10,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from action_gap.data.linear_fits import standardised
+from action_gap.inference.linear_fits import standardised
 from action_gap.spec import Spec
 from action_gap.tabular.logged import distinct_rows
 

@@ -6,9 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from action_gap.backends import current_backend
+from action_gap.ensemble.plan import Plan
+from action_gap.ensemble.running import runner_for
 from action_gap.errors import DivergenceError
 from action_gap.files import RUN, NameClash, Output
 from action_gap.files.paths import shortest
+from action_gap.jobs.learning import record_of_fit, run_learner, run_members
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
@@ -17,11 +20,8 @@ from action_gap.runs.folder import Run
 from action_gap.runs.storage import on_device
 from action_gap.runs.workspace import Workspace
 from action_gap.runs.writing import claim_folder, write_run
-from action_gap.training.learning import record_of_fit, run_learner, run_members
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared
-from action_gap.training.refits.crew import crew_for
-from action_gap.training.refits.plan import Plan
 from action_gap.training.supporting import apply_support, with_support
 
 # How a run goes on if it was begun by a release that lacked one of these options.
@@ -42,8 +42,8 @@ class FitJob:
     def run(self, device: str, workers: int | None) -> Run:
         if self.config.members:
             plan = Plan(self.algo, self.config, self.data, device)
-            with crew_for(plan, workers, self._space) as crew:
-                return self.finish(run_members(plan, crew, self.monitor))
+            with runner_for(plan, workers, self._space) as runner:
+                return self.finish(run_members(plan, runner, self.monitor))
         with on_device(device, LEARNERS[self.algo].neural):
             try:
                 fitted = run_learner(self.algo, self.config, self.data, self.monitor)

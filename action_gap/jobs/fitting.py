@@ -7,18 +7,18 @@ from typing import Any, Literal
 from action_gap.backends import choose_backend
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
+from action_gap.ensemble.plan import refuse_members
 from action_gap.errors import UsageError
 from action_gap.files import PathLike
+from action_gap.jobs.fit_job import FitJob
+from action_gap.jobs.learning import CONFIGS
 from action_gap.keywords import documenting, given_options
 from action_gap.options import POSITIVE
 from action_gap.runs import sources
 from action_gap.runs.folder import Run
 from action_gap.runs.workspace import CHECKPOINT_SECONDS, refuse_early, workspace
 from action_gap.training.choices import learner_and_config, with_preset
-from action_gap.training.fit_job import FitJob
-from action_gap.training.learning import CONFIGS
 from action_gap.training.preparation import prepare
-from action_gap.training.refits.plan import refuse_members
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 
 

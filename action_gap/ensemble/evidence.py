@@ -10,9 +10,9 @@ import numpy as np
 from action_gap.data.behaviour_model import BehaviourModel
 from action_gap.data.overlap import among
 from action_gap.documents import typed
-from action_gap.members.familiarity import Familiarity
+from action_gap.ensemble.familiarity import Familiarity
+from action_gap.inference.half_samples import Leads, most_doubt
 from action_gap.metrics.gaps import action_gaps, unwidened
-from action_gap.metrics.intervals import Leads, most_doubt
 from action_gap.runs.storage import read_arrays
 from action_gap.spec import Spec
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from action_gap.data.linear_fits import standardised
 from action_gap.data.memory import Memory
+from action_gap.inference.linear_fits import standardised
 from action_gap.spec import Spec
 
 _MOST_LANDMARKS, _MOST_NUMBERS, _ROWS_AT_ONCE = 4_000, 400_000, 500

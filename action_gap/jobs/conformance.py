@@ -11,13 +11,13 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import ActionGapWarning, UsageError
+from action_gap.jobs.fitting import fit
+from action_gap.jobs.learning import learn
 from action_gap.offline import LEARNERS
 from action_gap.offline.interface import Learner
 from action_gap.policy import Policy, ValuePolicy
 from action_gap.runs.folder import record_of
 from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec
-from action_gap.training.fitting import fit
-from action_gap.training.learning import learn
 
 _EPISODES, _STEPS, _STATES = 40, 12, 5
 _PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from action_gap.ensemble.evidence import DECIDED
 from action_gap.errors import DataError
-from action_gap.members.evidence import DECIDED
 from action_gap.policy import Policy
 
 if TYPE_CHECKING:
-    from action_gap.members.policy import MembersPolicy
+    from action_gap.ensemble.policy import MembersPolicy
 
 
 class CautiousPolicy(Policy):

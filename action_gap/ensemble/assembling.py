@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.members.evidence import (
+from action_gap.ensemble.evidence import (
     UNDECIDED,
     UNSUPPORTED,
     VERDICTS,
@@ -16,17 +16,17 @@ from action_gap.members.evidence import (
     Opinions,
     Terms,
 )
-from action_gap.members.familiarity import Familiarity
-from action_gap.members.packing import Packed
-from action_gap.members.policy import MembersPolicy, NeuralMembersPolicy, joined
-from action_gap.metrics.intervals import degrees_of_freedom
+from action_gap.ensemble.familiarity import Familiarity
+from action_gap.ensemble.fitting import Refits
+from action_gap.ensemble.jobs import Member
+from action_gap.ensemble.packing import Packed
+from action_gap.ensemble.plan import Plan
+from action_gap.ensemble.policy import MembersPolicy, NeuralMembersPolicy, joined
+from action_gap.inference.half_samples import degrees_of_freedom
 from action_gap.offline import LEARNERS
 from action_gap.offline.interface import Fitted
 from action_gap.options import USUAL_LEVEL
 from action_gap.runs.storage import on_device
-from action_gap.training.refits.fitting import Refits
-from action_gap.training.refits.jobs import Member
-from action_gap.training.refits.plan import Plan
 from action_gap.training.supporting import apply_support
 from action_gap.validation.calibration import Calibration
 from action_gap.validation.checks import check_gaps, check_overlap, claim_of

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from action_gap.ensemble.jobs import Member, Refusal
+from action_gap.ensemble.plan import Plan
+from action_gap.ensemble.running import MemberRunner
 from action_gap.metrics.gaps import unwidened, usual_values
 from action_gap.offline import LEARNERS
 from action_gap.offline.auto import choosing
 from action_gap.offline.auto.config import AutoConfig
 from action_gap.offline.auto.scores import NOT_SCORED, Residuals, is_scorable
 from action_gap.training.monitor import Monitor
-from action_gap.training.refits.crew import Crew
-from action_gap.training.refits.jobs import Member, Refusal
-from action_gap.training.refits.plan import Plan
 
 
 class Refits(NamedTuple):
@@ -32,41 +32,41 @@ class Refits(NamedTuple):
         progress.rows, monitor.device = first.trace, first.device
 
 
-def fit_members(plan: Plan, crew: Crew) -> Refits:
+def fit_members(plan: Plan, runner: MemberRunner) -> Refits:
     if isinstance(plan.config, AutoConfig):
-        return _chosen(plan, plan.config, crew)
-    if isinstance(found := _refits(plan, plan.algo, crew), Refusal):
-        crew.give_up()
+        return _chosen(plan, plan.config, runner)
+    if isinstance(found := _refits(plan, plan.algo, runner), Refusal):
+        runner.give_up()
         raise found.error("" if found.kind == "UsageError" else " That was for a member, with half of the episodes.")
     return found
 
 
-def _refits(plan: Plan, learner: str, crew: Crew) -> Refits | Refusal:
-    results = crew.run(f"Fitting {plan.count} members of {learner}", plan.jobs(learner, range(plan.count)))
+def _refits(plan: Plan, learner: str, runner: MemberRunner) -> Refits | Refusal:
+    results = runner.run(f"Fitting {plan.count} members of {learner}", plan.jobs(learner, range(plan.count)))
     # Averaging would draw a table's values together twice over.
     if isinstance(results[0], Member) and len(results[0].view) > 1:
-        results += crew.run("Fitting the whole", plan.jobs(learner, range(plan.count, plan.count + 1)))
+        results += runner.run("Fitting the whole", plan.jobs(learner, range(plan.count, plan.count + 1)))
     if refusal := next((each for each in results if isinstance(each, Refusal)), None):
         return refusal
     members = [each for each in results if isinstance(each, Member)]
     return Refits(learner, members[: plan.count], members[-1] if len(members) > plan.count else None, {}, [])
 
 
-def _chosen(plan: Plan, config: AutoConfig, crew: Crew) -> Refits:
+def _chosen(plan: Plan, config: AutoConfig, runner: MemberRunner) -> Refits:
     """Each candidate fits the first member, and is scored on the episodes that this leaves out."""
     names = {name: LEARNERS[name] for name in config.learners or suited_learners(plan)}  # refuses a misspelt name
     jobs = {name: job for learner in names for name, job in plan.jobs(learner, range(1)).items()}
     rows, candidates, refused = plan.unseen_by(0), {}, {}
-    for name, first in zip(names, crew.run("Comparing learners", jobs, needs_all=False), strict=True):
+    for name, first in zip(names, runner.run("Comparing learners", jobs, needs_all=False), strict=True):
         if isinstance(first, Member) and is_scorable(first.objective):
             candidates[name] = choosing.Candidate(first, _residuals(plan, first, rows), first.seconds)
         else:
             refused[name] = first.message if isinstance(first, Refusal) else NOT_SCORED
     while True:
         if not candidates:
-            crew.give_up()
+            runner.give_up()
         best, details, warnings = choosing.choose(candidates, refused, plan.probe.episode_ids[rows])
-        if isinstance(found := _refits(plan, best, crew), Refits):
+        if isinstance(found := _refits(plan, best, runner), Refits):
             return found._replace(details=details, warnings=warnings)
         refused[best] = found.message
         del candidates[best]

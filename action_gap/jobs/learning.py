@@ -7,6 +7,10 @@ from typing import Any, Literal
 from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
 from action_gap.data.ranges import Ranges
+from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.fitting import fit_members
+from action_gap.ensemble.plan import Plan, refuse_members
+from action_gap.ensemble.running import MemberRunner
 from action_gap.errors import UsageError, warn
 from action_gap.files import PathLike
 from action_gap.keywords import documenting, given_options
@@ -18,10 +22,6 @@ from action_gap.runs.storage import on_device
 from action_gap.training.choices import learner_and_config, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
-from action_gap.training.refits.assembling import Assembly
-from action_gap.training.refits.crew import Crew
-from action_gap.training.refits.fitting import fit_members
-from action_gap.training.refits.plan import Plan, refuse_members
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 from action_gap.training.supporting import with_support
 from action_gap.training.trainer import Trainer
@@ -110,7 +110,7 @@ def learn(
     data = with_support(prepare(memory, algo, config, eval_dataset, holdout, DEFAULT_GIGABYTES), config)
     if config.members:
         refuse_members(data, config)
-        fitted = run_members(Plan(algo, config, data, device), Crew(), Monitor(data, None))
+        fitted = run_members(Plan(algo, config, data, device), MemberRunner(), Monitor(data, None))
     else:
         with on_device(device, LEARNERS[algo].neural):
             fitted = run_learner(algo, config, data, Monitor(data, None))
@@ -133,8 +133,8 @@ def run_learner(algo: str, config: FitConfig, data: Prepared, monitor: Monitor) 
     return fitted
 
 
-def run_members(plan: Plan, crew: Crew, monitor: Monitor) -> Fitted:
-    refits = fit_members(plan, crew)
+def run_members(plan: Plan, runner: MemberRunner, monitor: Monitor) -> Fitted:
+    refits = fit_members(plan, runner)
     refits.report_to(monitor)
     fitted = Assembly(plan, refits).fitted()
     for message in fitted.warnings:
