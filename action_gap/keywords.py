@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter
@@ -35,6 +36,10 @@ class Keyword:
             f"For {', '.join(defaults)}: " * (len(defaults) <= self.owner_count / 2) + text + _defaults(defaults)
             for text, defaults in by_text.items()
         )
+
+    def documented(self, name: str) -> str:
+        """Its line in a docstring."""
+        return f"\n    {name}: {self.help}"
 
 
 def config_keywords(configs: Configs) -> dict[str, Keyword]:
@@ -99,7 +104,7 @@ def _signature(
         if each.kind is not Parameter.VAR_KEYWORD or f"\n    {name}: " in docstring
     ]
     parameters += [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=each.first.type)
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=operator.or_(each.first.type, None))
         for name, each in passed_on.items()
     ]
     return written.replace(parameters=sorted(parameters, key=lambda each: each.kind))
@@ -108,7 +113,7 @@ def _signature(
 def _docstring(written: str, keywords: Mapping[str, Keyword]) -> str:
     """Each option's help joins the `Args:` section, which only `Returns:` may follow."""
     before, *returns = written.partition("\n\nReturns:")
-    lines = [f"\n    {name}: {each.help}" for name, each in keywords.items()]
+    lines = [each.documented(name) for name, each in keywords.items()]
     return "".join([before, "\n\nArgs:" * ("\nArgs:" not in before), *lines, *returns])
 
 
@@ -127,7 +132,3 @@ def _defaults(defaults: Mapping[str, Any]) -> str:
 def given_options(arguments: Mapping[str, Any], configs: Configs) -> dict[str, Any]:
     names = {name for config in configs.values() for name in config.__dataclass_fields__}
     return {name: value for name, value in arguments.items() if name in names and value is not None}
-
-
-def documenting(configs: Configs) -> Callable[[Function], Function]:
-    return lambda function: function

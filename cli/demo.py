@@ -4,16 +4,12 @@ import click
 
 import action_gap
 from action_gap.cli.evaluation_table import print_evaluations
-from action_gap.cli.flags import device_flags, force_flag, json_flag, seed_flag
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json
 from action_gap.cli.tuning import choose_threads
 
 
-@click.command("demo")
-@click.option("--out", metavar="DIR", default="demo", show_default=True, help="Folder for the datasets and runs.")
-@device_flags
-@seed_flag
-@force_flag
+@library_command("demo", calls="demo")
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Generate, fit, evaluate and report, in about two minutes."""

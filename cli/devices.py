@@ -2,7 +2,7 @@ import click
 
 import action_gap
 from action_gap.backends import current_backend
-from action_gap.cli.flags import backend_flag, json_flag
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json, print_table
 from action_gap.cli.tuning import choose_threads
 from action_gap.gpus import visible_gpus
@@ -18,8 +18,7 @@ _COLUMNS = {
 }
 
 
-@click.command("devices")
-@backend_flag
+@library_command("devices", calls="list_devices")
 @click.option("--check", is_flag=True, help="Fit a small known problem on each, and compare it with the CPU.")
 @json_flag
 def command(backend: str | None, check: bool, as_json: bool) -> int:

@@ -3,16 +3,13 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import RuleType, force_flag, json_flag
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json, readable
-from action_gap.options import one_of
 
 
-@click.command("export-policy")
+@library_command("export-policy", calls="export_policy")
 @click.argument("run")
 @click.argument("out")
-@click.option("--format", type=RuleType(one_of("savedmodel", "onnx")), help="[default: onnx if OUT ends in .onnx]")
-@force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Write a run's policy as a SavedModel or an ONNX model.

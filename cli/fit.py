@@ -1,29 +1,22 @@
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import click
 
 import action_gap
 from action_gap.cli.flags import (
-    RuleType,
-    config_flags,
-    device_flags,
-    force_flag,
+    LibraryCommand,
+    flags,
     given,
     json_flag,
-    members_workers_flag,
-    resume_flags,
 )
 from action_gap.cli.output import print_json, print_table, readable
-from action_gap.cli.tuning import choose_threads, importing_less
-from action_gap.offline import LEARNERS, default_learner, learner_rule
-from action_gap.offline.configs import PRESETS
-from action_gap.offline.interface import Learner
-from action_gap.options import BELOW_ONE, one_of
+from action_gap.cli.tuning import choose_threads
+from action_gap.keywords import config_keywords
+from action_gap.offline import LEARNERS
 
 
-class _WithOwnLearners(click.Command):
+class _WithOwnLearners(LibraryCommand):
     """Another package's learner is imported only when it is named, or for `--help`. Its options then become flags."""
 
     def make_context(
@@ -33,7 +26,10 @@ class _WithOwnLearners(click.Command):
             learners = LEARNERS.working()
         else:  # the first to have an option decides how its text is read
             learners = {name: LEARNERS[name] for name in (_named_learner(args), *LEARNERS.built_in) if name in LEARNERS}
-        return _command(learners, click.Command).make_context(info_name, args, parent, **extra)
+        self.epilog = f"The learners are {', '.join(learners)}."
+        of_learners = config_keywords({name: learner.config for name, learner in learners.items()})
+        self.flags = flags(action_gap.fit.keywords | of_learners)  # type: ignore[attr-defined]
+        return super().make_context(info_name, args, parent, **extra)
 
 
 def _named_learner(args: Sequence[str]) -> str:
@@ -45,42 +41,25 @@ def _named_learner(args: Sequence[str]) -> str:
     return names[-1].lower() if names else ""
 
 
-def _command(learners: Mapping[str, Learner], kind: type[click.Command]) -> click.Command:
-    usual = f"{default_learner(True)}; {default_learner(False)} if continuous"
+@click.command("fit", cls=_WithOwnLearners, calls="fit")
+@click.argument("dataset", required=False)
+@json_flag
+def command(as_json: bool, **options: Any) -> None:
+    """Fit a policy to a dataset.
 
-    @click.command("fit", cls=kind)
-    @click.argument("dataset", required=False)
-    @click.option("--algo", type=RuleType(learner_rule()), help=f"{', '.join(learners)}. [default: {usual}]")
-    @click.option("--preset", type=RuleType(one_of(*PRESETS)), help="The published recipe. Other flags override it.")
-    @config_flags({name: learner.config for name, learner in learners.items()})
-    @click.option("--eval-dataset", metavar="DATASET", help="Held-out data. [default: NAME_eval beside NAME_train]")
-    @click.option("--holdout", type=RuleType(BELOW_ONE), help="Share of episodes to hold out instead. [default: 0.1]")
-    @click.option("--max-memory", type=float, metavar="GB", help="Stream a dataset that needs more. [default: 2]")
-    @device_flags
-    @members_workers_flag
-    @click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
-    @resume_flags
-    @force_flag
-    @json_flag
-    def fit(as_json: bool, **options: Any) -> None:
-        """Fit a policy to a dataset.
-
-        DATASET defaults to the only datasets/*_train.parquet.
-        """
-        # What the options and details of another's learner mean is not known here.
-        is_built_in = options["algo"] in (None, *LEARNERS.built_in)
-        if is_built_in:
-            choose_threads(options)
-        with importing_less() if is_built_in else nullcontext():
-            summary = action_gap.fit(**given(options)).summary
-        if as_json:
-            print_json(summary)
-            return
-        if is_built_in:
-            _print_details(summary)
-        _print_outcome(summary)
-
-    return fit
+    DATASET defaults to the only datasets/*_train.parquet.
+    """
+    # What the options and details of another's learner mean is not known here.
+    is_built_in = options["algo"] in (None, *LEARNERS.built_in)
+    if is_built_in:
+        choose_threads(options)
+    summary = action_gap.fit(**given(options)).summary
+    if as_json:
+        print_json(summary)
+        return
+    if is_built_in:
+        _print_details(summary)
+    _print_outcome(summary)
 
 
 def _print_details(summary: Mapping[str, Any]) -> None:
@@ -126,6 +105,3 @@ def _print_outcome(summary: Mapping[str, Any]) -> None:
         f"{summary['gamma']:g} on {summary['device']} in {readable(summary['seconds'])} s{rate}.\n"
         f"Wrote {summary['run']}."
     )
-
-
-command = _command({name: LEARNERS[name] for name in LEARNERS.built_in}, _WithOwnLearners)

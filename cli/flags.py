@@ -14,8 +14,8 @@ import action_gap
 from action_gap.backends import BACKEND
 from action_gap.data.import_options import ImportOptions
 from action_gap.gpus import off_the_tpu
-from action_gap.keywords import Keyword, config_keywords
-from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, SWITCH, Options, Rule, flag_name
+from action_gap.keywords import Keyword
+from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, SWITCH, Rule, flag_name
 
 
 class RuleType(click.ParamType):
@@ -55,7 +55,6 @@ level_flag = click.option("--level", type=RuleType(LEVEL), help="Confidence of i
 members_workers_flag = click.option(
     "--workers", type=RuleType(COUNT), help="Processes that fit members side by side. [default: one for each core]"
 )
-scheduler_flag = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:8786.")
 
 
 def device_flags(function: Any) -> Any:
@@ -68,34 +67,6 @@ def _keep_to(context: click.Context, flag: click.Parameter, device: str | None) 
     """A command has one device. A Python program may want the TPU later, so the library leaves this to it."""
     os.environ.update(off_the_tpu(device or "auto"))
     return device
-
-
-def resume_flags(function: Any) -> Any:
-    function = click.option(
-        "--checkpoint-seconds", type=float, metavar="X", help="Least time between saves for --resume. [default: 5]"
-    )(function)
-    return click.option(
-        "--resume", is_flag=True, help="Go on exactly where the same command stopped: in --out, or the newest run."
-    )(function)
-
-
-def config_flags(configs: Mapping[str, type[Options]]) -> Callable[[Any], Any]:
-    """A flag for each field of any of the named configs. Flags that are left out arrive as None: see `given`."""
-
-    def decorate(function: Any) -> Any:
-        for name, keyword in reversed(config_keywords(configs).items()):
-            if "rule" not in keyword.first.metadata:
-                continue
-            rule, flag, text = keyword.first.metadata["rule"], flag_name(name), keyword.help
-            if rule is FLAG:
-                function = click.option(f"{flag}/--no-{flag[2:]}", name, default=None, help=text)(function)
-            else:
-                # Only read here: configs that share a name may differ in range, and each checks its own.
-                loose = dataclasses.replace(rule, accepts=lambda value: True)
-                function = click.option(flag, name, type=RuleType(loose), help=text)(function)
-        return function
-
-    return decorate
 
 
 def import_flags(*names: str) -> Callable[[Any], Any]:
@@ -126,19 +97,20 @@ class LibraryCommand(click.Command):
         super().__init__(*args, **kwargs)
         self._calls = calls
 
-    def keywords(self) -> Mapping[str, Keyword]:
-        return operator.attrgetter(self._calls)(action_gap).keywords
-
     @cached_property
-    def _flags(self) -> list[click.Option]:  # not made sooner, so that listing the commands loads no library
-        return [_flag(name, each) for name, each in self.keywords().items() if "rule" in each.first.metadata]
+    def flags(self) -> list[click.Option]:  # not made sooner, so that listing the commands loads no library
+        return flags(operator.attrgetter(self._calls)(action_gap).keywords)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        return [*self._flags, *super().get_params(ctx)]
+        return [*self.flags, *super().get_params(ctx)]
 
 
 def library_command(name: str, calls: str) -> Callable[[Callable[..., Any]], LibraryCommand]:
     return click.command(name, cls=LibraryCommand, calls=calls)
+
+
+def flags(keywords: Mapping[str, Keyword]) -> list[click.Option]:
+    return [_flag(name, each) for name, each in keywords.items() if "rule" in each.first.metadata]
 
 
 def _flag(name: str, keyword: Keyword) -> click.Option:

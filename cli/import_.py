@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import OPPOSITES, force_flag, given, import_flags, json_flag
+from action_gap.cli.flags import OPPOSITES, given, json_flag, library_command
 from action_gap.cli.notes import print_notes
 from action_gap.cli.output import print_written
 from action_gap.data.import_options import ChoiceNeeded, MappingNeeded
@@ -13,11 +13,9 @@ from action_gap.errors import DataError, UsageError
 from action_gap.options import flag_name
 
 
-@click.command("import")
+@library_command("import", calls="import_to_file")
 @click.argument("src")
 @click.argument("out", required=False)
-@import_flags()
-@force_flag
 @json_flag
 def command(src: str, out: str | None, force: bool, as_json: bool, **options: Any) -> None:
     """Make a dataset of your own table, or of another tool's files.

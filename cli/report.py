@@ -3,14 +3,12 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import force_flag, json_flag
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json
 
 
-@click.command("report")
+@library_command("report", calls="report")
 @click.argument("study", metavar="[STUDY]", required=False)
-@click.option("--out", metavar="DIR", help="Folder to write. [default: STUDY/report]")
-@force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Write a study as one HTML page, with figures and tables beside it.

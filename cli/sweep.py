@@ -3,25 +3,12 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import RuleType, device_flags, given, json_flag, scheduler_flag
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json, print_table, readable
-from action_gap.options import COUNT, several, whole
-from action_gap.workers import WORKERS
 
 
-@click.command("sweep")
+@library_command("sweep", calls="sweep")
 @click.argument("study", metavar="FILE.toml")
-@click.option("--out", metavar="DIR", help="The study's folder. [default: runs/FILE]")
-@click.option("--workers", type=RuleType(WORKERS), help="Processes. [default: one a listed GPU, else cores / threads]")
-@click.option("--threads", type=RuleType(COUNT), default=1, show_default=True, help="Threads for each cell.")
-@click.option(
-    "--gpus",
-    type=RuleType(several(whole(0, 1023), 1024)),
-    help="GPUs to deal out to the workers, counted from 0 among the visible ones. [default: all]",
-)
-@scheduler_flag
-@device_flags
-@click.option("--dry-run", is_flag=True, help="List the cells and their status, and run nothing.")
 @json_flag
 def command(as_json: bool, **options: Any) -> int:
     """Run a study's grid of fits and agents.
@@ -30,7 +17,7 @@ def command(as_json: bool, **options: Any) -> int:
     """
     from action_gap.studies.sweeping import RESULTS, default_folder
 
-    table, is_dry = action_gap.sweep(**given(options)), options["dry_run"]
+    table, is_dry = action_gap.sweep(**options), options["dry_run"]
     cells = table.astype(object).where(table.notna(), None).to_dict("records")
     counts = {status: int((table.status == status).sum()) for status in ("done", "failed", "missing")}
     results = None if is_dry else f"{options['out'] or default_folder(options['study'])}/{RESULTS}"

@@ -3,32 +3,17 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.agents import AGENT, AGENTS
 from action_gap.cli.flags import (
-    RuleType,
-    config_flags,
-    device_flags,
-    env_kwargs_flag,
-    force_flag,
-    given,
     json_flag,
-    resume_flags,
+    library_command,
 )
 from action_gap.cli.output import print_json, readable
-from action_gap.cli.tuning import choose_threads, keep_freed_memory
+from action_gap.cli.tuning import choose_threads
 
 
-@click.command("train")
-@click.argument("agent", type=RuleType(AGENT), metavar="AGENT")
+@library_command("train", calls="train")
+@click.argument("agent", type=str.lower)
 @click.argument("env")
-@config_flags({name: kind.config for name, kind in AGENTS.items()})
-@env_kwargs_flag
-@click.option("--record", metavar="DATASET", help="Save every step that the agent takes to this .parquet file.")
-@click.option("--tensorboard", is_flag=True, help="Also write the metrics to RUN/tensorboard.")
-@device_flags
-@click.option("--out", metavar="RUN", help="The run folder. [default: a new one under runs/]")
-@resume_flags
-@force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Train an agent in an environment.
@@ -37,8 +22,7 @@ def command(as_json: bool, **options: Any) -> None:
     ENV is pendulum, cartpole, mountaincar, acrobot or any Gymnasium id.
     """
     choose_threads(options)
-    keep_freed_memory()
-    summary = action_gap.train(**given(options)).summary
+    summary = action_gap.train(**options).summary
     if as_json:
         print_json(summary)
         return

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from action_gap.keywords import option_fields, option_help
+from action_gap.keywords import config_keywords
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces", ".options")
@@ -51,8 +51,8 @@ This page lists the public interface, which keeps working in later releases. Any
 
 Square brackets give an array's shape: B is the rows of a batch, N those of a dataset, D the features, A the discrete
 actions or the dimensions of a continuous one, S the states, E the episodes and T the time steps. In formulas, V(s) is
-the largest Q(s, a), G(s, a) is V(s) - Q(s, a), and s' is the next state. Where an argument's description names a flag
-such as `--shift-rewards`, it means the argument `shift_rewards`.
+the largest Q(s, a), G(s, a) is V(s) - Q(s, a), and s' is the next state. A list will do for a tuple. An option
+that is None has its default.
 """
 
 
@@ -103,8 +103,8 @@ def _described(name: str, thing: Any) -> Iterator[str]:
     types, text = _types(thing), inspect.cleandoc(thing.__doc__)
     for internal in _internal_names(thing):
         text = re.sub(rf"\n    {internal}: .*(\n {{8}}.*)*", "", text)
-    if dataclasses.is_dataclass(thing) and (options := option_fields({name: thing})):
-        text += "\n\nAttributes:" + "".join(f"\n    {key}: {option_help(field, 1)}" for key, field in options.items())
+    if dataclasses.is_dataclass(thing) and (options := config_keywords({name: thing})):
+        text += "\n\nAttributes:" + "".join(each.documented(key) for key, each in options.items())
     if (parameters := _parameters(thing)) is not None:
         if missing := [p.name for p in parameters if not re.search(rf"^    {p.name}: \S", text, re.MULTILINE)]:
             raise ValueError(f"The docstring of {name} does not explain {', '.join(missing)}.")
@@ -124,7 +124,7 @@ def _parameters(thing: Any) -> list[inspect.Parameter] | None:
     return [
         parameter.replace(annotation=parameter.empty, default=_shown_default(parameter.default))
         for name, parameter in inspect.signature(thing).parameters.items()
-        if name not in ("self", "cls", "unknown", *_internal_names(thing))  # `unknown` only catches misspelt options
+        if name not in ("self", "cls", *_internal_names(thing))
     ]
 
 
@@ -153,7 +153,13 @@ def _types(thing: Any) -> dict[str, str]:
     for function in functions:
         found |= {node.arg: node.annotation for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     spelt = {name: ast.unparse(annotation).strip("'") for name, annotation in found.items() if annotation}
-    return {name: text for name, text in spelt.items() if text != "Any"}
+    for name, keyword in getattr(thing, "keywords", {}).items():  # those of configs are not in the function's source
+        spelt.setdefault(name, _field_type(inspect.signature(thing).parameters[name].annotation))
+    return {name: text for name, text in spelt.items() if text not in ("Any", "Optional[Any]")}
+
+
+def _field_type(annotation: Any) -> str:
+    return re.sub(r"\b(?:[a-z]+\.)+", "", inspect.formatannotation(annotation))
 
 
 def _prose(docstring: str, types: dict[str, str]) -> Iterator[str]:

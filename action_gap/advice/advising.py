@@ -94,7 +94,7 @@ def gaps(
     """
     started, level = time.perf_counter(), LEVEL.check("--level", level)
     choose_backend(backend, device)
-    refuse_early(out, resume, force, CHECKPOINT_SECONDS, {}, [*sources.with_sibling(dataset), eval_dataset])
+    refuse_early(out, resume, force, {}, [*sources.with_sibling(dataset), eval_dataset])
     data = opened(sources.only_training_set() if dataset is None else dataset)
     options = {"gamma": gamma, "members": members, "bins": bins, "seed": seed}
     algo, config = learner_and_config(data, algo, {name: each for name, each in options.items() if each is not None})

@@ -17,6 +17,7 @@ from action_gap.options import (
     Options,
     one_of,
     option,
+    python_option,
     real,
     several,
     whole,
@@ -29,6 +30,7 @@ _ACTIVATION = one_of("relu", "tanh", "silu")
 _SHARE = real(lambda share: 0 < share <= 1, "above 0 and at most 1")
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or more")
 _NAMED = one_of("bellman", "al", "pal", "munchausen", "dau")
+_NETWORK = "a Keras model, or a function of the numbers of inputs and outputs that builds one."
 _OPERATOR = dataclasses.replace(_NAMED, accepts=lambda value: callable(value) or _NAMED.accepts(value))
 _DEFAULT_WARMUP = 1000
 
@@ -57,9 +59,8 @@ class AgentConfig(Options):
     eval_every: int | None = option(None, COUNT, "Steps between evaluations and checkpoints. [default: steps / 10]")
     eval_episodes: int = option(10, whole(0), "Greedy episodes in each evaluation.")
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
-    # From Python only. A network is a Keras model, or a function from the numbers of inputs and outputs to one.
-    critic_network: Any = None
-    critic_optimizer: Any = None
+    critic_network: Any = python_option(f"In place of the critics or the value baseline: {_NETWORK}")
+    critic_optimizer: Any = python_option("A Keras optimizer in place of the critics' Adam.")
 
     def to_json(self) -> dict[str, Any]:
         """The user's own objects appear by name only."""
@@ -94,8 +95,8 @@ class OffPolicyConfig(AgentConfig):
 @dataclass(frozen=True, kw_only=True)
 class ActorOptions(Options):
     actor_lr: float | None = option(None, POSITIVE, "The actor's learning rate. Where it has no default, --lr.")
-    actor_network: Any = None
-    actor_optimizer: Any = None
+    actor_network: Any = python_option(f"In place of the actor: {_NETWORK}")
+    actor_optimizer: Any = python_option("A Keras optimizer in place of the actor's Adam.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,7 +144,9 @@ class SvgConfig(OffPolicyConfig, ActorOptions):
     horizon: float = option(3, HORIZON, "Decisions before a learned value takes over; inf uses no value.")
     model_hidden: tuple[int, ...] = option((64, 64), _HIDDEN, "Units in each hidden layer of the dynamics model.")
     max_gradient: float = option(1.0, POSITIVE, "Largest norm of the actor's gradient.")
-    reward: Callable[..., Any] | None = None  # from Python only: r(s, a, s') in place of the learned reward
+    reward: Callable[..., Any] | None = python_option(
+        "A function of states, actions and next states, in place of the learned reward."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +186,7 @@ class OnPolicyConfig(AgentConfig):
     baseline_l2: float = option(1e-5, _NOT_NEGATIVE, "Weight of the squares of the baseline's kernels.")
     baseline_mix: float = option(1.0, _SHARE, "Share of the new returns in a target; the rest is the old prediction.")
     time_feature: bool = option(False, FLAG, "Tell the baseline what share of the time limit has passed.")
-    actor_network: Any = None
+    actor_network: Any = python_option(f"In place of the actor: {_NETWORK}")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.data import parquet, tables
+from action_gap import common_options as common
+from action_gap.data import downsampling, parquet, tables
 from action_gap.data.columns import Columns
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import from_json, has_masks
 from action_gap.errors import DataError, warn
 from action_gap.files import DATASET, Output, PathLike
+from action_gap.keywords import with_options
 
 # Rows times columns in one part: about 260,000 rows of the default dataset.
 PART_CELLS = 5_000_000
@@ -72,25 +74,22 @@ class Dataset:
         self._info = self._info or _info_of(self.parts())
         return dict(self._info)
 
+    @with_options()
     def downsample(
         self,
         out: PathLike,
-        irresolution: int,
+        irresolution: int = downsampling.IRRESOLUTION_OPTION,
         *,
-        gamma: float | None = None,
-        mixed: str = "error",
+        gamma: float | None = downsampling.GAMMA_OPTION,
+        mixed: str = downsampling.MIXED_OPTION,
         reducers: Mapping[str, str] | None = None,
-        force: bool = False,
+        force: bool = common.FORCE,
     ) -> "Dataset":
         """Write what `Memory.downsample` would give, a few episodes at a time, and return the new dataset.
 
         Args:
             out: The file to write.
-            irresolution: The number of environment steps in a window.
-            gamma: As for `Memory.downsample`.
-            mixed: As for `Memory.downsample`.
             reducers: As for `Memory.downsample`.
-            force: Replace a file that is at `out`.
         """
         output = Output(out, DATASET, force=force, made_from=[self])
         windows = Downsampler(self.metadata, irresolution, gamma, mixed, reducers or {})

@@ -1,7 +1,7 @@
 """Downsampling by irresolution: one row for each window of k environment steps."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import MISSING, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,17 @@ from action_gap.data.episodes import continued, episode_starts, trace_ends
 from action_gap.data.metadata import REDUCER, Metadata
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError, UsageError, warn
-from action_gap.options import COUNT, FRACTION, one_of
+from action_gap.options import COUNT, FRACTION, one_of, option
 from action_gap.spec import listing
 
 MIXED = one_of("error", "first", "drop")
+IRRESOLUTION_OPTION = option(MISSING, COUNT, "Environment steps in each window.")
+GAMMA_OPTION = option(
+    None,
+    FRACTION,
+    "Discount inside a window; give the one that you will fit with. [default: 1, or the one that the data used]",
+)
+MIXED_OPTION = option("error", MIXED, "For a window whose action changes: error, drop, or first to keep its first.")
 # Added when rewards are discounted inside windows, so that episode returns can still be reported.
 PLAIN_REWARD = "undiscounted_reward"
 

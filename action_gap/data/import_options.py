@@ -12,7 +12,7 @@ from typing import Any
 
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
-from action_gap.options import COUNT, FLAG, Options, Rule, flag_name, one_of, option, whole
+from action_gap.options import COUNT, FLAG, SWITCH, Options, Rule, flag_name, one_of, option, whole
 
 
 def _is_text_encoding(name: Any) -> bool:
@@ -87,7 +87,7 @@ class ImportOptions(Options):
     order: str | None = option(
         None, one_of("oldest-first", "newest-first"), "How rows are written, without --step. By default, dates decide."
     )
-    episode_per_file: bool = option(False, FLAG, "Each of several files is one episode.")
+    episode_per_file: bool = option(False, SWITCH, "Each of several files is one episode.")
     duration: str | None = option(None, _COLUMN, "How long each row lasts. Gamma then discounts by the clock.")
     time: str | None = option(None, _COLUMN, "When each row starts, from which its duration follows: numbers or dates.")
     time_unit: str | None = option(None, _SPAN, "The time for which gamma discounts once, such as 1h. [default: 1]")
@@ -116,10 +116,10 @@ class ImportOptions(Options):
         "What an unflagged end before the horizon is, or that every end is a termination. [default: truncated, unless "
         "the ends depend on what happened]",
     )
-    shift_rewards: bool = option(False, FLAG, "Each reward is logged on the row after its action.")
-    unshifted: bool = option(False, FLAG, "In a file like d3rlpy's before 1.1, each reward is on its action's row.")
-    shift_actions: bool = option(False, FLAG, "Each row holds the action and the reward that led to its state.")
-    ignore_gaps: bool = option(False, FLAG, "A jump in the step column does not mean that rows are missing.")
+    shift_rewards: bool = option(False, SWITCH, "Each reward is logged on the row after its action.")
+    unshifted: bool = option(False, SWITCH, "In a file like d3rlpy's before 1.1, each reward is on its action's row.")
+    shift_actions: bool = option(False, SWITCH, "Each row holds the action and the reward that led to its state.")
+    ignore_gaps: bool = option(False, SWITCH, "A jump in the step column does not mean that rows are missing.")
     discrete: bool | None = option(None, FLAG, "The kind of action. Without it, the values decide.")
     bounds: tuple[float, float] | None = option(None, _BOUNDS, "The range of continuous actions.")
     encoding: str | None = option(None, _ENCODING, "Encoding of a text file. [default: utf-8]")

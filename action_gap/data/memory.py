@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from action_gap import common_options as common
 from action_gap.data import binning, building, clusters, conforming, downsampling, masks, parquet, tables
 from action_gap.data.columns import Columns, Fingerprint, validated
 from action_gap.data.episodes import episode_starts
@@ -19,12 +20,14 @@ from action_gap.data.targets import horizon_returns
 from action_gap.data.transitions import Transitions, to_transitions, usable
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.files import DATASET, Output, PathLike
-from action_gap.options import COUNT, FRACTION, SEED, real
+from action_gap.keywords import with_options
+from action_gap.options import COUNT, FRACTION, option, real
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec, listing
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_SHARE = real(lambda value: 0 < value < 1, "between 0 and 1")
 HORIZON = COUNT.or_word("inf", float("inf"))
 
 
@@ -321,20 +324,18 @@ class Memory:
         indices = np.arange(len(self))[rows] if rows.dtype == bool else rows
         return Memory(self._columns.take(indices), self.spec, self.metadata)
 
+    @with_options()
     def downsample(
         self,
-        irresolution: int,
+        irresolution: int = downsampling.IRRESOLUTION_OPTION,
         *,
-        gamma: float | None = None,
-        mixed: str = "error",
+        gamma: float | None = downsampling.GAMMA_OPTION,
+        mixed: str = downsampling.MIXED_OPTION,
         reducers: Mapping[str, str] | None = None,
     ) -> "Memory":
         """A `Memory` with one row for each window of several steps.
 
         Args:
-            irresolution: The number of environment steps in a window.
-            gamma: The discount of rewards inside a window. By default it is 1, or the one that this data already used.
-            mixed: What to do with a window whose action changes: "error", "drop", or "first" to keep its first action.
             reducers: For an extra column's name, how to join a window's values: "first" (the default), "last", "sum",
                 "mean", "min" or "max".
         """
@@ -370,19 +371,19 @@ class Memory:
         """Every irresolution at which no window mixes actions. None if all do, as no action ever changes."""
         return downsampling.exact_irresolutions(self._columns, self.metadata)
 
-    def split(self, fraction: float = 0.2, *, seed: int = 0) -> tuple["Memory", "Memory"]:
-        """Two sets of whole episodes, chosen at random.
-
-        Args:
-            fraction: The share of the episodes that goes to the second set.
-            seed: The same seed gives the same sets.
-        """
-        real(lambda value: 0 < value < 1, "between 0 and 1").check("--fraction", fraction)
+    @with_options()
+    def split(
+        self,
+        fraction: float = option(0.2, _SHARE, "The share of the episodes that goes to the second set."),
+        *,
+        seed: int = common.SEED,
+    ) -> tuple["Memory", "Memory"]:
+        """Two sets of whole episodes, chosen at random."""
         ids = np.unique(self.episode_ids)
         if len(ids) < 2:
             raise DataError("Splitting needs at least two episodes, and this dataset has one.")
         count = int(np.clip(round(fraction * len(ids)), 1, len(ids) - 1))
-        chosen = np.random.default_rng(SEED.check("--seed", seed)).permutation(ids)[:count]
+        chosen = np.random.default_rng(seed).permutation(ids)[:count]
         in_second = np.isin(self.episode_ids, chosen)
         return self.select(~in_second), self.select(in_second)
 

@@ -3,72 +3,57 @@
 import math
 import re
 import uuid
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Never
+from typing import Any
 
+from action_gap import common_options as common
 from action_gap.data.dataset import Dataset, joined_info, summarised, write_parts
 from action_gap.envs.collector import EVAL_STREAM, TRAIN_STREAM
-from action_gap.envs.generation import RECIPE, Generator
+from action_gap.envs.generation import BEHAVIOUR, EPISODES, RECIPE, Generator
 from action_gap.errors import DataError, UsageError
 from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
 from action_gap.files.kinds import stored_attributes
-from action_gap.keywords import documenting, given_options
-from action_gap.options import COUNT, whole
+from action_gap.keywords import with_options
+from action_gap.options import anything, option, whole
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
-from action_gap.workers import executor, limited
+from action_gap.workers import WORKERS, executor, limited
 
 # Enough shards to share out, as long as each has a useful number of episodes.
 _SHARDS, _FEWEST_EPISODES, _MOST_EPISODES = 32, 32, 16_384
 
 
-@documenting(RECIPE)
+@with_options(RECIPE)
 def generate_dataset(
     env: str,
     *,
-    out: PathLike = "datasets",
-    name: str | None = None,
-    episodes: int = 120,
-    eval_episodes: int = 120,
-    behaviour: Any = None,
-    env_kwargs: dict[str, Any] | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    force: bool = False,
-    hold: int | None = None,
-    epsilon: float | None = None,
-    noise: float | None = None,
-    bins: int | None = None,
-    continuous: bool | None = None,
-    balance: bool | None = None,
-    counterfactual: Sequence[int] | None = None,
-    seed: int | None = None,
-    **unknown: Never,
+    out: PathLike = option("datasets", anything("DIR"), "The folder to write in."),
+    name: str | None = option(None, anything("NAME"), "The start of the files' names. [default: the environment's]"),
+    episodes: int = EPISODES,
+    eval_episodes: int = option(120, whole(0), "Held-out episodes. With 0, no such file is written."),
+    behaviour: Any = BEHAVIOUR,
+    env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
+    workers: int | None = option(
+        None, WORKERS, "Processes to play in. With several, each dataset is a folder of shards with the same rows."
+    ),
+    scheduler: str | None = common.SCHEDULER,
+    force: bool = common.FORCE,
+    **options: Any,
 ) -> dict[Path, Dataset]:
     """Write `NAME_train.parquet` and `NAME_eval.parquet` from independent seeds, and return each by its path.
 
     Args:
         env: A short name such as "pendulum", which selects the reference recipe, or any Gymnasium id.
-        out: The folder to write in.
-        name: The start of the files' names. By default it is `env`.
-        episodes: Episodes in the training set.
-        eval_episodes: Episodes in the held-out set. With 0, none is written.
-        behaviour: Who acts: "random-net", "uniform", "usual" (a noisy task's own), a `Run` or a `Policy`.
-        env_kwargs: Arguments of the environment.
-        workers: Processes to play in. With several, each dataset is a folder of shards that holds the same rows.
-        scheduler: The address of a Dask cluster to play on instead.
-        force: Replace datasets of that name.
     """
-    generator = Generator(env, env_kwargs, behaviour, given_options(locals(), RECIPE) | unknown)
+    generator = Generator(env, env_kwargs, behaviour, options)
     name = re.sub(r"[^\w.-]+", "_", env) if name is None else name
     if not name or Path(name).name != name:
         raise UsageError(f"--name must be a plain file name, not {name!r}. Choose the folder with --out.")
-    wanted = {Path(out, f"{name}_train.parquet"): (COUNT.check("--episodes", episodes), TRAIN_STREAM)}
-    if whole(0).check("--eval-episodes", eval_episodes):
+    wanted = {Path(out, f"{name}_train.parquet"): (episodes, TRAIN_STREAM)}
+    if eval_episodes:
         wanted[Path(out, f"{name}_eval.parquet")] = (eval_episodes, EVAL_STREAM)
     outputs = {path: Output(path, DATASET, force=force, inputs=[behaviour]) for path in wanted}
     refuse_overlapping(list(outputs.values()))

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Never
+from typing import Any
 
 import numpy as np
 
+from action_gap import common_options as common
 from action_gap.data.binning import even_levels
 from action_gap.data.columns import Columns
 from action_gap.data.memory import Memory
@@ -23,8 +24,8 @@ from action_gap.envs.matching import check_fit
 from action_gap.envs.recipe import BEHAVIOURS, RANDOM_NET, UNIFORM, USUAL, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError
-from action_gap.keywords import documenting, given_options
-from action_gap.options import COUNT, one_of
+from action_gap.keywords import with_options
+from action_gap.options import COUNT, anything, one_of, option
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
 from action_gap.spec import ContinuousActions, Spec
@@ -34,34 +35,31 @@ _BALANCE = (0.33, 0.66)
 _MOST_TRIES_PER_EPISODE = 200
 _TRIES_PER_JOB = 1024
 
+BEHAVIOUR = option(
+    None,
+    anything("|".join([*BEHAVIOURS, "RUN"])),
+    f"Who acts: {RANDOM_NET}, {UNIFORM}, {USUAL} (a noisy task's own) or a run. In Python, a run is a `Run` or a "
+    f"`Policy`. [default: {RANDOM_NET} for pendulum, {USUAL} for the noisy tasks, else {UNIFORM}]",
+)
+EPISODES = option(120, COUNT, "Training episodes.")
 
-@documenting(RECIPE)
+
+@with_options(RECIPE)
 def generate(
     env: str,
-    episodes: int = 120,
+    episodes: int = EPISODES,
     *,
-    behaviour: Any = None,
-    env_kwargs: dict[str, Any] | None = None,
-    hold: int | None = None,
-    epsilon: float | None = None,
-    noise: float | None = None,
-    bins: int | None = None,
-    continuous: bool | None = None,
-    balance: bool | None = None,
-    counterfactual: Sequence[int] | None = None,
-    seed: int | None = None,
-    **unknown: Never,
+    behaviour: Any = BEHAVIOUR,
+    env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
+    **options: Any,
 ) -> Memory:
     """Play episodes of an environment, and write no file. These are the training episodes of `generate_dataset`.
 
     Args:
         env: A short name such as "pendulum", which selects the reference recipe, or any Gymnasium id.
-        episodes: How many to keep.
-        behaviour: Who acts: "random-net", "uniform", "usual" (a noisy task's own), a `Run` or a `Policy`.
-        env_kwargs: Arguments of the environment.
     """
-    generator = Generator(env, env_kwargs, behaviour, given_options(locals(), RECIPE) | unknown)
-    chosen = generator.choose(COUNT.check("--episodes", episodes), TRAIN_STREAM)
+    generator = Generator(env, env_kwargs, behaviour, options)
+    chosen = generator.choose(episodes, TRAIN_STREAM)
     return generator.memory(list(generator.waves(chosen, TRAIN_STREAM, 0)))
 
 
@@ -69,7 +67,6 @@ class Generator:
     def __init__(self, env: str, env_kwargs: dict[str, Any] | None, behaviour: Any, options: dict[str, Any]) -> None:
         self._arguments = env, env_kwargs, behaviour, options
         behaviour = behaviour.policy() if hasattr(behaviour, "provenance") else behaviour  # a Run
-        Recipe.refuse_unknown(list(options), "dataset generation")
         self.task = Task.named(env, env_kwargs)
         reference = env.lower() == "pendulum"
         self.policy = behaviour if isinstance(behaviour, Policy) else None

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from action_gap import common_options as common
 from action_gap.backends import choose_backend, current_backend
 from action_gap.data.memory import Memory
 from action_gap.errors import ActionGapError
 from action_gap.jobs.learning import run_learner
+from action_gap.keywords import with_options
 from action_gap.runs.storage import on_device
 from action_gap.training.choices import learner_and_config
 from action_gap.training.monitor import Monitor
@@ -22,23 +24,18 @@ _OPTIONS = {"gamma": _GAMMA, "steps": 3000, "hidden": (64, 64), "trace_every": 1
 _MOST = {"error": 0.02, "difference": 0.02, "rounding": 1e-4}
 
 
-def list_devices(*, backend: str | None = None) -> list[str]:
-    """The devices that the backend can use, such as "/CPU:0".
-
-    Args:
-        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
-    """
+@with_options()
+def list_devices(*, backend: str | None = common.BACKEND) -> list[str]:
+    """The devices that the backend can use, such as "/CPU:0"."""
     choose_backend(backend)
     from action_gap.nn.runtime.devices import present_devices
 
     return present_devices()
 
 
-def check_devices(*, backend: str | None = None) -> list[dict[str, Any]]:
+@with_options()
+def check_devices(*, backend: str | None = common.BACKEND) -> list[dict[str, Any]]:
     """Fit a small problem with known action values on each device, and compare the result with the CPU's.
-
-    Args:
-        backend: As for `list_devices`.
 
     Returns:
         A dict for each `device`, with the `backend`, where it really `ran_on`, its `updates_per_second`, and the whole

@@ -1,9 +1,9 @@
 """`learn`: from episodes to a policy, with no file. `fit` adds the files to it."""
 
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from typing import Any, Literal
+from typing import Any
 
+from action_gap import common_options as common
 from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
 from action_gap.data.ranges import Ranges
@@ -13,75 +13,31 @@ from action_gap.ensemble.plan import Plan, refuse_members
 from action_gap.ensemble.running import MemberRunner
 from action_gap.errors import UsageError, warn
 from action_gap.files import PathLike
-from action_gap.keywords import documenting, given_options
+from action_gap.keywords import with_options
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
 from action_gap.runs.record import Record, attach
 from action_gap.runs.storage import on_device
-from action_gap.training.choices import learner_and_config, with_preset
+from action_gap.training.choices import ALGO, CONFIGS, PRESET, learner_and_config, with_preset
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
 from action_gap.training.supporting import with_support
 from action_gap.training.trainer import Trainer
 
-CONFIGS = {name: LEARNERS[name].config for name in LEARNERS.built_in}
 
-
-@documenting(CONFIGS)
+@with_options(CONFIGS)
 def learn(
     memory: Memory,
     *,
-    algo: str | None = None,
-    preset: str | None = None,
+    algo: str | None = ALGO,
+    preset: str | None = PRESET,
     eval_dataset: Memory | None = None,
-    holdout: float | None = None,
-    device: str = "auto",
-    backend: str | None = None,
-    irresolution: int | Literal["auto"] | None = None,
-    gamma: float | None = None,
-    mixed: str | None = None,
-    bins: int | None = None,
-    min_support: float | None = None,
-    guards: bool | None = None,
-    members: int | None = None,
-    seed: int | None = None,
-    steps: int | None = None,
-    batch_size: int | None = None,
-    lr: float | None = None,
-    hidden: Sequence[int] | None = None,
-    embedding: str | None = None,
-    loss: str | None = None,
-    schedule: str | None = None,
-    beta2: float | None = None,
-    init: str | None = None,
-    trace_every: int | None = None,
-    network: Callable[..., Any] | None = None,
-    polyak: float | None = None,
-    double: bool | None = None,
-    operator: Callable[..., Any] | None = None,
-    horizon: float | None = None,
-    alpha: float | None = None,
-    tau: float | None = None,
-    l0: float | None = None,
-    dt: float | None = None,
-    candidates: Sequence[int] | None = None,
-    support: int | None = None,
-    distill: bool | None = None,
-    noise: bool | None = None,
-    reduce: bool | None = None,
-    draws: int | None = None,
-    learners: Sequence[str] | None = None,
-    rounds: int | None = None,
-    trees: int | None = None,
-    leaves: int | None = None,
-    leaf_rows: int | None = None,
-    threshold: float | None = None,
-    expectile: float | None = None,
-    beta: float | None = None,
-    max_weight: float | None = None,
-    **own_options: object,
+    holdout: float | None = common.HOLDOUT,
+    device: str = common.DEVICE,
+    backend: str | None = common.BACKEND,
+    **options: Any,
 ) -> Any:
     """Fit the `Policy` that `fit` would store, and return it. No file is read or written, but JAX's cache.
 
@@ -91,18 +47,9 @@ def learn(
 
     Args:
         memory: The logged episodes.
-        algo: The learner's name. By default it is "fqi" for discrete actions, and "iql" for continuous ones.
-        preset: "reference" for the published recipe. Options that are given override it.
         eval_dataset: Held-out episodes, for the learner to check itself on.
-        holdout: The share of episodes to hold out instead. By default it is 0.1, or 0 with under five episodes.
-        device: Where a neural learner runs: "auto", or a name that `list_devices` gives.
-        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
-        operator: For fqi: your own function from values, next values and transitions to targets.
-        network: For the learners that take `embedding`: a Keras model to train a copy of in place of the `hidden`
-            layers, or a function of the numbers of inputs and outputs that builds one.
-        own_options: The options of a learner that is not built in.
+        options: Those of a learner that is not built in.
     """
-    options = given_options(locals(), CONFIGS) | own_options
     choose_backend(backend, device)
     if not isinstance(memory, Memory) or not isinstance(eval_dataset, Memory | None):
         raise UsageError("learn takes a Memory, as it touches no file. Use Memory.load(path), or fit.")

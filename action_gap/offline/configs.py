@@ -21,6 +21,7 @@ from action_gap.options import (
     Options,
     one_of,
     option,
+    python_option,
     real,
     several,
     whole,
@@ -39,7 +40,9 @@ class FitConfig(Options):
     """
 
     irresolution: Any = option(
-        None, COUNT.or_word("auto", "auto"), "Steps to hold each action; pfqi can choose. [default: the dataset's]"
+        None,
+        COUNT.or_word("auto", "auto"),
+        "Steps to hold each action, or auto for pfqi to choose. [default: the dataset's]",
     )
     gamma: Any = option(
         None, FRACTION, "Discount per environment step. [default: 0.99, or a downsampled dataset's or noisy task's]"
@@ -80,8 +83,10 @@ class ValueConfig(TrainingConfig):
     beta2: float = option(0.99, BELOW_ONE, "Adam's decay of squared gradients.")
     init: str = option("wide", one_of("wide", "glorot"), "The first layer's initial weights.")
     trace_every: int | None = option(None, COUNT, "Updates between rows of metrics.csv. [default: steps / 40]")
-    # From Python only: a Keras model, or a function from the numbers of inputs and outputs to one.
-    network: Any = None
+    network: Any = python_option(
+        "A Keras model to train a copy of in place of the --hidden layers, or a function of the numbers of inputs and "
+        "outputs that builds one."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,7 +113,9 @@ class BootstrapConfig(ValueConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class FqiConfig(BootstrapConfig):
-    operator: Callable[..., Any] | None = None  # from Python only
+    operator: Callable[..., Any] | None = python_option(
+        "Your own function from values, next values and transitions to targets."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

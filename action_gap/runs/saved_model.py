@@ -7,20 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from action_gap import common_options as common
 from action_gap.backends import install_extra, under_tensorflow
 from action_gap.errors import DataError
 from action_gap.files import FILE, SAVED_MODEL, Output, PathLike
-from action_gap.options import one_of
+from action_gap.keywords import with_options
+from action_gap.options import one_of, option
 from action_gap.runs.folder import Run, record_of
 from action_gap.runs.results import repeat_warnings
 from action_gap.runs.storage import on_device
 
-FORMAT = one_of("savedmodel", "onnx")
 _CHECKED_STATES = 500
 _DESCRIPTION = Path("assets.extra", "policy.json")
 
 
-def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, force: bool = False) -> dict[str, Any]:
+@with_options()
+def export_policy(
+    run: PathLike,
+    out: PathLike,
+    *,
+    format: str | None = option(
+        None, one_of("savedmodel", "onnx"), "The format. [default: onnx for a name that ends in .onnx, else savedmodel]"
+    ),
+    force: bool = common.FORCE,
+) -> dict[str, Any]:
     """Write a run's policy as a TensorFlow SavedModel or an ONNX model, and return the description that it holds.
 
     A SavedModel's `serve` takes raw float32 features [B, D], and gives a dict: `action`, ready for the environment;
@@ -34,12 +44,8 @@ def export_policy(run: PathLike, out: PathLike, *, format: str | None = None, fo
     Args:
         run: A run folder.
         out: The folder to write or, for ONNX, the file.
-        format: "savedmodel" or "onnx". By default it is ONNX only if `out` ends in .onnx.
-        force: Replace an export that is at `out`.
     """
-    is_onnx = (
-        FORMAT.check("--format", format or ("onnx" if Path(out).suffix.lower() == ".onnx" else "savedmodel")) == "onnx"
-    )
+    is_onnx = format == "onnx" if format else Path(out).suffix.lower() == ".onnx"
     if is_onnx and not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
         raise DataError(f"--format onnx needs the onnx extra. Install it with {install_extra('onnx')}.")
     output = Output(out, FILE if is_onnx else SAVED_MODEL, force=force, inputs=[run])

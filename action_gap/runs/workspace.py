@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
+from action_gap import common_options as common
 from action_gap.errors import DataError, DivergenceError, UsageError, brief, warn
 from action_gap.files import RUN, Output, PathLike, exclusive
 from action_gap.files.ownership import remove_own, scratch_entries
-from action_gap.options import flag_name, real
+from action_gap.options import flag_name
 from action_gap.runs.folder import RUNS, Run, is_run, record_of
 from action_gap.runs.storage import read_arrays
 from action_gap.runs.writing import folder_name
 
-CHECKPOINT_SECONDS = 5.0
-SECONDS = real(lambda seconds: seconds >= 0, "of 0 or more")
+CHECKPOINT_SECONDS = common.CHECKPOINT_SECONDS.default
 _SUFFIX, _STATE, _LOCK = ".unfinished", "state.npz", "lock"
 # However large the state, saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
@@ -137,17 +137,11 @@ def identity_of(run: Run) -> dict[str, Any]:
 
 
 def refuse_early(
-    out: PathLike | None,
-    resume: bool,
-    force: bool,
-    seconds: float,
-    options: Mapping[str, Any],
-    inputs: Iterable[object] = (),
+    out: PathLike | None, resume: bool, force: bool, options: Mapping[str, Any], inputs: Iterable[object] = ()
 ) -> None:
     """What can be refused before any data is read."""
     if resume and (own := [name for name, value in options.items() if callable(value) or hasattr(value, "get_config")]):
         warn(f"Only the name of your own {own[0]} can be compared with the run's. It must be the same one.")
-    SECONDS.check("--checkpoint-seconds", seconds)
     if out is not None and not resume:
         Output(out, RUN, force=force or (_hidden(Path(out)) / _STATE).exists(), inputs=inputs)
 
@@ -160,7 +154,7 @@ def workspace(
     *,
     resume: bool,
     force: bool,
-    seconds: float,
+    seconds: float = CHECKPOINT_SECONDS,
     inputs: Iterable[object] = (),
     given: Iterable[str] = (),
 ) -> Iterator[Workspace]:

@@ -3,29 +3,31 @@
 from pathlib import Path
 from typing import Any
 
+from action_gap import common_options as common
 from action_gap.advice.advising import gaps
 from action_gap.backends import choose_backend
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.files import RUN, Output, PathLike
 from action_gap.jobs.fitting import fit
+from action_gap.keywords import with_options
+from action_gap.options import anything, option
 from action_gap.runs.storage import on_device
 
 # Fewer than usual, to be quick.
 _MEMBERS = 4
 
 
+@with_options()
 def demo(
-    out: PathLike = "demo", *, device: str = "auto", backend: str | None = None, seed: int = 0, force: bool = False
+    out: PathLike = option("demo", anything("DIR"), "The folder for the datasets and the runs."),
+    *,
+    device: str = common.DEVICE,
+    backend: str | None = common.BACKEND,
+    seed: int = common.SEED,
+    force: bool = common.FORCE,
 ) -> list[dict[str, Any]]:
     """Generate Pendulum logs, fit max-Q iteration and the planner to them, and write the report of `gaps`.
-
-    Args:
-        out: The folder for the datasets and the runs.
-        device: "auto", or a name that `list_devices` gives.
-        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
-        seed: The seed of the logs, the fits and the evaluation.
-        force: Replace an earlier demo's datasets and runs.
 
     Returns:
         What `evaluate` says of the two fits, each with the path of the `report`.

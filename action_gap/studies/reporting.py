@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from action_gap import __version__
+from action_gap import common_options as common
 from action_gap.data.formats.tables.spreadsheet import write_text_safely
 from action_gap.errors import DataError, brief
 from action_gap.files import REPORT, Output, PathLike
+from action_gap.keywords import with_options
+from action_gap.options import anything, option
 from action_gap.plots.studies import against_irresolution
 from action_gap.runs.folder import RUNS
 from action_gap.studies.cells import command_line
@@ -24,13 +27,17 @@ PAGE = "report.html"
 _HEADLINE = ("return_mean", "gap_median", "agreement", "regret")
 
 
-def report(study: PathLike | None = None, *, out: PathLike | None = None, force: bool = False) -> Path:
+@with_options()
+def report(
+    study: PathLike | None = None,
+    *,
+    out: PathLike | None = option(None, anything("DIR"), "The folder to write. [default: report/ in the study's]"),
+    force: bool = common.FORCE,
+) -> Path:
     """Write a study's figures and tables as one HTML page, and return the page's path.
 
     Args:
         study: A folder that `sweep` wrote, or its results file. By default it is the newest under `runs/`.
-        out: The folder to write. By default it is `report/` in the study's.
-        force: Replace a report that is at `out`.
     """
     source = _results_file(study)
     output = Output(source.parent / "report" if out is None else out, REPORT, force=force, inputs=[source])

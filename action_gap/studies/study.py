@@ -18,12 +18,11 @@ from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError, brief
 from action_gap.evaluation.references.choosing import REFERENCES, ROLLOUT_STATES, ROLLOUTS, Choice
 from action_gap.files import PathLike
-from action_gap.jobs.learning import CONFIGS
 from action_gap.offline import LEARNERS, learner_rule
 from action_gap.offline.configs import PRESETS
 from action_gap.options import BELOW_ONE, COUNT, FLAG, POSITIVE, SEED, Options, Rule, one_of, whole
 from action_gap.runs.folder import Run
-from action_gap.training.choices import learner_config, with_preset
+from action_gap.training.choices import CONFIGS, learner_config, with_preset
 
 MAX_CELLS = 100_000
 _TEXT = Rule(str, lambda value: isinstance(value, str) and bool(value), "text", "TEXT")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from action_gap import __version__
+from action_gap import common_options as common
 from action_gap.backends import choose_backend
 from action_gap.data.columns import Fingerprint
 from action_gap.data.dataset import Dataset
@@ -20,7 +21,9 @@ from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
 from action_gap.gpus import refuse_unusable
+from action_gap.keywords import with_options
 from action_gap.offline import LEARNERS
+from action_gap.options import COUNT, SWITCH, anything, option, several, whole
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import RUNS, Run
 from action_gap.runs.sources import eval_sibling
@@ -29,7 +32,7 @@ from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failu
 from action_gap.studies.study import Cell, Study, read_study
 from action_gap.training.cohorts import accelerators, cohorts, most_together, workers_for
 from action_gap.training.streaming import needed_gigabytes
-from action_gap.workers import executor, limited, worker_count
+from action_gap.workers import WORKERS, executor, limited, worker_count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,30 +45,27 @@ _SAID = ("warnings", "error")
 _DATASET_KEYS = ("dataset", "eval_dataset")
 
 
+@with_options()
 def sweep(
     study: PathLike,
     *,
-    out: PathLike | None = None,
-    workers: int | None = None,
-    threads: int = 1,
-    gpus: Sequence[int] = (),
-    scheduler: str | None = None,
-    device: str = "auto",
-    backend: str | None = None,
-    dry_run: bool = False,
+    out: PathLike | None = option(None, anything("DIR"), "The folder to work in. [default: runs/FILE]"),
+    workers: int | None = option(None, WORKERS, "Local processes. [default: one a listed GPU, else cores / threads]"),
+    threads: int = option(1, COUNT, "Threads for each cell."),
+    gpus: Sequence[int] = option(
+        (),
+        several(whole(0, 1023), 1024).or_word("all", ()),
+        "GPUs to deal out to the workers, counted from 0 among the visible ones. [default: all]",
+    ),
+    scheduler: str | None = common.SCHEDULER,
+    device: str = common.DEVICE,
+    backend: str | None = common.BACKEND,
+    dry_run: bool = option(False, SWITCH, "Run and write nothing, and give each cell's status as it is."),
 ) -> "pd.DataFrame":
     """Run a study's missing or failed cells, and return a row for each cell. The table is also `results.parquet`.
 
     Args:
         study: A TOML file.
-        out: The folder to work in. By default it is under `runs/`, and named after the file.
-        workers: The number of local processes. By default, as many as fit the cores, or one for each of `gpus`.
-        threads: The number of threads for each cell.
-        gpus: The GPUs to deal out to the workers, counted from 0 among those that this process can see.
-        scheduler: The address of a Dask cluster to run on instead.
-        device: "auto", or a name that `list_devices` gives.
-        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
-        dry_run: Write nothing, and give each cell's status as it is.
     """
     choose_backend(backend, device)
     if gpus and device != "auto":

@@ -9,7 +9,16 @@ from action_gap.envs.tasks import usual_gamma
 from action_gap.errors import UsageError
 from action_gap.offline import LEARNERS, default_learner, learner_rule, learners_that
 from action_gap.offline.configs import PRESETS, FitConfig
-from action_gap.options import one_of
+from action_gap.options import anything, one_of, option
+
+CONFIGS = {name: LEARNERS[name].config for name in LEARNERS.built_in}
+LEARNER_NAME = replace(anything("NAME"), parse=str.lower)  # checked later, as learners can be registered at any time
+ALGO = option(
+    None,
+    LEARNER_NAME,
+    f"The learner. [default: {default_learner(True)} for discrete actions, {default_learner(False)} for continuous]",
+)
+PRESET = option(None, one_of(*PRESETS), "The published recipe. Options that are given override it.")
 
 
 def with_preset(algo: str | None, preset: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:

@@ -1,11 +1,11 @@
 """`train`: from an environment to a run folder."""
 
 import time
-from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Never
+from typing import Any
 
+from action_gap import common_options as common
 from action_gap.agents import AGENT, AGENTS, refuse_unsuitable
 from action_gap.agents.configs import AgentConfig
 from action_gap.backends import choose_backend, current_backend, refuse_other_backend
@@ -15,15 +15,16 @@ from action_gap.envs.stream import Stream
 from action_gap.envs.tasks import Task
 from action_gap.errors import ActionGapError, UsageError, warn
 from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
-from action_gap.keywords import documenting, given_options
+from action_gap.keywords import with_options
 from action_gap.metrics import mean_interval
+from action_gap.options import SWITCH, anything, option
 from action_gap.plots.canvas import save_figure
 from action_gap.plots.learning import learning_curves
 from action_gap.progress import progress_bar
 from action_gap.runs.checkpoints import TrainingFolder
 from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import on_device
-from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_early, workspace
+from action_gap.runs.workspace import Workspace, refuse_early, workspace
 from action_gap.training.online_log import TrainingLog, require_tensorboard
 
 _CONFIGS = {name: kind.config for name, kind in AGENTS.items()}
@@ -32,88 +33,21 @@ _EVALUATION = ("eval_return", "eval_low", "eval_high")
 _RESCUED_FILE = "recorded.parquet"
 
 
-@documenting(_CONFIGS)
+@with_options(_CONFIGS)
 def train(
     agent: str,
     env: str,
     *,
-    env_kwargs: dict[str, Any] | None = None,
-    record: PathLike | None = None,
-    tensorboard: bool = False,
-    device: str = "auto",
-    backend: str | None = None,
-    out: PathLike | None = None,
-    resume: bool = False,
-    checkpoint_seconds: float = CHECKPOINT_SECONDS,
-    force: bool = False,
-    actor_lr: float | None = None,
-    actor_network: Any = None,
-    actor_optimizer: Any = None,
-    steps: int | None = None,
-    irresolution: int | None = None,
-    gamma: float | None = None,
-    envs: int | None = None,
-    rollout: int | None = None,
-    hidden: Sequence[int] | None = None,
-    activation: str | None = None,
-    batch_size: int | None = None,
-    lr: float | None = None,
-    schedule: str | None = None,
-    scale_observations: bool | None = None,
-    eval_every: int | None = None,
-    eval_episodes: int | None = None,
-    seed: int | None = None,
-    critic_network: Any = None,
-    critic_optimizer: Any = None,
-    warmup: int | None = None,
-    replay_size: int | None = None,
-    update_ratio: float | None = None,
-    polyak: float | None = None,
-    value_scale: float | None = None,
-    noise: float | None = None,
-    noise_process: str | None = None,
-    ou_theta: float | None = None,
-    delay: int | None = None,
-    target_noise: float | None = None,
-    noise_clip: float | None = None,
-    temperature: float | None = None,
-    learn_temperature: bool | None = None,
-    target_entropy: float | None = None,
-    value_network: bool | None = None,
-    trace_decay: float | None = None,
-    log_std: float | None = None,
-    learn_std: bool | None = None,
-    entropy: float | None = None,
-    baseline: str | None = None,
-    baseline_epochs: int | None = None,
-    baseline_iterations: int | None = None,
-    baseline_l2: float | None = None,
-    baseline_mix: float | None = None,
-    time_feature: bool | None = None,
-    epochs: int | None = None,
-    surrogate: str | None = None,
-    clip: float | None = None,
-    target_kl: float | None = None,
-    hinge: float | None = None,
-    max_gradient: float | None = None,
-    max_kl: float | None = None,
-    damping: float | None = None,
-    cg_steps: int | None = None,
-    backtracks: int | None = None,
-    trace_length: int | None = None,
-    value_loss_scale: float | None = None,
-    horizon: float | None = None,
-    model_hidden: Sequence[int] | None = None,
-    reward: Callable[..., Any] | None = None,
-    operator: str | Callable[..., Any] | None = None,
-    double: bool | None = None,
-    alpha: float | None = None,
-    tau: float | None = None,
-    l0: float | None = None,
-    dt: float | None = None,
-    epsilon: float | None = None,
-    epsilon_decay: float | None = None,
-    **unknown: Never,
+    env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
+    record: PathLike | None = option(None, anything("DATASET"), "A dataset to write every step that it takes to."),
+    tensorboard: bool = option(False, SWITCH, "Also write the metrics to the run's `tensorboard` folder."),
+    device: str = common.DEVICE,
+    backend: str | None = common.BACKEND,
+    out: PathLike | None = common.RUN_FOLDER,
+    resume: bool = common.RESUME,
+    checkpoint_seconds: float = common.CHECKPOINT_SECONDS,
+    force: bool = common.FORCE,
+    **options: Any,
 ) -> Run:
     """Train an agent in a Gymnasium environment, and write it to a run folder.
 
@@ -122,29 +56,14 @@ def train(
     Args:
         agent: "ddpg", "td3", "sac", "ppo", "trpo", "dpg", "svg" or "dqn".
         env: A short name such as "pendulum", or any Gymnasium id.
-        env_kwargs: Arguments of the environment.
-        record: A dataset to write every step that the agent takes to.
-        tensorboard: Also write the metrics to the run's `tensorboard` folder.
-        device: "auto", or a name that `list_devices` gives.
-        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
-        out: The run folder. By default it is a new one under `runs/`.
-        resume: Go on exactly where the same call stopped.
-        checkpoint_seconds: The least time between the saves that `resume` goes on from.
-        force: Replace a run that is at `out`, and a dataset at `record`.
-        actor_network: A Keras model, or a function of the numbers of inputs and outputs that builds one.
-        critic_network: The same for the critics or the value baseline.
-        actor_optimizer: A Keras optimizer in place of the actor's Adam.
-        critic_optimizer: A Keras optimizer in place of the critics' Adam.
-        reward: For svg: a function of states, actions and next states, in place of the learned reward.
     """
-    options = given_options(locals(), _CONFIGS) | unknown
     started = time.perf_counter()
     choose_backend(backend, device)
     agent = AGENT.check("AGENT", agent)
     kind = AGENTS[agent]
     kind.config.refuse_unknown(list(options), agent)
     config = kind.config(**options)
-    refuse_early(out, resume, force, checkpoint_seconds, options)
+    refuse_early(out, resume, force, options)
     if tensorboard:
         require_tensorboard()
     task = Task.named(env, env_kwargs)

@@ -14,18 +14,17 @@ from project.released import surface
 import action_gap
 
 RELEASED = PROJECT / "tests/project/released/v1"
-NAMES, OPTIONS, COMMANDS, JSON_KEYS = (
-    surface.sections(RELEASED / f"{name}.txt") for name in ("python", "options", "commands", "json_keys")
+NAMES, COMMANDS, JSON_KEYS = (
+    surface.sections(RELEASED / f"{name}.txt") for name in ("python", "commands", "json_keys")
 )
 Parameter = inspect.Parameter
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 GATHERING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-HAS_LISTED_OPTIONS = {f"action_gap.{owner.split()[0]}" for owner in OPTIONS}
 # Defaults that now depend on the input. Each has a test below that the release's inputs still get the release's value.
 NOW_CHOSEN = {"action_gap.oracle": ["gamma defaults to None, not 0.99"]}
 
 
-def broken_calls(released, function, options_are_listed=False):
+def broken_calls(released, function):
     """How a call that suited the signature `released`, such as "(a, *, b=1)", could now go wrong."""
     today, keyword_only, faults = surface.signature(function).parameters, False, []
     positions = [name for name, parameter in today.items() if parameter.kind in POSITIONAL]
@@ -35,7 +34,7 @@ def broken_calls(released, function, options_are_listed=False):
         if name == "*":
             keyword_only = True
         elif name.startswith("**"):
-            faults += [f"{name} is gone"] * (not takes_any and not options_are_listed)
+            faults += [f"{name} is gone"] * (not takes_any and not hasattr(function, "keywords"))
         elif name not in today or today[name].kind is Parameter.POSITIONAL_ONLY:
             faults.append(f"{name} cannot be passed by name")
         elif not keyword_only and positions[position : position + 1] != [name]:
@@ -74,7 +73,7 @@ def test_python_names_keep_their_members_and_arguments():
     for heading, members in NAMES.items():
         name, signature = split_signature(heading)
         thing = resolve_name(name)
-        faults[name] = signature and broken_calls(signature, thing, name in HAS_LISTED_OPTIONS)
+        faults[name] = signature and broken_calls(signature, thing)
         for member, signature in map(split_signature, members):
             if member[1:] not in surface.members(name, instances):
                 faults[name + member] = ["is gone"]
@@ -92,16 +91,6 @@ def test_an_oracle_keeps_its_default_gamma(env):
 def test_star_imports_give_every_name():
     names = [split_signature(heading)[0].rpartition(".") for heading in NAMES]
     assert [f"{module}.{name}" for module, _, name in names if name not in resolve_name(module).__all__] == []
-
-
-@pytest.mark.parametrize("owner", OPTIONS)
-def test_options_keep_their_defaults(owner):
-    function, _, choice = owner.partition(" ")
-    today = {f"{name}={default!r}" for name, default in surface.option_defaults(function, choice).items()}
-    # The learners that iterate choose their layers from the data.
-    assert set(OPTIONS[owner]) - today <= ({"hidden=(64, 64, 64)"} if "hidden=None" in today else set())
-    names = dict.fromkeys(option.partition("=")[0] for option in OPTIONS[owner])
-    inspect.signature(resolve_name(f"action_gap.{function}")).bind_partial(**names)
 
 
 def traits_by_name(lines):

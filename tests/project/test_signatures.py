@@ -1,44 +1,73 @@
-"""What an editor sees agrees with what runs."""
+"""An option's one declaration gives its check, its place in the signature, its documentation and its flag."""
 
 import ast
 import inspect
-import re
+import pickle
+from dataclasses import dataclass
 from pathlib import Path
 
+import click
+import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import action_gap
-from action_gap.agents import AGENTS
-from action_gap.data.import_options import ImportOptions
-from action_gap.envs.recipe import Recipe
-from action_gap.offline import LEARNERS
-
-LEARNER_CONFIGS = [LEARNERS[name].config for name in LEARNERS.built_in]
-CONFIGS = {
-    **dict.fromkeys(["fit", "learn"], LEARNER_CONFIGS),
-    **dict.fromkeys(["generate", "generate_dataset"], (Recipe,)),
-    **dict.fromkeys(["import_dataset", "import_to_file"], (ImportOptions,)),
-    "train": [kind.config for kind in AGENTS.values()],
-}
+from action_gap.cli.flags import flags
+from action_gap.keywords import with_options
+from action_gap.options import COUNT, FLAG, SWITCH, Options, option, python_option
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_a_signature_spells_out_every_option_and_its_docstring_explains_it(name):
-    function = getattr(action_gap, name)
-    parameters = inspect.signature(function).parameters
-    options = {option for config in CONFIGS[name] for option in config.__dataclass_fields__}
-    assert options - set(parameters) == set(), f"Add each to {name} as `OPTION: TYPE | None = None`."
-    assert {parameters[option].default for option in options} == {None}
-    # An argument that is neither an option nor read by the function would be dropped in silence.
-    (definition,) = ast.parse(inspect.getsource(function)).body
-    read = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)}
-    assert set(parameters) - options - read == set()
-    assert set(re.findall(r"^    (\w+): \S", function.__doc__, re.MULTILINE)) == set(parameters) - {"unknown"}
+@dataclass(frozen=True, kw_only=True)
+class Config(Options):
+    shuffle: bool = option(True, FLAG, "Mix the rows.")
+    model: object = python_option("Your own.")
 
 
-def test_an_unknown_option_is_still_a_usage_error():
-    with pytest.raises(action_gap.UsageError, match="--colour does not apply"):
-        action_gap.generate("pendulum", 1, colour="red")
+@with_options({"it": Config})
+def job(source, batch_size: int = option(8, COUNT, "Rows."), *, force=option(False, SWITCH, "Replace."), **options):
+    """Do it.
+
+    Args:
+        source: What to read.
+
+    Returns:
+        Its arguments.
+    """
+    return source, batch_size, force, options
+
+
+def test_a_function_shows_plain_defaults_and_explains_every_option():
+    assert str(inspect.signature(job)) == (
+        "(source, batch_size: int = 8, *, force=False, shuffle: bool | None = None, model: object | None = None)"
+    )
+    assert job.__doc__.split("\n")[3:9] == [
+        "    source: What to read.",
+        "    batch_size: Rows. [default: 8]",
+        "    force: Replace.",
+        "    shuffle: Mix the rows. [default: True]",
+        "    model: Your own.",
+        "",
+    ]
+    assert pickle.loads(pickle.dumps(action_gap.fit)) is action_gap.fit
+
+
+def test_options_arrive_checked_and_none_means_the_default():
+    assert job("a") == job("a", None, force=None, shuffle=None) == ("a", 8, False, {})
+    assert job("a", np.int64(3), shuffle=False) == ("a", 3, False, {"shuffle": False})
+    with pytest.raises(action_gap.UsageError, match=r"batch.size.? must be a whole number"):
+        job("a", 0)
+    with pytest.raises(action_gap.UsageError, match=r"colour.? does not apply to job"):
+        job("a", colour="red")
+
+
+def test_each_option_but_an_object_has_a_flag():
+    command = click.Command("job", params=flags(job.keywords), callback=lambda **given: click.echo(job("a", **given)))
+    assert [flag for each in command.params for flag in each.opts + each.secondary_opts] == [
+        *("--batch-size", "--force", "--shuffle", "--no-shuffle")
+    ]
+    assert CliRunner().invoke(command, []).output == "('a', 8, False, {})\n"
+    given = CliRunner().invoke(command, ["--batch-size", "3", "--force", "--no-shuffle"])
+    assert given.output == "('a', 3, True, {'shuffle': False})\n"
 
 
 def test_static_tools_see_every_lazy_name():

@@ -14,9 +14,7 @@ from pkgutil import resolve_name
 
 import surface
 
-from action_gap.agents import AGENTS
 from action_gap.cli.main import COMMANDS, run
-from action_gap.offline import ALGORITHMS
 
 MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces")
 SPECIAL = ("__len__", "__call__", "__fspath__", "__iter__", "__getitem__", "_values")
@@ -79,14 +77,6 @@ def class_members(name, owner, instances, words):
             yield spelt(f".{member}", thing if inspect.isroutine(thing) else None)
 
 
-def options():
-    owners = [("fit", algo) for algo in ALGORITHMS] + [("train", agent) for agent in AGENTS]
-    owners += [(name, "") for name in ("generate", "generate_dataset", "import_dataset", "import_to_file")]
-    for owner in owners:
-        defaults = surface.option_defaults(*owner, learners="ALGORITHMS")
-        yield " ".join(owner).strip(), [f"{name}={value!r}" for name, value in defaults.items()]
-
-
 def commands():
     for name in ("actiongap", *(f"actiongap {command}" for command in COMMANDS)):
         yield name, surface.parameters(name)
@@ -108,6 +98,5 @@ def write(name, title, entries):
 
 if __name__ == "__main__":
     write("python.txt", "Public names, and the members of classes.", python_names(documented_words(Path(sys.argv[1]))))
-    write("options.txt", "What each function takes through **options, with the defaults.", options())
     write("commands.txt", "Commands, with their arguments and flags.", commands())
     write("json_keys.txt", "Commands, run in this order with --json, and the keys that they print.", json_keys())

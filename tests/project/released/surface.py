@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import shutil
 from pathlib import Path
 from pkgutil import resolve_name
@@ -69,19 +70,6 @@ def _plain(default):
     return Spelt(default.__name__) if inspect.isfunction(default) else default
 
 
-def option_defaults(function, choice, learners="LEARNERS"):
-    """The options of `function`, or of its learner or agent `choice`, by name. This alone reads internal names."""
-    if function == "fit":
-        config = resolve_name(f"action_gap.offline.{learners}")[choice].config
-    elif function == "train":
-        config = resolve_name("action_gap.agents.AGENTS")[choice].config
-    elif function.startswith("generate"):
-        config = resolve_name("action_gap.envs.recipe.Recipe")
-    else:
-        config = resolve_name("action_gap.data.import_options.ImportOptions")
-    return {field.name: field.default for field in dataclasses.fields(config)}
-
-
 def parameters(name):
     """A line for each argument and each flag of a command."""
     context = click.Context(actiongap, **actiongap.context_settings)
@@ -93,11 +81,11 @@ def parameters(name):
     for option in (
         item for item in command.get_params(click.Context(command, context)) if isinstance(item, click.Option)
     ):
-        default = option.to_info_dict()["default"]
         traits = ["switch" if option.is_flag else "value"]
         traits += ["required"] * option.required + ["repeatable"] * option.multiple
-        if isinstance(default, str | int | float) and default is not False:
-            traits.append(f"default {default}")
+        traits += [
+            f"default {text}" for text in re.findall(r"\[default: ([^]]*)\]", option.get_help_record(context)[1])
+        ]
         words = option.make_metavar(context).strip("[]").split("|")
         traits += [f"takes {word}" for word in words if word.islower()]
         lines += [f"{flag}: {', '.join(traits)}" for flag in (*option.opts, *option.secondary_opts)]
