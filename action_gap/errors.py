@@ -1,21 +1,24 @@
 """The errors and warnings that users see. Each message names the cause and the way out."""
 
-import inspect
-import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-_OPTION = re.compile(r"(?<![^ (])--[a-z][a-z\d-]*(?![a-z\d_/-]|\.\w)")
-# Text that stands as it is: a quotation, a command, and the rest of a sentence that says which command it is for.
-_FOR_ANOTHER = re.compile(
-    r"`[^`]*`|(?<!\w)'[^']*'|\"[^\"]*\"|(?<!an )\bactiongap [a-z].*"
-    r"|(?:\b(?:Fit|Import)|(?<=[,:] )(?:or )?(?:fit|import|downsample)|\b(?:use|run) (?:eval|fit)) .*"
-)
-_ADVICE = re.compile(r"(?:choose|cut|give|leave|log|lower|name|pass|put|raise|set|try|use)\b", re.IGNORECASE)
+from action_gap.wording import in_python, suited
 
 
-class ActionGapError(Exception):
+class _Message(Exception):
+    """It is written with `--flags`, which a command prints. As a string it names Python's arguments instead."""
+
+    # The flags of the public function that it came out of, if that is known.
+    options: Collection[str] | None = None
+
+    def __str__(self) -> str:
+        message = with_flags(self)
+        return in_python(message if self.options is None else suited(message, self.options))
+
+
+class ActionGapError(_Message):
     """Base of every error that the package raises on purpose."""
 
 
@@ -43,8 +46,13 @@ class DivergenceError(ActionGapError):
     """Training produced a loss or a weight that is not finite."""
 
 
-class ActionGapWarning(UserWarning):
+class ActionGapWarning(_Message, UserWarning):
     """A result was produced, but should be read with care."""
+
+
+def with_flags(error: BaseException | str) -> str:
+    """An error's or a warning's text as it was written. Use it, and not `str`, to quote or to store one."""
+    return Exception.__str__(error) if isinstance(error, _Message) else str(error)
 
 
 def warn(message: str) -> None:
@@ -53,51 +61,8 @@ def warn(message: str) -> None:
 
 def brief(error: BaseException) -> str:
     """Another library's error as one short clause, to quote inside our own message."""
-    lines = str(error).strip().splitlines()
+    lines = with_flags(error).strip().splitlines()
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__
-
-
-def options_of(job: Callable[..., object]) -> set[str]:
-    """The options of the command that calls this function."""
-    return {"--" + name.replace("_", "-") for name in inspect.signature(job).parameters}
-
-
-def suited(message: str, options: Collection[str]) -> str:
-    """The message for a command that has only those `options`, such as a warning of `fit` that `gaps` repeats.
-
-    Advice that needs another option is left out. Where one is part of the cause, it becomes a plain word.
-    """
-
-    def lacking(text: str) -> list[str]:
-        return [option for option in _OPTION.findall(_FOR_ANOTHER.sub("", text)) if option not in options]
-
-    def mended(sentence: str) -> str:
-        if not (foreign := lacking(sentence)):
-            return sentence
-        if not _ADVICE.match(sentence):
-            return _as_words(sentence, foreign)
-        first, *others = re.split(
-            rf"(?:, or|,| or) (?={_ADVICE.pattern}|fit )|,(?: or)? (?=--|`)", sentence.rstrip(".")
-        )
-        ways = [way for way in others if _ADVICE.match(way)] if lacking(first) else [first, *others]
-        kept = ", or ".join(way for way in ways if not lacking(f", {way}"))
-        return kept and f"{kept[0].upper()}{kept[1:]}."
-
-    def mended_line(line: str) -> str:
-        if not (foreign := lacking(line)):
-            return line
-        return " ".join(filter(None, map(mended, re.split(r"(?<=\.) (?=[A-Z])", line)))) or _as_words(line, foreign)
-
-    return "\n".join(map(mended_line, message.split("\n")))
-
-
-def as_settings(message: str, options: Collection[str]) -> str:
-    """The message for a command with those `options`, which takes all others from a file, spelt as keywords."""
-    return _as_words(message, set(_OPTION.findall(_FOR_ANOTHER.sub("", message))) - set(options))
-
-
-def _as_words(text: str, options: Collection[str]) -> str:
-    return _OPTION.sub(lambda found: f"`{found[0][2:].replace('-', '_')}`" if found[0] in options else found[0], text)
 
 
 @contextmanager
@@ -106,6 +71,6 @@ def naming_source(source: object, verb: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{source}: {error}") from error
+        raise DataError(f"{source}: {with_flags(error)}") from error
     except OSError as error:
         raise DataError(f"{source}: It cannot be {verb} ({error.strerror or brief(error)}).") from error

@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter
 from typing import Any, TypeVar
 
-from action_gap.errors import UsageError
-from action_gap.options import Options, flag_name
+from action_gap.errors import ActionGapError, UsageError
+from action_gap.options import Options, Rule
+from action_gap.wording import RULES, flag_name, in_python, options_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Configs = Mapping[str, type[Options]]
@@ -28,6 +29,11 @@ class Keyword:
         return next(iter(self.fields.values()))
 
     @property
+    def rules(self) -> list[Rule]:
+        """An option that takes an object has none, and so no flag."""
+        return [field.metadata["rule"] for field in self.fields.values() if "rule" in field.metadata]
+
+    @property
     def help(self) -> str:
         by_text: dict[str, dict[str, Any]] = {}
         for owner, field in self.fields.items():
@@ -39,7 +45,7 @@ class Keyword:
 
     def documented(self, name: str) -> str:
         """Its line in a docstring."""
-        return f"\n    {name}: {self.help}"
+        return f"\n    {name}: {in_python(self.help)}"
 
 
 def config_keywords(configs: Configs) -> dict[str, Keyword]:
@@ -70,15 +76,20 @@ def with_options(configs: Configs | None = None, only: Collection[str] = ()) -> 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if not takes_any and (unknown := [name for name in kwargs if name not in shown.parameters]):
-                known = ", ".join(map(flag_name, keywords))
                 raise UsageError(
-                    f"{flag_name(unknown[0])} does not apply to {function.__name__}, whose options are {known}."
+                    f"`{unknown[0]}` does not apply to {function.__name__}, whose options are {', '.join(keywords)}."
                 )
             bound = written.bind(*args, **{n: v for n, v in kwargs.items() if v is not None or n not in passed_on})
             for name, field in own.items():
                 bound.arguments[name] = _checked(name, field, bound.arguments.get(name))
-            return function(*bound.args, **bound.kwargs)
+            try:
+                return function(*bound.args, **bound.kwargs)
+            except ActionGapError as error:
+                error.options = None if takes_any else options_of(call)
+                raise
 
+        for name, each in keywords.items():
+            RULES[name] += [rule for rule in each.rules if rule not in RULES[name]]
         call.__doc__ = _docstring(docstring, keywords)
         vars(call).update(__signature__=shown, keywords=keywords)
         return call  # type: ignore[return-value]

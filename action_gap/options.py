@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from action_gap.errors import UsageError
+from action_gap.wording import flag_name
 
 __all__ = ["COUNT", "FLAG", "FRACTION", "POSITIVE", "one_of", "option"]  # for users' learners
 
@@ -116,10 +117,6 @@ def option(default: Any, rule: Rule, help: str) -> Any:
 def python_option(help: str) -> Any:
     """A field of a config that takes an object, and so has no flag."""
     return dataclasses.field(default=None, metadata={"help": help})
-
-
-def flag_name(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

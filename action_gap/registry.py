@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, TypeVar
 
-from action_gap.errors import ActionGapError, UsageError, brief, warn
+from action_gap.errors import ActionGapError, UsageError, brief, warn, with_flags
 
 T = TypeVar("T")
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,59}")
@@ -61,7 +61,7 @@ class Registry(Generic[T]):
             try:
                 values[name] = self[name]
             except PluginError as error:
-                warn(str(error))
+                warn(with_flags(error))
         return values
 
     @cached_property

@@ -15,7 +15,8 @@ from action_gap.backends import BACKEND
 from action_gap.data.import_options import ImportOptions
 from action_gap.gpus import off_the_tpu
 from action_gap.keywords import Keyword
-from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, SWITCH, Rule, flag_name
+from action_gap.options import COUNT, FLAG, LEVEL, POSITIVE, SEED, SWITCH, Rule
+from action_gap.wording import OPPOSITES, flag_name, opposite
 
 
 class RuleType(click.ParamType):
@@ -35,7 +36,6 @@ class RuleType(click.ParamType):
             self.fail(f"it must be {self.rule.wanted}, not {value!r}.", param, ctx)
 
 
-OPPOSITES = {"discrete": "--continuous"}
 _JSON_OBJECT = Rule(json.loads, lambda value: isinstance(value, dict), 'a JSON object, such as {"g": 9.81}', "JSON")
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -110,13 +110,13 @@ def library_command(name: str, calls: str) -> Callable[[Callable[..., Any]], Lib
 
 
 def flags(keywords: Mapping[str, Keyword]) -> list[click.Option]:
-    return [_flag(name, each) for name, each in keywords.items() if "rule" in each.first.metadata]
+    return [_flag(name, each) for name, each in keywords.items() if each.rules]
 
 
 def _flag(name: str, keyword: Keyword) -> click.Option:
-    rule, flag = keyword.first.metadata["rule"], flag_name(name)
+    rule, flag = keyword.rules[0], flag_name(name)
     if rule is FLAG:
-        flag += "/" + OPPOSITES.get(name, flag_name(f"no_{name}"))
+        flag += "/" + opposite(name)
     if rule is FLAG or rule is SWITCH:
         return click.Option([flag, name], is_flag=True, default=None, help=keyword.help)
     required = keyword.first.default is dataclasses.MISSING

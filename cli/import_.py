@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import OPPOSITES, given, json_flag, library_command
+from action_gap.cli.flags import given, json_flag, library_command
 from action_gap.cli.notes import print_notes
 from action_gap.cli.output import print_written
 from action_gap.data.import_options import ChoiceNeeded, MappingNeeded
 from action_gap.errors import DataError, UsageError
-from action_gap.options import flag_name
+from action_gap.wording import flag_name, opposite
 
 
 @library_command("import", calls="import_to_file")
@@ -55,7 +55,7 @@ def _command_line(src: str, out: str | None, force: bool, options: dict[str, Any
     words = ["actiongap", "import", *(f"./{path}" if path.startswith("-") else path for path in paths)]
     for name, value in given(options | {"force": force or None}).items():
         if isinstance(value, bool):
-            words.append(flag_name(name) if value else OPPOSITES[name])
+            words.append(flag_name(name) if value else opposite(name))
         else:
             words += [flag_name(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return shlex.join(words)

@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from action_gap import __version__
-from action_gap.errors import ActionGapError, ActionGapWarning, UsageError, brief, suited
+from action_gap.errors import ActionGapError, ActionGapWarning, UsageError, brief, with_flags
+from action_gap.wording import suited
 
 # In the order of a typical job. Each is the `command` of the module with that name.
 COMMANDS = (
@@ -43,9 +44,9 @@ def run(arguments: Sequence[str]) -> int:
     shown: set[str] = set()
 
     def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
-            click.echo(f"Warning: {_for_command(str(message), arguments)}", err=True)
+        if with_flags(message) not in shown:
+            shown.add(with_flags(message))
+            click.echo(f"Warning: {_for_command(with_flags(message), arguments)}", err=True)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", ActionGapWarning)
@@ -76,7 +77,7 @@ def _for_command(message: str, arguments: Sequence[str]) -> str:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, ActionGapError):
-        return str(error)
+        return with_flags(error)
     if isinstance(error, MemoryError):
         return "Out of memory. Use fewer rows, lower --batch-size, or use smaller --hidden layers."
     if isinstance(error, OSError):

@@ -6,11 +6,12 @@ from warnings import WarningMessage
 import click
 
 from action_gap.cli.output import readable
+from action_gap.errors import with_flags
 
 
 def print_notes(notes: Sequence[str], cautions: Sequence[WarningMessage]) -> None:
     """A note that was also a warning is printed once, as a warning, and last, where it is seen."""
-    warned = dict.fromkeys(str(caution.message) for caution in cautions)
+    warned = dict.fromkeys(with_flags(caution.message) for caution in cautions)
     for note in notes:
         if note not in warned:
             click.echo(readable(note))

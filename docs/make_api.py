@@ -153,7 +153,7 @@ def _types(thing: Any) -> dict[str, str]:
     for function in functions:
         found |= {node.arg: node.annotation for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     spelt = {name: ast.unparse(annotation).strip("'") for name, annotation in found.items() if annotation}
-    for name, keyword in getattr(thing, "keywords", {}).items():  # those of configs are not in the function's source
+    for name in getattr(thing, "keywords", ()):  # those of configs are not in the function's source
         spelt.setdefault(name, _field_type(inspect.signature(thing).parameters[name].annotation))
     return {name: text for name, text in spelt.items() if text not in ("Any", "Optional[Any]")}
 

@@ -16,7 +16,7 @@ from action_gap.ensemble.assembling import Assembly
 from action_gap.ensemble.fitting import fit_members, suited_learners
 from action_gap.ensemble.plan import Plan, refuse_members
 from action_gap.ensemble.running import runner_for
-from action_gap.errors import options_of, suited, warn
+from action_gap.errors import warn
 from action_gap.evaluation import improvement
 from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_chances import LoggedChances
@@ -34,6 +34,7 @@ from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_earl
 from action_gap.training.choices import learner_and_config
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.wording import options_of, suited
 
 HOLDS = several(COUNT, 16)
 # Every result has all of these. What cannot be known stays None.

@@ -15,7 +15,7 @@ from action_gap.data.columns import Columns
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import from_json, has_masks
-from action_gap.errors import DataError, warn
+from action_gap.errors import DataError, warn, with_flags
 from action_gap.files import DATASET, Output, PathLike
 from action_gap.keywords import with_options
 
@@ -118,7 +118,7 @@ class Dataset:
             yield
         except DataError as error:
             counting = f", counting rows from row {first_row:,}" if first_row else ""
-            raise DataError(f"{self}{counting}: {error}") from error
+            raise DataError(f"{self}{counting}: {with_flags(error)}") from error
 
 
 def part_count(dataset: Dataset) -> int:

@@ -12,7 +12,8 @@ from typing import Any
 
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
-from action_gap.options import COUNT, FLAG, SWITCH, Options, Rule, flag_name, one_of, option, whole
+from action_gap.options import COUNT, FLAG, SWITCH, Options, Rule, one_of, option, whole
+from action_gap.wording import flag_name
 
 
 def _is_text_encoding(name: Any) -> bool:

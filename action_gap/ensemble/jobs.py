@@ -12,7 +12,7 @@ import numpy as np
 
 from action_gap.ensemble.packing import Packed
 from action_gap.ensemble.policy import view_of
-from action_gap.errors import ActionGapWarning, DataError, DivergenceError, UsageError
+from action_gap.errors import ActionGapWarning, DataError, DivergenceError, UsageError, with_flags
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
@@ -98,9 +98,9 @@ def fit_member(job: MemberJob, packs: bool) -> Member | Refusal:
         try:
             member = _fitted(job)
         except (DataError, DivergenceError, UsageError) as error:
-            return Refusal(next(name for name, kind in _REFUSALS.items() if isinstance(error, kind)), str(error))
+            return Refusal(next(name for name, kind in _REFUSALS.items() if isinstance(error, kind)), with_flags(error))
         assert isinstance(member.policy, ValuePolicy)
-        issued = [str(each.message) for each in caught if each.category is ActionGapWarning]
+        issued = [with_flags(each.message) for each in caught if each.category is ActionGapWarning]
         stored = Packed.of(member.policy) if packs else member.policy
     return member._replace(policy=stored, warnings=issued + member.warnings)
 

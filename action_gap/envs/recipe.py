@@ -39,9 +39,9 @@ class Recipe(Options):
     def completed(self, reference: bool, behaviour: str, policy: Policy | None) -> Self:
         """Fill in what was left open: from the reference recipe for `pendulum`, else plainly."""
         if self.continuous and (self.bins or self.balance or self.counterfactual):
-            raise UsageError("--continuous cannot go with --bins, --balance or --counterfactual, which are discrete.")
+            raise UsageError("Continuous actions cannot go with --bins, --balance or --counterfactual.")
         if policy and (self.bins or self.continuous):
-            raise UsageError("A run brings its own actions, so leave out --bins and --continuous.")
+            raise UsageError("A run brings its own actions, so they cannot be cut into --bins or made continuous.")
         discrete_reference = reference and (policy.spec.discrete if policy else not self.continuous)
         defaults = {
             "hold": policy.irresolution if policy else (10 if reference else 1),

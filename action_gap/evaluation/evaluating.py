@@ -14,7 +14,7 @@ from action_gap.data.memory import Memory
 from action_gap.envs.generation import generate
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.tasks import Task, usual_gamma
-from action_gap.errors import DataError, UsageError, options_of, suited, warn
+from action_gap.errors import DataError, UsageError, warn, with_flags
 from action_gap.evaluation import ope as off_policy
 from action_gap.evaluation import validating
 from action_gap.evaluation.comparison import refuse_mismatch
@@ -35,6 +35,7 @@ from action_gap.runs.folder import Run
 from action_gap.runs.results import table_output, write_table
 from action_gap.runs.sources import DatasetSource
 from action_gap.validation import checks
+from action_gap.wording import options_of, suited
 
 DEFAULT_EPISODES = 200
 _OWN_EPISODES = 20
@@ -220,7 +221,7 @@ class _Evaluation:
                 self.result["calibration_fifths"],
             )
         except DataError as error:  # a read-only run can still be evaluated
-            warn(f"The plots were not saved. {error}")
+            warn(f"The plots were not saved. {with_flags(error)}")
 
     def _with_gamma(self, subject: Subject) -> Subject:
         if self.request.gamma is not None:
@@ -267,7 +268,7 @@ class _Evaluation:
         except NoTruth as reason:
             if choice.is_named:
                 raise
-            self.notes.append(str(reason))
+            self.notes.append(with_flags(reason))
             return None
         if reference:
             refuse_mismatch(reference, self.subject)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.errors import with_flags
 from action_gap.evaluation.comparison import compare
 from action_gap.evaluation.near_best import near_best
 from action_gap.evaluation.references.columns import CounterfactualReference
@@ -53,7 +54,7 @@ def gap_report(
         except NoTruth as reason:
             if is_required:
                 raise
-            report.notes.append(str(reason))
+            report.notes.append(with_flags(reason))
         else:
             report.figures |= {"truth": str(reference), "truth_states": found.states, **found.figures}
             report.notes += found.notes
@@ -67,7 +68,7 @@ def _add_counterfactuals(report: GapReport, subject: Subject, rows: Memory) -> N
         reference = CounterfactualReference(rows, subject.objective, subject.irresolution)
         found = compare(subject, reference, rows)
     except NoTruth as reason:
-        report.notes.append(str(reason))
+        report.notes.append(with_flags(reason))
         return
     report.compared, report.truth = found.values, str(reference)
     report.figures["counterfactual"] = {"states": found.states, **found.figures}

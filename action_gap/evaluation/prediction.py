@@ -23,12 +23,13 @@ from action_gap.evaluation.table_prediction import TablePredictor
 from action_gap.files import Output, PathLike
 from action_gap.files.kinds import stored_attributes
 from action_gap.keywords import given_options
-from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL, flag_name
+from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL
 from action_gap.policy import Policy
 from action_gap.runs.alignment import refuse_other_environment, refuse_without_masks
 from action_gap.runs.results import table_output, write_table
 from action_gap.runs.table_files import write_tables
 from action_gap.spec import outside_categories
+from action_gap.wording import flag_name
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ import numpy as np
 from action_gap import common_options as common
 from action_gap.backends import choose_backend, current_backend
 from action_gap.data.memory import Memory
-from action_gap.errors import ActionGapError
+from action_gap.errors import ActionGapError, with_flags
 from action_gap.jobs.learning import run_learner
 from action_gap.keywords import with_options
 from action_gap.runs.storage import on_device
@@ -55,7 +55,7 @@ def check_devices(*, backend: str | None = common.BACKEND) -> list[dict[str, Any
                 result |= facts | _distances(policy, on_cpu, states, truth)
             problem = _problem(result)
         except ActionGapError as error:
-            problem = str(error)
+            problem = with_flags(error)
         results.append(result | {"passed": problem is None, "problem": problem})
     return results
 

@@ -8,7 +8,7 @@ from typing import Any
 from action_gap.backends import current_backend
 from action_gap.ensemble.plan import Plan
 from action_gap.ensemble.running import runner_for
-from action_gap.errors import DivergenceError
+from action_gap.errors import DivergenceError, with_flags
 from action_gap.files import RUN, NameClash, Output
 from action_gap.files.paths import shortest
 from action_gap.jobs.learning import record_of_fit, run_learner, run_members
@@ -48,7 +48,7 @@ class FitJob:
             try:
                 fitted = run_learner(self.algo, self.config, self.data, self.monitor)
             except DivergenceError as error:
-                raise DivergenceError(f"{error}{self._keep_last_good()}") from error
+                raise DivergenceError(f"{with_flags(error)}{self._keep_last_good()}") from error
             return self.finish(fitted)
 
     def finish(self, fitted: Fitted, pages: Mapping[str, str] | None = None) -> Run:
@@ -56,7 +56,7 @@ class FitJob:
             return self._write(fitted, self.out, pages=pages)
         except NameClash as error:  # a policy's files are known only now, and the fit may have taken hours
             run = self._write(fitted, self._beside("new"), pages=pages)
-            raise NameClash(f"{error} The fit is not lost: it is in {run}.") from error
+            raise NameClash(f"{with_flags(error)} The fit is not lost: it is in {run}.") from error
 
     def _beside(self, suffix: str) -> Output:
         return Output(shortest(claim_folder(f"{self.out.path.name}-{suffix}", self.out.path.parent)), RUN)

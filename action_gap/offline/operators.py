@@ -17,7 +17,7 @@ from keras import ops
 from action_gap.data.masks import varies_within_states
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
-from action_gap.errors import DivergenceError, UsageError
+from action_gap.errors import DivergenceError, UsageError, with_flags
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import taken
 from action_gap.offline.attempts import fit_values
@@ -140,7 +140,7 @@ def fit_fqi(config: FqiConfig, memory: Memory, train: Train) -> Fitted:
         if memory.allowed is None:
             raise
         raise DivergenceError(
-            f"{error} Check too that your operator bears values of -inf, which forbidden and unsupported actions have. "
+            f"{with_flags(error)} Check too that your operator bears values of -inf, which forbidden and unsupported actions have. "
             "With min_support=0, no action is unsupported."
         ) from error
 

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from action_gap import common_options as common
-from action_gap.errors import DataError, DivergenceError, UsageError, brief, warn
+from action_gap.errors import DataError, DivergenceError, UsageError, brief, warn, with_flags
 from action_gap.files import RUN, Output, PathLike, exclusive
 from action_gap.files.ownership import remove_own, scratch_entries
-from action_gap.options import flag_name
 from action_gap.runs.folder import RUNS, Run, is_run, record_of
 from action_gap.runs.storage import read_arrays
 from action_gap.runs.writing import folder_name
+from action_gap.wording import flag_name
 
 CHECKPOINT_SECONDS = common.CHECKPOINT_SECONDS.default
 _SUFFIX, _STATE, _LOCK = ".unfinished", "state.npz", "lock"
@@ -122,7 +122,7 @@ def _if_whole(run: Run, force: bool) -> Run | None:
         run.policy(), run.summary
     except DataError as error:
         if not force:
-            raise DataError(f"{error} There is nothing to resume, but --force starts it again.") from error
+            raise DataError(f"{with_flags(error)} There is nothing to resume, but --force starts it again.") from error
         warn(f"{run} has missing or damaged files, so it starts again.")
         return None
     return run

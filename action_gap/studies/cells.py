@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from action_gap.backends import choose_backend, current_backend
-from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief
+from action_gap.errors import ActionGapError, ActionGapWarning, DataError, brief, with_flags
 from action_gap.evaluation.evaluating import evaluate
 from action_gap.evaluation.references.choosing import REFERENCES
 from action_gap.files import Output
 from action_gap.jobs.fitting import fit
 from action_gap.offline import LEARNERS
-from action_gap.options import flag_name
 from action_gap.runs.folder import Run
 from action_gap.runs.storage import POLICY_KINDS
 from action_gap.runs.workspace import DamagedCheckpoint
 from action_gap.training.cohorts import run_cohort
 from action_gap.training.online import train
+from action_gap.wording import flag_name
 
 # What a cell's row takes from `evaluate`, and from the run's summary.
 MEASURES = (
@@ -88,7 +88,7 @@ def _run_cell(job: Job, device: str, company: int) -> None:
             outcome |= {name: run.summary.get(name) for name in ("steps_per_second", "backend")}
         except Exception as error:
             outcome = failure(error)
-    cautions = (str(caution.message) for caution in caught if caution.category is ActionGapWarning)
+    cautions = (with_flags(caution.message) for caution in caught if caution.category is ActionGapWarning)
     said = dict.fromkeys(caution.removeprefix(f"{job.run}: ") for caution in cautions)
     outcome |= {"warnings": " ".join(said) or None, "seconds": (time.perf_counter() - started) / company}
     places = [job.run, *(value for value in job.settings.values() if isinstance(value, Path))]
@@ -99,7 +99,7 @@ def _run_cell(job: Job, device: str, company: int) -> None:
 
 
 def failure(error: BaseException) -> dict[str, Any]:
-    message = str(error) if isinstance(error, ActionGapError) else f"{type(error).__name__}: {brief(error)}."
+    message = with_flags(error) if isinstance(error, ActionGapError) else f"{type(error).__name__}: {brief(error)}."
     return {"status": "failed", "error": message}
 
 

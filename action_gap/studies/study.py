@@ -15,7 +15,7 @@ from typing import Any
 from action_gap.agents import AGENT, AGENTS
 from action_gap.envs.recipe import BEHAVIOURS, Recipe
 from action_gap.envs.tasks import Task
-from action_gap.errors import DataError, UsageError, brief
+from action_gap.errors import DataError, UsageError, brief, with_flags
 from action_gap.evaluation.references.choosing import REFERENCES, ROLLOUT_STATES, ROLLOUTS, Choice
 from action_gap.files import PathLike
 from action_gap.offline import LEARNERS, learner_rule
@@ -75,7 +75,7 @@ def read_study(path: PathLike) -> Study:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not TOML: {brief(error)}.") from error
     except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
+        raise UsageError(f"{path}: {with_flags(error)}") from error
     for name in {cell.settings[key] for cell in cells for key in ("dataset", "eval_dataset") if key in cell.settings}:
         if name not in datasets and not (Path(path).parent / name).exists():
             hint = f" The nearest name is {_nearest(name, datasets)!r}." if datasets else ""

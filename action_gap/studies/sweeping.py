@@ -16,7 +16,7 @@ from action_gap.backends import choose_backend
 from action_gap.data.columns import Fingerprint
 from action_gap.data.dataset import Dataset
 from action_gap.envs.generated_files import generate_dataset
-from action_gap.errors import DataError, UsageError, as_settings, options_of
+from action_gap.errors import DataError, UsageError
 from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
@@ -32,6 +32,7 @@ from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failu
 from action_gap.studies.study import Cell, Study, read_study
 from action_gap.training.cohorts import accelerators, cohorts, most_together, workers_for
 from action_gap.training.streaming import needed_gigabytes
+from action_gap.wording import as_settings, options_of
 from action_gap.workers import WORKERS, executor, limited, worker_count
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from action_gap.data.saving import save_together
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
 from action_gap.envs.tasks import Task
-from action_gap.errors import ActionGapError, UsageError, warn
+from action_gap.errors import ActionGapError, UsageError, warn, with_flags
 from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
 from action_gap.keywords import with_options
 from action_gap.metrics import mean_interval
@@ -124,7 +124,7 @@ class _Job:
         except BaseException as error:
             kept = self.keep_last_good()
             if kept and isinstance(error, ActionGapError):
-                raise type(error)(f"{error} {kept}") from error
+                raise type(error)(f"{with_flags(error)} {kept}") from error
             if kept:
                 warn(kept)
             raise

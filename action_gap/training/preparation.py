@@ -12,7 +12,7 @@ from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.support import Support
-from action_gap.errors import DataError, UsageError
+from action_gap.errors import DataError, UsageError, with_flags
 from action_gap.files import PathLike
 from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
@@ -169,4 +169,4 @@ def _held_out_in_terms_of(training: Memory, held_out: DatasetSource | None, conf
         refuse_without_masks(training.allowed is not None, held_out.memory)
         return {"held_out": aligned(held_out.memory, training.spec, training.metadata.environment, bool(config.bins))}
     except DataError as error:
-        raise DataError(f"{held_out.path or 'eval_dataset'} cannot be the held-out set. {error}") from error
+        raise DataError(f"{held_out.path or 'eval_dataset'} cannot be the held-out set. {with_flags(error)}") from error

@@ -11,7 +11,7 @@ from builders import PROJECT, table_spec
 
 from action_gap import Memory
 from action_gap.cli.main import COMMANDS, actiongap
-from action_gap.errors import as_settings, suited
+from action_gap.wording import as_settings, suited
 
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z\d-]*")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.errors import DataError, DivergenceError, UsageError
+from action_gap.errors import DataError, DivergenceError, UsageError, with_flags
 from action_gap.offline import LEARNERS
 from action_gap.offline.auto.choosing import Candidate, choose, suited
 from action_gap.offline.auto.config import AutoConfig
@@ -27,7 +27,7 @@ def fit(config: AutoConfig, memory: Memory, train: Train) -> Fitted:
             fitted = train.fit(name, memory)
             found = residuals(fitted, rows, config.gamma, lambda *given: train.behaviour.probabilities(*given))
         except (DataError, DivergenceError, UsageError) as error:
-            refused[name] = str(error)
+            refused[name] = with_flags(error)
             continue
         candidates[name] = Candidate(fitted, found, time.perf_counter() - started)
     best, details, warnings = choose(candidates, refused, rows.episode_ids)

@@ -20,7 +20,7 @@ from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSou
 from action_gap.data.formats.tables.workbook import write_sheet_as_csv
 from action_gap.data.import_options import FILE_COLUMN, ImportOptions
 from action_gap.data.notes import Notes
-from action_gap.errors import DataError, UsageError
+from action_gap.errors import DataError, UsageError, with_flags
 from action_gap.spec import listing
 
 TEXT, JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
@@ -114,6 +114,6 @@ def _in_turn(
         except EmptyTable:
             notes.tally("Passed over {count} with no rows, such as {first}.", 1, "file", name)
         except DataError as error:
-            raise DataError(f"In {name}: {error}") from error
+            raise DataError(f"In {name}: {with_flags(error)}") from error
     if not count:
         raise DataError("The tables have no rows.")

@@ -13,8 +13,8 @@ from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
-from action_gap.options import flag_name
 from action_gap.spec import listing
+from action_gap.wording import flag_name
 
 # Role to its columns, and each of those to the name that it will have in the dataset.
 Roles = dict[str, dict[str, str]]

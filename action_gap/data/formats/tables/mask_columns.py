@@ -15,7 +15,7 @@ from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.source import is_text
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
-from action_gap.errors import DataError
+from action_gap.errors import DataError, with_flags
 from action_gap.spec import MAX_ACTIONS, ContinuousActions, DiscreteActions, listing, refuse_above
 
 _TICKS = {"x", "X", "\N{CHECK MARK}", "\N{HEAVY CHECK MARK}"}
@@ -83,7 +83,7 @@ def matched(
     try:
         refuse_bad_masks(columns, where)
     except DataError as error:
-        raise DataError(f"{error} {reading}{advice}") from None
+        raise DataError(f"{with_flags(error)} {reading}{advice}") from None
     notes.append(reading)
     return columns, space
 

@@ -12,8 +12,8 @@ from action_gap.data.formats.tables.source import TableSource
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError
-from action_gap.options import flag_name
 from action_gap.spec import listing
+from action_gap.wording import flag_name
 
 _NUMBERED_STATE = re.compile(r"(obs|observations?|states?)([_.]features?)?[_.]?\d+|observations?(\.state)?|obs")
 _NO_FEATURE = re.compile(r"(^|[_.])(id|index|weights?|after|post|final|outcome)($|[_.])")
