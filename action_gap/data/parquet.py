@@ -1,5 +1,6 @@
 """Reading and writing the Parquet container: a file, a folder of shards, or bytes."""
 
+import concurrent.futures.thread  # noqa: F401  (pandas needs it, and it cannot load in a save as Python exits)
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from action_gap.data.cores import meanwhile
 from action_gap.data.metadata import from_json
 from action_gap.errors import DataError, brief
 from action_gap.files import PathLike
@@ -35,17 +35,7 @@ class Writer:
             self._writer.close()
 
     def add(self, table: pa.Table, stored: dict[str, Any]) -> None:
-        if self._writer:
-            self._write(table)
-            return
-        with _refusing_metadata():
-            attrs = json.dumps({"actiongap": stored}, allow_nan=False)
-        self._writer = self._open(table.schema, attrs)
-        # What could not be read is not kept. The check loads pydantic, which takes as long as many rows do.
-        with meanwhile(lambda: _check_readable(attrs)):
-            self._write(table)
-
-    def _write(self, table: pa.Table) -> None:
+        self._writer = self._writer or self._open(table.schema, _readable_json(stored))
         # A row group ends with an episode unless one is very long, so that readers need not join groups.
         ids, first = table["episode"].to_numpy(), 0
         while first < len(ids):
@@ -65,15 +55,12 @@ class Writer:
         )
 
 
-def _check_readable(attrs: str) -> None:
-    with _refusing_metadata():
-        from_json(json.loads(attrs)["actiongap"])
-
-
-@contextmanager
-def _refusing_metadata() -> Iterator[None]:
+def _readable_json(stored: dict[str, Any]) -> str:
+    """What could not be read again is not written."""
     try:
-        yield
+        attrs = json.dumps({"actiongap": stored}, allow_nan=False)
+        from_json(json.loads(attrs)["actiongap"])
+        return attrs
     except (TypeError, ValueError) as error:
         raise DataError(f"The metadata cannot be stored as JSON: {brief(error.__cause__ or error)}.") from error
 

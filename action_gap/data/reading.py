@@ -17,6 +17,11 @@ def match_key(name: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
+def numbered_names(stem: str, width: int) -> list[str]:
+    """A name for each of the numbers that one column holds."""
+    return [stem] if stem and width == 1 else [f"{stem}_{index}" if stem else str(index) for index in range(width)]
+
+
 @dataclass(frozen=True)
 class Source:
     """One `column` of the observations, named as the user wrote it. Its features' names start with the `stem`.
@@ -36,9 +41,7 @@ class Source:
     def names(self) -> list[str]:
         if self.labels is not None:
             return [self.indicator(label) for label in self.labels]
-        if self.stem and self.width == 1:
-            return [self.stem]
-        return [f"{self.stem}_{index}" if self.stem else str(index) for index in range(self.width)]
+        return numbered_names(self.stem, self.width)
 
     @property
     def flag(self) -> str:

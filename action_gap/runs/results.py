@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from action_gap.data.formats.tables.spreadsheet import without_formulas
 from action_gap.errors import UsageError, warn
 from action_gap.files import Output, PathLike
 from action_gap.runs.folder import Run, record_of
-from action_gap.runs.table_files import without_formulas
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,16 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from action_gap.data.formats.tables.source import is_text
-from action_gap.data.formats.tables.spreadsheet import printable
+from action_gap.data.formats.tables.spreadsheet import printable, write_text_safely
 from action_gap.errors import DataError
 
-# What starts a formula, also in full-width signs, unless the whole is a number.
-_FORMULA = r"^([\t\r\n]|\s*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}])"
-_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?\s*$"
 _SHEET_ROWS, _CELL_CHARACTERS, _CELL_DIGITS = 1_048_576, 32_767, 15
 
 
@@ -32,14 +27,11 @@ def write_tables(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -
 
     if (suffix := path.suffix.lower()) == ".parquet":
         _write_parquet(counted(), path, facts)
+    elif suffix == ".csv":
+        write_text_safely(counted(), path, as_written=True)
     else:
-        (_write_csv if suffix == ".csv" else _write_sheet)(counted(), path)
+        _write_sheet(counted(), path)
     return found | facts
-
-
-def without_formulas(text: Any) -> Any:
-    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
 def _write_parquet(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -> None:
@@ -52,16 +44,6 @@ def _write_parquet(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any])
                 writer.write_table(part.cast(writer.schema))
             except (pa.ArrowException, ValueError) as error:
                 raise DataError("A column changes its type along the rows. Write a .csv file instead.") from error
-
-
-def _write_csv(parts: Iterator[pa.Table], path: Path) -> None:
-    from pyarrow import csv
-
-    with path.open("wb") as file:
-        for number, part in enumerate(parts):
-            names = without_formulas(pa.array(part.column_names)).to_pylist()
-            columns = [without_formulas(c) if is_text(c) else c for c in map(printable, part.columns)]
-            csv.write_csv(pa.table(columns, names=names), file, csv.WriteOptions(include_header=number == 0))
 
 
 def _write_sheet(parts: Iterator[pa.Table], path: Path) -> None:

@@ -1,8 +1,10 @@
 """Tables as people really save them."""
 
 import io
+import os
 import re
 import shlex
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -158,3 +160,12 @@ def test_the_logged_actions_probability_is_picked_from_a_list_and_checked():
     assert import_dataset(frame, obs="x", action_prob="p").extras["action_prob"].tolist() == [0.8, 0.4]
     with pytest.raises(DataError, match="no logarithm or percentage"):
         import_dataset(frame.assign(p=[80, 40]), obs="x", action_prob="p")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_read_once():
+    os.mkfifo("log.csv")
+    threading.Thread(
+        target=Path("log.csv").write_text, args=["x,action,reward\n1,0,0.1\n2,1,0.2\n"], daemon=True
+    ).start()
+    assert import_dataset("log.csv", obs="x", horizon=1).rewards.tolist() == [0.1, 0.2]

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from action_gap.data.cores import converted, converted_to_numpy
 from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.tables.source import TableSource, blank_cells, is_text
 from action_gap.data.reading import match_key
@@ -56,10 +55,6 @@ def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(is_empty, None, text) if pc.any(is_empty).as_py() else text
 
 
-def _integers(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.ascii_trim_whitespace(text).cast(pa.int64())
-
-
 def _first(column: pa.ChunkedArray) -> str:
     """The first text that is not missing, looking further only if need be."""
     for part in (column[:64], column):
@@ -88,7 +83,7 @@ class Cells:
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         """The different texts as written, and each row's index among them."""
-        return converted(self.column, lambda part: part.cast(pa.large_string()).dictionary_encode()).combine_chunks()
+        return self.column.cast(pa.large_string()).dictionary_encode().combine_chunks()
 
     def _has_few_values(self) -> bool:
         """As actions often do. To find them is then quicker than to look at every cell."""
@@ -153,7 +148,7 @@ class Cells:
         """[N], as integers if all are whole: those past 2**53, such as nanoseconds, must not pass through floats."""
         if is_text(self.column) and _all_match(self.column[:64], r"^\s*-?\d+\s*$"):
             with suppress(pa.ArrowInvalid):
-                return converted(self.column, _integers).to_numpy()
+                return pc.ascii_trim_whitespace(self.column).cast(pa.int64()).to_numpy()
         values = self.scalars() if self.holds_lists() else self._scalars(self.column, advice)
         is_whole = values.dtype.kind == "f" and (values == np.round(values)).all() and np.abs(values).max() < 2**53
         return values.astype(np.int64) if is_whole else values
@@ -190,7 +185,7 @@ class Cells:
                 return text.cast(pa.float64())
             if _all_match(text, _TRUTH):
                 return pc.match_substring_regex(text, "(?i)^[ty]")
-        return converted(self.column, _trimmed)
+        return _trimmed(self.column)
 
     def are_plain_numbers(self) -> bool:
         texts = pa.chunked_array([self._encoded.dictionary]) if self._has_few_values() else self.column
@@ -248,7 +243,7 @@ class Cells:
     def _parsed(self, text: pa.ChunkedArray, advice: str, width: int) -> np.ndarray:
         if self.decimal != ",":
             with suppress(pa.ArrowInvalid):
-                return converted_to_numpy(text, lambda part: part.cast(pa.float64()), np.float64)
+                return text.cast(pa.float64()).to_numpy()
         advice = advice or "That is not a number. Write it without units or words" + (
             f", and with {self.decimal!r} as its decimal mark."
             if self.decimal

@@ -1,4 +1,4 @@
-"""CSV and TSV. Arrow splits a plain file, and DuckDB any other. Cells stay text until they have a role."""
+"""CSV and TSV. DuckDB splits the lines, and cells stay text until they have a role."""
 
 import glob
 import itertools
@@ -18,7 +18,6 @@ import pyarrow.compute as pc
 from action_gap.data.formats import limits
 from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.plain_text import plain_cells
 from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSource, blank_cells
 from action_gap.data.formats.tables.text import line_number, open_text
 from action_gap.data.import_options import SEPARATORS, ImportOptions
@@ -84,16 +83,10 @@ def _cells(
         with open_text(path, encoding) as file:
             top = list(itertools.islice(file, TOP_LINES))
             _check_top(top)
-            # A pipe can be read only once.
-            is_tried = path.is_file() and _is_small(path, blocking)
-            if (cells := plain_cells(path, top, separator, encoding) if is_tried else None) is None:
-                # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
-                with copy.open("w", encoding="utf-8", newline="\n") as text:
-                    text.writelines(top)
-                    shutil.copyfileobj(file, text, 2**16)
-        if cells is not None:
-            yield top, 0, iter([cells])
-            return
+            # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
+            with copy.open("w", encoding="utf-8", newline="\n") as text:
+                text.writelines(top)
+                shutil.copyfileobj(file, text, 2**16)
         with _split(copy, separator, blocking) as (skipped, tables):
             yield top, skipped, tables
 

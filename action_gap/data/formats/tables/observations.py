@@ -14,7 +14,6 @@ from action_gap.data.formats.tables.source import is_text
 from action_gap.data.formats.tables.table_values import (
     FINITE,
     OBSERVATION_PREFIX,
-    read_numbers,
     side_by_side,
     stems,
     too_large,
@@ -73,8 +72,7 @@ def read_observations(
         if pair[0].name in categorical and _is_worded(pair, before)
         for cells in pair
     }
-    numeric = [cells for cells in (*columns, *following) if cells.name not in worded]
-    values = dict(zip((cells.name for cells in numeric), read_numbers(numeric, _amounts), strict=True))
+    values = {cells.name: _amounts(cells) for cells in (*columns, *following) if cells.name not in worded}
     features: list[Feature] = []
     sources = []
     for pair, before, stem in zip(pairs, earlier, stems(list(names.values()), OBSERVATION_PREFIX), strict=True):

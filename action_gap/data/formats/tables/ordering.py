@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.cores import converted
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
 from action_gap.data.formats.tables.source import natural_order
@@ -99,7 +98,7 @@ def episode_ids(cells: Cells, steps: Sequence[Cells], notes: Notes) -> tuple[np.
     if len(set(map(str.casefold, texts))) < len(texts):
         _refuse_case_slips(cells, texts, codes, steps)
     notes.append(f"Episodes are numbered from 0 in the sorted order of {cells.name}.")
-    return ranks[codes], converted(pa.chunked_array([codes]), pa.chunked_array([labels]).take)
+    return ranks[codes], pa.chunked_array([labels]).take(codes)
 
 
 def case_key(text: str) -> str:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from action_gap.data.cores import converted
 from action_gap.data.formats.limits import MAX_COLUMNS, batches
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
@@ -43,12 +42,8 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 def blank_cells(column: pa.ChunkedArray) -> np.ndarray:
     if is_text(column):
-        return converted(column, _is_blank_text).to_numpy()
+        return pc.fill_null(pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)), True).to_numpy()
     return pc.is_null(column, nan_is_null=True).to_numpy()
-
-
-def _is_blank_text(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.fill_null(pc.or_(pc.equal(text, ""), pc.utf8_is_space(text)), True)
 
 
 def natural_order(name: str | PurePath) -> list[str | int]:

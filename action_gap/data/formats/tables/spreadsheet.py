@@ -1,4 +1,4 @@
-"""CSV export. Text that a spreadsheet would run or convert gets the apostrophe that marks it as text."""
+"""Writing CSV. An apostrophe marks the text that a spreadsheet would run or, in an export, convert."""
 
 import json
 from collections.abc import Iterable
@@ -21,24 +21,27 @@ from action_gap.errors import DataError
 from action_gap.spec import DiscreteActions
 
 _MASKS = ("allowed", "next_allowed")
-# The start of a formula, also in full-width signs; a number, date or truth value; or the mark itself.
-_NOT_LEFT_AS_TEXT = (
-    r"(?i)^([\t\r\n']|\s*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\s$(.]*\d[\d\s.,:/e%)+-]*$|(true|false)$)"
-)
+# What starts a formula, also in full-width signs.
+_FORMULA = r"^([\t\r\n]|\s*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}])"
+_SIGNED_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?\s*$"
+# A number, date or truth value, or the mark itself.
+_CONVERTED = r"(?i)^('|[\s$(.]*\d[\d\s.,:/e%)+-]*$|(true|false)$)"
 
 
 def write_csv(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
     write_text_safely((_table(part, notes) for part in parts_of(dataset)), path)
 
 
-def write_text_safely(tables: Iterable[pa.Table], path: Path) -> None:
+def write_text_safely(tables: Iterable[pa.Table], path: Path, as_written: bool = False) -> None:
+    """Cells that are `as_written` in a user's text file may be numbers, so only formulas among them are marked."""
     from pyarrow import csv
 
+    marked = without_formulas if as_written else _kept_as_text
     with path.open("wb") as file:
-        file.write("\ufeff".encode())  # without it, Excel does not read UTF-8
+        file.write(b"" if as_written else "\ufeff".encode())  # without it, Excel does not read UTF-8
         for index, table in enumerate(tables):
-            names = _marked(pa.array(table.column_names)).to_pylist()
-            columns = [_marked(column) if is_text(column) else column for column in map(printable, table.columns)]
+            names = marked(pa.array(table.column_names)).to_pylist()
+            columns = [marked(column) if is_text(column) else column for column in map(printable, table.columns)]
             csv.write_csv(pa.table(columns, names=names), file, csv.WriteOptions(include_header=index == 0))
 
 
@@ -82,8 +85,17 @@ def without_text_marks(source: TableSource) -> TableSource:
     return replace(source, columns=columns, known_text=frozenset(known_text))
 
 
-def _marked(text: Any) -> Any:
-    return pc.if_else(pc.match_substring_regex(text, _NOT_LEFT_AS_TEXT), pc.utf8_replace_slice(text, 0, 0, "'"), text)
+def without_formulas(text: Any) -> Any:
+    is_number = pc.match_substring_regex(text, _SIGNED_NUMBER)
+    return _marked(text, pc.and_not(pc.match_substring_regex(text, _FORMULA), is_number))
+
+
+def _kept_as_text(text: Any) -> Any:
+    return _marked(text, pc.match_substring_regex(text, f"{_FORMULA}|{_CONVERTED}"))
+
+
+def _marked(text: Any, where: Any) -> Any:
+    return pc.if_else(where, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
 def printable(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,9 +1,8 @@
 """A table with a row for each step, whichever file it came from, as a dataset."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ import pyarrow as pa
 
 from action_gap.data import masks
 from action_gap.data.columns import Columns, whole_numbers
-from action_gap.data.cores import meanwhile
 from action_gap.data.formats.limits import resumed, within_limit
 from action_gap.data.formats.log import (
     Log,
@@ -59,7 +57,7 @@ from action_gap.data.notes import Notes
 from action_gap.data.reading import Reading, match_key
 from action_gap.data.regular_steps import in_regular_steps
 from action_gap.data.tables import extra_column
-from action_gap.errors import DataError, UsageError
+from action_gap.errors import DataError, UsageError, with_flags
 from action_gap.options import plain_json
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
@@ -111,7 +109,7 @@ def _roles_or_advice(source: TableSource, options: ImportOptions) -> Roles:
             _memory(source, ImportOptions(**tried), _NOTHING_KNOWN, notes := Notes())
             notes.judge()
         except (DataError, UsageError) as error:
-            lack = f"{lack}\n\nIt needs more than that. {error}".lstrip()
+            lack = f"{lack}\n\nIt needs more than that. {with_flags(error)}".lstrip()
     raise MappingNeeded(list(source.columns), suggestion | filled, lack)
 
 
@@ -187,27 +185,21 @@ def _parsed(source: TableSource, options: ImportOptions, known: Reading, notes: 
     cells = {role: [Cells(source, name) for name in names] for role, names in roles.items()}
     categorical = select_categorical(roles, options)
     options = spelt_out(options, roles, categorical)
-    earlier, rounding = {match_key(each.column): each for each in known.sources}, Notes()
-    observe = partial(Observed.featureless, len(source))
+    earlier, observed = {match_key(each.column): each for each in known.sources}, Observed.featureless(len(source))
     if cells["obs"]:
         given = cells["obs"], cells.get("next_obs", []), roles["obs"], categorical, earlier, options.allows_blanks
-        observe = partial(read_observations, *given, rounding)
-    # The observations take longest, and the other columns would leave cores idle.
-    with meanwhile(observe) as observations:
-        actions = read_actions(
-            cells["action"], roles["action"], False if options.bounds else options.discrete, known.action_labels
-        )
-        used = {name for names in roles.values() for name in names} | ({"action"} if is_own else set())
-        spare = [Cells(source, name) for name in source.columns if name not in used]
-        probabilities = _probabilities(cells, spare, actions, options, notes)
-        extras = {column.name: column.as_extra() for column in spare}
-        if probabilities is not None:
-            extras = {f"source_{name}" if name == "action_prob" else name: column for name, column in extras.items()}
-            extras["action_prob"] = extra_column("action_prob", probabilities)
-        log, order = _log(cells, observations, actions, extras, options, notes)
-    observed = observations()
-    for sentence in rounding:
-        notes.caution(sentence)
+        observed = read_observations(*given, notes)
+    actions = read_actions(
+        cells["action"], roles["action"], False if options.bounds else options.discrete, known.action_labels
+    )
+    used = {name for names in roles.values() for name in names} | ({"action"} if is_own else set())
+    spare = [Cells(source, name) for name in source.columns if name not in used]
+    probabilities = _probabilities(cells, spare, actions, options, notes)
+    extras = {column.name: column.as_extra() for column in spare}
+    if probabilities is not None:
+        extras = {f"source_{name}" if name == "action_prob" else name: column for name, column in extras.items()}
+        extras["action_prob"] = extra_column("action_prob", probabilities)
+    log, order = _log(cells, observed, actions, extras, options, notes)
     if options.allows_blanks and observed.sources:
         starts = stretch_starts(log, options)[0] if options.missing == "carry" else None
         observed = without_blanks(
@@ -235,20 +227,17 @@ def _refuse_mixed_ids(ids: Cells, log: Log, order: ordering.Order, options: Impo
 
 def _log(
     cells: dict[str, list[Cells]],
-    observed: Callable[[], Observed],
+    observed: Observed,
     actions: LoggedActions,
     extras: Extras,
     options: ImportOptions,
     notes: Notes,
 ) -> tuple[Log, ordering.Order]:
-    """Values are checked in the table's order, so that errors name its rows, and only then sorted.
-
-    `observed` waits for the observations.
-    """
+    """Values are checked in the table's order, so that errors name its rows, and only then sorted."""
     reward, source = read_rewards(cells, options, notes), cells["action"][0].source
     flags = {r: _flags(cells[r][0], actions.missing, notes) for r in ("terminated", "truncated", "done") if r in cells}
-    reached = observed().reached if "next_obs" in cells else None
-    states = None if reached is None else (observed().states, reached)
+    reached = observed.reached if "next_obs" in cells else None
+    states = None if reached is None else (observed.states, reached)
     order, keys = ordering.order_of(cells, actions.missing, states, options, notes)
     times = read_times(cells["time"][0], options.date_format, notes) if "time" in cells else None
     keys |= {} if times is None else {cells["time"][0].name: extra_column("time", times)}
@@ -258,7 +247,7 @@ def _log(
         return values if values is None or rows is None else values[rows]
 
     log = Log(
-        observation=ordered(observed().states),
+        observation=ordered(observed.states),
         action=ordered(actions.values),
         reward=ordered(reward),
         next_observation=ordered(reached),

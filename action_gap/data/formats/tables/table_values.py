@@ -1,8 +1,7 @@
 """Actions and their probabilities out of the columns that hold them, and the numbers and labels of any column."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import DTypeLike
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.labels import distinct_labels
 from action_gap.data.formats.tables.source import is_text
-from action_gap.data.reading import match_key
+from action_gap.data.reading import match_key, numbered_names
 from action_gap.errors import DataError
 from action_gap.spec import MAX_ACTIONS, listing, refuse_above
 
@@ -25,12 +24,6 @@ _ACTION_PREFIX = re.compile(r"^actions?([_.]|$)", re.IGNORECASE)
 
 def too_large(values: np.ndarray) -> np.ndarray:
     return (values > _LARGEST) | (values < -_LARGEST)
-
-
-def read_numbers(columns: Sequence[Cells], read: Callable[[Cells], np.ndarray] = Cells.numbers) -> list[np.ndarray]:
-    """Arrow converts text without the interpreter's lock, so columns go side by side."""
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(read, columns))
 
 
 @dataclass(frozen=True)
@@ -49,14 +42,15 @@ def read_actions(
     """Where earlier rows had `known` labels, these have labels too, whatever they look like."""
     if discrete is not False and (known or any(_are_words(cells, discrete) for cells in columns)):
         return _labelled(columns, known)
-    parts = read_numbers(columns)
+    parts = [cells.numbers() for cells in columns]
     values = side_by_side(parts, np.result_type(*parts, np.float32))
     missing = np.isnan(values).all(axis=1)
     for cells, part in zip(columns, parts, strict=True):
         part = part.reshape(len(part), -1)
         cells.refuse_any(np.isnan(part) & ~missing[:, None] | too_large(part), FINITE)
     names_of = stems(list(names.values()), _ACTION_PREFIX)
-    return LoggedActions(values, missing, [n for s, p in zip(names_of, parts, strict=True) for n in _numbered(s, p)])
+    numbered = [numbered_names(stem, part[0].size) for stem, part in zip(names_of, parts, strict=True)]
+    return LoggedActions(values, missing, [name for own in numbered for name in own])
 
 
 def _labelled(columns: Sequence[Cells], known: Sequence[str]) -> LoggedActions:
@@ -146,11 +140,6 @@ def stems(names: Sequence[str], prefix: re.Pattern[str]) -> list[str]:
     """Names without the prefix that the dataset will add again, unless two would then be alike."""
     short = [prefix.sub("", name).replace(".", "_") for name in names]
     return short if len(set(short)) == len(short) and (len(short) == 1 or all(short)) else list(names)
-
-
-def _numbered(stem: str, values: np.ndarray) -> list[str]:
-    width = values[0].size
-    return [stem] if stem and width == 1 else [f"{stem}_{index}" if stem else str(index) for index in range(width)]
 
 
 def side_by_side(parts: Sequence[np.ndarray], dtype: DTypeLike) -> np.ndarray:
