@@ -16,7 +16,7 @@ from action_gap.files import DATASET, Output, refuse_overlapping
 @force_flag
 @json_flag
 def command(src: str, first: str, second: str, force: bool, as_json: bool, **options: Any) -> None:
-    """Deal whole episodes into two datasets.
+    """Deal whole episodes, or clusters, into two datasets.
 
     Name them NAME_train.parquet and NAME_eval.parquet, and `fit` pairs them up.
     """

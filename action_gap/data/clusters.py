@@ -1,7 +1,6 @@
 """Clusters: groups of episodes that are not independent, such as one person's. An extra column holds their labels."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,16 +13,19 @@ from action_gap.errors import DataError
 
 # The column's name where the user gave it none.
 DEFAULT_NAME = "cluster"
+_FAR_FROM_LABELS = -0x7A3C_91E5_0D47_B628
 
 
 def cluster_codes(columns: Columns, name: str) -> np.ndarray:
-    """A code [N] for each row's label in the extra column `name`, which no episode may change."""
+    """A code [N] for each row's label in the extra column `name`, which no episode may change.
+
+    An episode without a label is a cluster of its own.
+    """
     if name not in columns.extras:
         raise DataError(f"The dataset's clusters are in the column {name}, which is missing. Put it back.")
     labels = columns.extras[name]
-    if len(blank := np.flatnonzero(labels.is_null(nan_is_null=True).to_numpy())):
-        raise DataError(f"The cluster column {name} is blank at row {blank[0]}. Give every row a cluster.")
-    codes = label_codes(labels, name)
+    is_blank = labels.is_null(nan_is_null=True).to_numpy()
+    codes = np.where(is_blank, columns.episode ^ _FAR_FROM_LABELS, _label_codes(labels, name))
     if len(changes := np.flatnonzero((codes != np.roll(codes, 1)) & ~episode_starts(columns))):
         row = int(changes[0])
         raise DataError(
@@ -34,11 +36,11 @@ def cluster_codes(columns: Columns, name: str) -> np.ndarray:
     return codes
 
 
-def label_codes(labels: pa.ChunkedArray, name: str) -> np.ndarray:
+def _label_codes(labels: pa.ChunkedArray, name: str) -> np.ndarray:
     """A whole number is its own code, and any other label has a hash, so the parts of a dataset agree on codes."""
     if pa.types.is_signed_integer(labels.type):
-        return labels.to_numpy().astype(np.int64)
-    words = _as_text(labels, name).combine_chunks().dictionary_encode()
+        return labels.fill_null(0).to_numpy().astype(np.int64)
+    words = _as_text(labels, name).fill_null("").combine_chunks().dictionary_encode()
     return np.array([_code(word) for word in words.dictionary.to_pylist()], np.int64)[words.indices.to_numpy()]
 
 
@@ -59,14 +61,11 @@ def without_other_extras(columns: Columns, name: str | None) -> Columns:
     return replace(columns, extras={name: columns.extras[name]} if name else {})
 
 
-def with_shared_labels(parts: Sequence[Columns], name: str) -> list[Columns]:
-    """Ready to merge: a label means one cluster in all parts, and where a part has none, each episode is its own."""
-    labels = [
-        part.extras[name]
-        if name in part.extras
-        else pa.chunked_array([np.char.add("episode ", part.episode.astype(str))])
+def with_joinable_labels(parts: list[Columns], name: str | None) -> list[Columns]:
+    """For a merge. If some parts' clusters are numbers and others' are words, all become words."""
+    if name is None or len({part.extras[name].type for part in parts if name in part.extras}) == 1:
+        return parts
+    return [
+        replace(part, extras={key: _as_text(each, key) if key == name else each for key, each in part.extras.items()})
         for part in parts
     ]
-    if len({column.type for column in labels}) > 1:
-        labels = [_as_text(column, name) for column in labels]
-    return [replace(part, extras=part.extras | {name: column}) for part, column in zip(parts, labels, strict=True)]

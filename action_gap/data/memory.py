@@ -18,8 +18,9 @@ from action_gap.data.metadata import Metadata, described, from_json, has_masks, 
 from action_gap.data.reading import Reading
 from action_gap.data.targets import horizon_returns
 from action_gap.data.transitions import Transitions, to_transitions, usable
-from action_gap.errors import DataError, UsageError, warn
+from action_gap.errors import DataError, UsageError, warn, with_flags
 from action_gap.files import DATASET, Output, PathLike
+from action_gap.inference.folds import held_out
 from action_gap.keywords import with_options
 from action_gap.options import COUNT, FRACTION, option, real
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec, listing
@@ -79,7 +80,7 @@ class Memory:
             truncated: True [N] where an episode was cut short. An end with neither flag counts as truncated.
             episode: Ids [N]. Episodes end where the id changes or, without ids, at each flag.
             cluster: Labels [N], such as a person's id, that episodes share if they are not independent. They are kept
-                as the extra column `cluster`.
+                as the extra column `cluster`. An episode with None or NaN is a cluster of its own.
             allowed: Flags [N, A] of the discrete actions that each row's state allows, in the actions' order.
             next_allowed: The same for each next state. By default they are the following row's.
             extras: Further columns [N], by name.
@@ -155,7 +156,7 @@ class Memory:
         except DataError as error:
             if isinstance(source, bytes):
                 raise
-            raise DataError(f"{source}: {error}") from error
+            raise DataError(f"{source}: {with_flags(error)}") from error
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write one Parquet file, which appears only when it is whole.
@@ -374,17 +375,15 @@ class Memory:
     @with_options()
     def split(
         self,
-        fraction: float = option(0.2, _SHARE, "The share of the episodes that goes to the second set."),
+        fraction: float = option(0.2, _SHARE, "The share of the episodes, or clusters, that goes to the second set."),
         *,
         seed: int = common.SEED,
     ) -> tuple["Memory", "Memory"]:
-        """Two sets of whole episodes, chosen at random."""
-        ids = np.unique(self.episode_ids)
-        if len(ids) < 2:
-            raise DataError("Splitting needs at least two episodes, and this dataset has one.")
-        count = int(np.clip(round(fraction * len(ids)), 1, len(ids) - 1))
-        chosen = np.random.default_rng(seed).permutation(ids)[:count]
-        in_second = np.isin(self.episode_ids, chosen)
+        """Two sets of whole episodes, chosen at random. A cluster's episodes stay together."""
+        if self.cluster_count < 2:
+            units = f"clusters in {self.metadata.cluster}" if self.metadata.cluster else "episodes"
+            raise DataError(f"Splitting needs at least two {units}, and this dataset has one.")
+        in_second = held_out(self.clusters, fraction, seed)
         return self.select(~in_second), self.select(in_second)
 
     @classmethod
@@ -418,8 +417,7 @@ class Memory:
         metadata = Metadata.common([memory.metadata for memory in memories])
         if metadata.hold != max(memory.metadata.hold for memory in memories):
             parts = [downsampling.per_row_probabilities(p, m.metadata) for p, m in zip(parts, memories, strict=True)]
-        if metadata.cluster:
-            parts = clusters.with_shared_labels(parts, metadata.cluster)
+        parts = clusters.with_joinable_labels(parts, metadata.cluster)
         return cls(Columns.concatenate(parts), memories[0].spec, metadata)
 
     def fingerprint(self) -> str:

@@ -208,8 +208,7 @@ class _Plan:
             dataset, fingerprint = Dataset(path), Fingerprint()
             for part in dataset.parts():
                 fingerprint.add(part._columns, part._named_clusters)
-            metadata = {name: value for name, value in vars(dataset.metadata).items() if name != "cluster"}
-            self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), metadata])
+            self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), vars(dataset.metadata)])
         return self._hashes[path]
 
 

@@ -56,6 +56,14 @@ def test_a_merge_joins_equal_labels_and_keeps_unlabelled_episodes_apart():
         Memory.merge([visits(), by_site])
 
 
+def test_a_split_keeps_clusters_whole():
+    for seed in range(8):
+        first, second = (set(part.extras["cluster"]) for part in visits().split(0.5, seed=seed))
+        assert len(first) == len(second) == 2 and not first & second
+        dealt = np.random.default_rng(seed).permutation(6)[:3]
+        assert set(visits(None).split(0.5, seed=seed)[1].episode_ids) == set(dealt)
+
+
 def test_a_run_stores_clusters_without_their_labels():
     stored = DatasetSource(visits()).for_scoring()
     assert (together(stored.clusters) == together(PEOPLE)).all() and set(stored.extras["cluster"]) == {0, 1, 2, 3}
@@ -64,8 +72,10 @@ def test_a_run_stores_clusters_without_their_labels():
 def test_bad_clusters_are_refused():
     with pytest.raises(DataError, match="changes from 0 to 1 in episode 1"):
         visits(np.arange(24) // 6)
-    with pytest.raises(DataError, match="blank at row 20"):
-        visits([*PEOPLE[:20], None, None, None, None])
+    with pytest.raises(DataError, match="changes from di to None"):
+        visits([*PEOPLE[:22], None, None])
+    with pytest.raises(DataError, match="at least two clusters"):
+        visits(np.zeros(24)).split()
     with pytest.raises(DataError, match="column cluster, which is missing"):
         Memory.from_pandas(visits().to_pandas().drop(columns="cluster"))
     with pytest.raises(UsageError, match="takes no reducer"):
