@@ -73,7 +73,7 @@ def settle_backend() -> None:
 
 def refuse_other_backend(checkpoint: Mapping[str, Any]) -> None:
     """The two name their variables differently, and a run that changed between them would not go on exactly."""
-    if (began := checkpoint.get("backend", "tensorflow")) != current_backend():
+    if (began := checkpoint["backend"]) != current_backend():
         raise DataError(
             f"This run began under {TITLES.get(began, 'another backend')}. Resume it with --backend {began}."
         )

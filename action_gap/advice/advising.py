@@ -118,7 +118,6 @@ def gaps(
         force=force,
         seconds=CHECKPOINT_SECONDS,
         inputs=[logs.source.path, logs.held_out and logs.held_out.path],
-        given=asked,
     ) as space:
         if space.finished:
             return _result(space.finished)

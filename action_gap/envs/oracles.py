@@ -1,6 +1,8 @@
 """Optimal values of the environments whose equations are known. Learners never see them."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import sparse
 
 from action_gap.envs import pendulum
 from action_gap.envs.grid import Axis, GridPolicy, GridProblem
+from action_gap.envs.stored_oracle import SOLUTION_FILE
 from action_gap.envs.tasks import MOUNTAIN_CAR, Task
 from action_gap.envs.tasks.known import NEEDS_DISCOUNT
 from action_gap.errors import DataError
@@ -129,6 +132,18 @@ class OracleProblem:
                 self.irresolution,
             )
         return None
+
+
+def read_oracle(folder: Path, spec: Spec, irresolution: int) -> Any:
+    """The `StoredOracle` in a run folder."""
+    config = json.loads((folder / "config.json").read_bytes())
+    if (task := Task.recorded(config["environment"], config.get("env_kwargs", {}))) is None:
+        raise DataError("its environment is not registered")
+    problem = OracleProblem(task, spec, config["gamma"], irresolution)
+    if reason := problem.refusal():
+        raise DataError(reason)
+    with np.load(folder / SOLUTION_FILE, allow_pickle=False) as arrays:
+        return problem.policy(dict(arrays))
 
 
 def grid_error(oracle: Policy, features: np.ndarray | None = None) -> dict[str, Any] | None:

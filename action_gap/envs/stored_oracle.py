@@ -1,33 +1,16 @@
-"""An oracle in a run folder. Its equations are not stored: they are those of the environment that the run names."""
+"""An oracle in a run folder. Its equations are not stored: `oracles.read_oracle` takes them from its environment."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from action_gap.envs.tasks import Task
-from action_gap.errors import DataError
-from action_gap.spec import Spec
+SOLUTION_FILE = "values.npz"
 
 
 class StoredOracle:
-    """Gives a policy `save` and `load`. `solution` names the attributes that hold what `OracleProblem.solve` found."""
+    """Gives a policy `save`. `solution` names the attributes that hold what `OracleProblem.solve` found."""
 
     solution: tuple[str, ...] = ()
 
     def save(self, folder: Path) -> None:
-        np.savez(folder / "values.npz", **{name: getattr(self, name) for name in self.solution})
-
-    @classmethod
-    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Any:
-        from action_gap.envs.oracles import OracleProblem  # which imports this module
-
-        config = json.loads((folder / "config.json").read_bytes())
-        if (task := Task.recorded(config["environment"], config.get("env_kwargs", {}))) is None:
-            raise DataError("its environment is not registered")
-        problem = OracleProblem(task, spec, config["gamma"], irresolution)
-        if reason := problem.refusal():
-            raise DataError(reason)
-        with np.load(folder / "values.npz", allow_pickle=False) as arrays:
-            return problem.policy(dict(arrays))
+        np.savez(folder / SOLUTION_FILE, **{name: getattr(self, name) for name in self.solution})

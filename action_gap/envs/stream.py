@@ -39,15 +39,13 @@ class Rollout(NamedTuple):
 class Stream:
     """`count` copies of a task, each holding a decision for `hold` steps or until its episode ends.
 
-    Unless `masks` is off, the environment's masks are followed, and a hold also ends when its action is forbidden.
+    The environment's masks are followed, and a hold also ends when its action is forbidden.
 
     `steps` counts environment steps over all copies, and `returns` gains each finished episode's plain sum.
     Scalars stay in Python: for a handful of environments, that is several times faster than NumPy.
     """
 
-    def __init__(
-        self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False, masks: bool = True
-    ) -> None:
+    def __init__(self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False) -> None:
         self.task, self.spec = task, task.spec
         self.time_limit = (task.sample.spec and task.sample.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
         self.steps = 0
@@ -61,7 +59,7 @@ class Stream:
         self._taken: list[list[Any]] = [[] for _ in range(count)]  # each open episode's actions, a decision each
         self._joined: list[Step] = []
         self._loose: list[tuple[Any, ...]] = []
-        self._reads_masks, self._allowed = masks, dict[int, np.ndarray]()
+        self._reads_masks, self._allowed = True, dict[int, np.ndarray]()
         with blaming_environment():
             for row in range(count):
                 self._restart(row)
@@ -161,14 +159,11 @@ class Stream:
             "features": self._features,
             "taken": [np.array(actions) for actions in self._taken],
             "logged": self._joined,
-            "masked": self.masked,
-            "seed_limit": self._seed_limit,
         }
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Play each open episode again from its seed. One that ends up elsewhere is abandoned, and False returned."""
         (self.steps, self._started), (self._episodes, self._ages, self._earned) = state["counts"], state["open"]
-        self._seed_limit = state.get("seed_limit", 2**64)  # a run resumes as it began
         self.returns, self._features = state["returns"].tolist(), state["features"]
         self._joined, self._loose, exact = [Step(*columns) for columns in state["logged"]], [], True
         with blaming_environment():

@@ -55,8 +55,8 @@ class Output:
         folder = paths.resolved(run)
         output = cls(Path(run, name), kind, force=True)
         with output._explained():
-            place = folder / name
-            if place.is_symlink() or (place.exists() and name not in ownership.claimed(folder, RUN)):
+            place, listed = folder / name, ownership.claimed(folder, RUN)
+            if place.is_symlink() or (place.exists() and listed and name not in listed):
                 raise DataError(f"actiongap did not write {output}, and will not replace it. Move it away.")
         output._run = folder, name
         return output
@@ -119,7 +119,7 @@ class Output:
 
     def _refuse_folder(self, ours: list[str], others: list[str]) -> None:
         if others and (self.kind.may_be_file or not ours):
-            what = "a dataset with" if ours else f"not {self.kind.name} that actiongap wrote, but a folder with"
+            what = "a dataset with" if ours else f"not {self.kind.name} that lists its own files, but a folder with"
             raise DataError(
                 f"{self} is {what} other files in it ({_some(others)}), which even --force will not replace. "
                 "Choose another name."

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from action_gap.files.kinds import Kind
+from action_gap.files.kinds import DATASET, Kind, shards_in
 from action_gap.files.paths import is_real_folder, is_regular, names_under
 
 LIST = ".actiongap-files"
@@ -23,12 +23,13 @@ def write_list(folder: Path, kind: Kind, names: Iterable[str]) -> None:
 
 
 def add_to_list(folder: Path, kind: Kind, names: Iterable[str]) -> None:
-    """Record what we put into a folder after it was written. Lines are appended, so processes need no lock."""
+    """Record what we put into a folder after it was written. Lines are appended, so processes need no lock.
+
+    A folder without a list gets none, which would disown the rest of its files.
+    """
     known = claimed(folder, kind)
     new = {part for name in names for part in (name, *map(str, PurePosixPath(name).parents[:-1]))} - known
-    if not (folder / LIST).exists():
-        write_list(folder, kind, known | new)
-    elif new:
+    if known and new:
         with (folder / LIST).open("a", encoding="ascii") as file:
             file.write(_lines(sorted(new)))
 
@@ -40,7 +41,7 @@ def claimed(folder: Path, kind: Kind) -> set[str]:
         with suppress(ValueError):  # a line that a full disk cut short
             lines.append(str(json.loads(line)))
     if not lines:
-        return kind.recognise(folder)
+        return shards_in(folder) if kind is DATASET else set()
     return {LIST, *lines[1:]} if lines[0] == kind.name else set()
 
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from action_gap.backends import current_backend
 from action_gap.ensemble.plan import Plan
@@ -24,20 +23,14 @@ from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared
 from action_gap.training.supporting import apply_support, with_support
 
-# How a run goes on if it was begun by a release that lacked one of these options.
-_BEFORE_THE_OPTION: dict[str, Any] = {"min_support": 0.0, "guards": False, "noise": False, "reduce": False}
-
 
 class FitJob:
     def __init__(self, algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> None:
-        lacked = config.to_json().keys() - space.identity.keys()
-        config = replace(config, **{name: value for name, value in _BEFORE_THE_OPTION.items() if name in lacked})
         data = with_support(data, config)
         self.algo, self.config, self.data, self.out, self.started = algo, config, data, space.output, started
         self._space = space
         self.monitor = Monitor(data, None if config.members else space)
-        # Options that the run began without stay out of its record, so that the same command still matches it.
-        self.options = {name: value for name, value in config.to_json().items() if name in space.identity}
+        self.options = config.to_json()
 
     def run(self, device: str, workers: int | None) -> Run:
         if self.config.members:

@@ -140,8 +140,8 @@ def fit_fqi(config: FqiConfig, memory: Memory, train: Train) -> Fitted:
         if memory.allowed is None:
             raise
         raise DivergenceError(
-            f"{with_flags(error)} Check too that your operator bears values of -inf, which forbidden and unsupported actions have. "
-            "With min_support=0, no action is unsupported."
+            f"{with_flags(error)} Check too that your operator bears values of -inf, which forbidden and "
+            "unsupported actions have. With min_support=0, no action is unsupported."
         ) from error
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from action_gap import __version__
 from action_gap import common_options as common
 from action_gap.errors import DataError, DivergenceError, UsageError, brief, warn, with_flags
 from action_gap.files import RUN, Output, PathLike, exclusive
@@ -26,6 +27,8 @@ from action_gap.wording import flag_name
 
 CHECKPOINT_SECONDS = common.CHECKPOINT_SECONDS.default
 _SUFFIX, _STATE, _LOCK = ".unfinished", "state.npz", "lock"
+# Parts of an identity that matter only while a run is unfinished.
+_NOT_IN_RUNS = ("streaming", "record")
 # However large the state, saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
 
@@ -40,8 +43,7 @@ class DamagedCheckpoint(DataError):
 class Workspace:
     """`saved` is the state to resume from, and `finished` the run if there is nothing left to do."""
 
-    def __init__(self, output: Output, identity: Mapping[str, Any], seconds: float, given: Iterable[str] = ()) -> None:
-        self._given = list(given)
+    def __init__(self, output: Output, identity: Mapping[str, Any], seconds: float) -> None:
         self.output, self.out, self.folder = output, output.shown, _hidden(output.path)
         self.saved: State | None = None
         self.finished: Run | None = None
@@ -62,7 +64,7 @@ class Workspace:
             arrays.append(array)
             return {"array number": len(arrays)}
 
-        text = json.dumps({"identity": self.identity, "state": state}, default=set_aside)
+        text = json.dumps({"release": __version__, "identity": self.identity, "state": state}, default=set_aside)
         with Output(self.folder / _STATE, force=True).draft() as draft:
             np.savez(draft, np.frombuffer(text.encode(), np.uint8), *arrays)
         end = time.monotonic()
@@ -75,8 +77,10 @@ class Workspace:
         if resume and self.has_state:
             self.saved = self._read()
         elif resume and is_run(self.out) and record_of(run := Run(self.out)).finished:
-            self._refuse_changes(identity_of(run))
-            self.finished = _if_whole(run, force)
+            if whole := _if_whole(run, force):
+                self._refuse_other_release(run.provenance["versions"]["actiongap"])
+            self._refuse_changes({name: self.identity.get(name) for name in _NOT_IN_RUNS} | identity_of(run))
+            self.finished = whole
         else:
             if self.has_state and not force:
                 raise DataError(f"{self.out} is unfinished. Pass --resume to go on with it, or --force to start again.")
@@ -98,18 +102,23 @@ class Workspace:
             raise DamagedCheckpoint(
                 f"The checkpoint of {self.out} is damaged ({brief(error)}). Start again with --force and no --resume."
             ) from error
+        self._refuse_other_release(stored.get("release"))
         self._refuse_changes(identity)
-        self.identity = identity  # options that the run began without stay left out, however often it resumes
         return state
+
+    def _refuse_other_release(self, release: str | None) -> None:
+        if release != __version__:
+            raise DataError(
+                f"Another release of this package began {self.out}, and only that one can resume it. Use that "
+                "release, or start again with --force and no --resume."
+            )
 
     def _refuse_changes(self, earlier: Mapping[str, Any]) -> None:
         changes = [
             f"the {name} differs" if name in ("dataset", "held-out set") else f"{flag_name(name)} was {was}, not {now}"
             for name, now in self.identity.items()
-            if name in earlier and (was := earlier[name]) != now
+            if (was := earlier.get(name, "not set")) != now
         ]
-        # An option that a later release added is left at its default, unless it is asked for.
-        changes += [f"it began without {flag_name(name)}" for name in self._given if name not in earlier]
         if changes:
             raise DataError(
                 f"Cannot resume {self.out}: {'; '.join(changes)}. Repeat its first command, or choose another --out."
@@ -156,17 +165,13 @@ def workspace(
     force: bool,
     seconds: float = CHECKPOINT_SECONDS,
     inputs: Iterable[object] = (),
-    given: Iterable[str] = (),
 ) -> Iterator[Workspace]:
-    """Hold `out`, or else a new folder under runs/ or the newest unfinished one, against other processes.
-
-    `given` names the options that the user set.
-    """
+    """Hold `out`, or else a new folder under runs/ or the newest unfinished one, against other processes."""
     made_runs = out is None and not RUNS.exists()
     if out is None:
         out = _newest_unfinished(name) if resume else _claim(name)
     # A resumed run replaces what its first command was allowed to. For any other, `prepare` applies `force`.
-    space = Workspace(Output(out, RUN, force=True, inputs=inputs), identity, seconds, given)
+    space = Workspace(Output(out, RUN, force=True, inputs=inputs), identity, seconds)
     is_over = False
     try:
         with exclusive(space.folder / _LOCK, out):

@@ -70,14 +70,13 @@ def train(
     refuse_unsuitable(agent, task.spec, task.id)
     identity = {"algo": agent, "env": task.id, "env_kwargs": task.kwargs, **config.to_json(), "record": bool(record)}
     name = f"{task.id}-{agent}-k{config.irresolution}"
-    with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, given=options) as space:
+    with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds) as space:
         if space.finished:
             return space.finished
         if space.saved:
             refuse_other_backend(space.saved)
         recording = None if record is None else _recording(record, space.output, force)
-        masks = not space.saved or space.saved["stream"].get("masked", False)  # a run resumes as it began
-        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None, masks)
+        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
         with closing(stream), on_device(device) as device:
             return _Job(agent, config, stream, space, recording, tensorboard, started, device).run()
 
