@@ -8,7 +8,7 @@ import numpy as np
 
 from action_gap.advice.practice import Practice
 from action_gap.ensemble.assembling import Assembly
-from action_gap.inference.estimate import interval_around
+from action_gap.inference.estimate import half_width
 
 # The most that holding may lose: shares of the best value's size, and of what it gains over the logged behaviour.
 _OF_VALUE, _OF_GAIN = 0.025, 0.05
@@ -44,14 +44,15 @@ def compare_holds(fits: Mapping[int, Assembly], level: float) -> list[dict[str, 
 
 
 def _interval(values: np.ndarray, fit: Assembly, level: float) -> tuple[float, float]:
-    return interval_around(float(values[0]), float(values[1:].std()), fit.evidence.terms.degrees, level)
+    half = float(half_width(values[1:].std(), fit.evidence.rules.degrees, level))
+    return float(values[0]) - half, float(values[0]) + half
 
 
 def _start_values(fit: Assembly, episodes: np.ndarray) -> np.ndarray:
     """The mean value of those episodes' first rows [1 + M]: by the policy, and then by each member."""
     ids = fit.plan.probe.episode_ids
     opens = np.searchsorted(ids, episodes)
-    values = np.concatenate([fit.opinions.values[None, opens], fit.opinions.members[:, opens]]).max(axis=2)
+    values = np.concatenate([fit.member_values.values[None, opens], fit.member_values.members[:, opens]]).max(axis=2)
     return np.ma.masked_invalid(values).mean(axis=1).filled(0.0)
 
 

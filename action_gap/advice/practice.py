@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from action_gap.advice.situations import Situation, situations
-from action_gap.data.behaviour_model import row_groups
 from action_gap.data.reading import Reading
 from action_gap.ensemble.assembling import Assembly
-from action_gap.ensemble.evidence import DECIDED, VERDICTS
-from action_gap.inference.estimate import interval_around
-from action_gap.inference.half_samples import most_doubt
+from action_gap.ensemble.verdicts import DECIDED, VERDICTS
+from action_gap.inference.decisions import FeatureKinds
+from action_gap.inference.estimate import half_width
+from action_gap.inference.folds import stopping_rows
+from action_gap.inference.half_samples import deciding_p_value
 from action_gap.metrics.gaps import unwidened
 
 # Gaps that vary between states by less than this many times the members' variance have no driver to name.
@@ -43,14 +44,14 @@ class Practice:
         if not self.beaten.any() or self.losses[self.beaten].mean() > _NOISE_ABOVE * widest:
             return shares | {"loss": None, "loss_interval": None}
         assembly, loss = self._assembly, min(float(self.losses[self.beaten].mean()), widest)
-        alpha, clip, terms = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.terms
-        members = [unwidened(each, alpha, clip) for each in assembly.opinions.members]
+        alpha, clip, rules = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.rules
+        members = [unwidened(each, alpha, clip) for each in assembly.member_values.members]
         by_member = [self._regrets(each)[self.beaten].mean() for each in members]
         by_own_best = [self._regrets(each, each.argmax(axis=1))[self.beaten].mean() for each in members]
         luck = _LUCK_FACTOR * float(np.mean(by_own_best) - np.mean(by_member))
-        error = float(terms.error(np.std(by_member), np.array(loss)))
-        low, high = interval_around(loss, error, terms.degrees, self._level)
-        return shares | {"loss": loss, "loss_interval": (low - luck, min(high, widest))}
+        error = float(rules.error(np.std(by_member), np.array(loss)))
+        half = float(half_width(error, rules.degrees, self._level))
+        return shares | {"loss": loss, "loss_interval": (loss - half - luck, min(loss + half, widest))}
 
     def tree(self) -> Situation:
         labels = np.where(self.decided, self.found.best, -1)
@@ -77,18 +78,18 @@ class Practice:
         rows, features = self.rows, self.rows.spec.features
         if len(rows) < _FEWEST_ROWS or not self.decided.any():
             return []
-        table = rows.observations - [feature.start if feature.categories else 0 for feature in features]
-        categorical = [index for index, feature in enumerate(features) if feature.categories]
+        kinds = FeatureKinds.of(rows.spec)
+        table, categorical = kinds.coded(rows.observations), kinds.categories
         values, gains = np.ma.masked_invalid(self._values), np.zeros(len(features))
         advantages = (values - values.mean(axis=1, keepdims=True)).filled(0)
-        members = np.ma.masked_invalid(self._assembly.opinions.members)
+        members = np.ma.masked_invalid(self._assembly.member_values.members)
         if (
             advantages.var(axis=0).mean()
             <= _ABOVE_NOISE * (members - members.mean(axis=2, keepdims=True)).var(axis=0).mean()
         ):
             return []
         advantages /= advantages.std()
-        checked = np.unique(row_groups(rows), return_inverse=True)[1] % 5 == 0
+        checked = stopping_rows(rows.clusters, self._assembly.plan.config.seed)
         for action in np.argsort(-advantages.var(axis=0))[:_MOST_ACTIONS]:
             trees = boost(_SURROGATE, table, advantages[:, action], checked, categorical, rounds=60, patience=5)
             gains += trees.feature_importance("gain")
@@ -101,11 +102,12 @@ class Practice:
 
     def _clearly_beaten(self) -> np.ndarray:
         """Among many similar actions the best may stay open, while the logged one is plainly not among them."""
-        evidence, opinions, rows = self._assembly.evidence, self._assembly.opinions, self.rows
+        evidence, member_values, rows = self._assembly.evidence, self._assembly.member_values, self.rows
         chances, each = evidence.chances(rows.observations, rows.allowed), np.arange(len(rows))
-        is_shown = evidence.shown(rows.spec, rows.observations, chances, opinions)
-        doubts = evidence.terms.leads(opinions).doubt(evidence.terms.degrees, rows.actions)
-        stands_out = (doubts <= most_doubt(np.sort(doubts), self._level)) & evidence.terms.decides(self._level)
+        is_shown = evidence.shown(rows.spec, rows.observations, chances, member_values)
+        p_values = evidence.rules.leads(member_values).p_values(evidence.rules.degrees, rows.actions)
+        stands_out = p_values <= deciding_p_value(np.sort(p_values), self._level)
+        stands_out &= evidence.rules.decides(self._level)
         return stands_out & is_shown[each, rows.actions] & is_shown[each, self.found.best]
 
     def _regrets(self, values: np.ndarray, best: np.ndarray | None = None) -> np.ndarray:

@@ -7,31 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.ensemble.evidence import (
-    UNDECIDED,
-    UNSUPPORTED,
-    VERDICTS,
-    Evidence,
-    GapIntervals,
-    Opinions,
-    Terms,
-)
+from action_gap.ensemble.checking import GapChecks, claim_of, fifths_of, history_warnings
 from action_gap.ensemble.familiarity import Familiarity
 from action_gap.ensemble.fitting import Refits
 from action_gap.ensemble.jobs import Member
 from action_gap.ensemble.packing import Packed
 from action_gap.ensemble.plan import Plan
 from action_gap.ensemble.policy import MembersPolicy, NeuralMembersPolicy, joined
+from action_gap.ensemble.verdicts import (
+    UNDECIDED,
+    UNSUPPORTED,
+    VERDICTS,
+    Evidence,
+    GapIntervals,
+    MemberValues,
+    VerdictRules,
+)
+from action_gap.inference.checks import overlap_result
+from action_gap.inference.folds import some_rows
 from action_gap.inference.half_samples import degrees_of_freedom
 from action_gap.offline import LEARNERS
 from action_gap.offline.interface import Fitted
 from action_gap.options import USUAL_LEVEL
 from action_gap.runs.storage import on_device
 from action_gap.training.supporting import apply_support
-from action_gap.validation.calibration import Calibration
-from action_gap.validation.checks import check_gaps, check_overlap, claim_of
-from action_gap.validation.history import History, history_warnings
-from action_gap.validation.outcomes import Advantages
 
 FIXED_RULE = (
     "The logged action is all but a fixed function of the state, so the logs hardly ever show what another action "
@@ -41,7 +40,7 @@ _NOISE = (
     "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state counts as "
     "decided. Either the choice of action matters little, or there are too few episodes to say."
 )
-_MOST_DOUBTS = 10_000
+_MOST_P_VALUES = 10_000
 # Every learner but a table smooths, and is then biased in proportion to both its spread and the gap's size.
 _WIDENING, _LEAST_BIAS = 1.2, 0.05
 # Two episodes each help to fit the values that the other is checked with, which can double a check's variance.
@@ -49,7 +48,7 @@ _CROSSED = 2**0.5
 
 
 class Assembly:
-    """`opinions` are at the rows of the plan's probe."""
+    """`member_values` are at the rows of the plan's probe."""
 
     def __init__(self, plan: Plan, refits: Refits) -> None:
         # A learner may distort the gaps of only some members, and their mean is then distorted too.
@@ -57,17 +56,18 @@ class Assembly:
         self.plan, self.refits, self.objective = plan, refits, replace(refits.members[0].objective, caveat=caveat)
         rows, whole = len(plan.probe), refits.whole
         views = [plan.view(member)[:, :rows] for member in refits.members]
-        self.opinions: Opinions = joined(views, None if whole is None else plan.view(whole)[:, :rows])
+        self.member_values: MemberValues = joined(views, None if whole is None else plan.view(whole)[:, :rows])
         self._checks, self._warnings = self._checked(), _shared_warnings(refits) + refits.warnings
-        terms = self._terms()
-        doubts = terms.leads(self.opinions).doubt(terms.degrees)[np.isfinite(self.opinions.values).sum(axis=1) > 1]
-        doubts = np.sort(np.random.default_rng(0).permutation(doubts)[:_MOST_DOUBTS])
-        cuts = plan.behaviour.cuts(plan.decisions, plan.least_chance)
-        self.evidence = Evidence(terms, doubts, plan.behaviour.model, cuts, Familiarity.of(plan.decisions))
+        rules = self._rules()
+        has_gap = np.isfinite(self.member_values.values).sum(axis=1) > 1
+        p_values = rules.leads(self.member_values).p_values(rules.degrees)[has_gap]
+        p_values = np.sort(p_values[some_rows(len(p_values), _MOST_P_VALUES, plan.config.seed)])
+        behaviour, familiarity = plan.overlap.nuisances.behaviour.model, Familiarity.of(plan.decisions)
+        self.evidence = Evidence(rules, p_values, behaviour, plan.overlap.shown_from, familiarity)
 
     def judged(self, level: float) -> GapIntervals:
         probe = self.plan.probe
-        return self.evidence.judge(probe.spec, probe.observations, probe.allowed, self.opinions, level)
+        return self.evidence.judge(probe.spec, probe.observations, probe.allowed, self.member_values, level)
 
     def fitted(self, level: float = USUAL_LEVEL) -> Fitted:
         """The policy is the same at any `level`, which is that of the verdicts and checks in its details."""
@@ -78,16 +78,15 @@ class Assembly:
         kind = NeuralMembersPolicy if members[0].neural else MembersPolicy
         policy = kind(probe.spec, plan.config.irresolution, members, self.evidence, whole)
         verdicts, is_distorted = self.judged(level).verdict, bool(self.objective.caveat)
-        checks = self._checks and check_gaps(
-            *self._checks, claim_of(policy, probe, self.objective), level, is_distorted
-        )
-        tried = check_overlap(plan.overlap, len(plan.episodes), level)
+        checks = self._checks and self._checks.reported(claim_of(policy, probe, self.objective), level, is_distorted)
+        tried = {"overlap": overlap_result(plan.variety, plan.cluster_count, level)}
         results = (checks["check_results"] if checks else {}) | tried
-        warnings = self._warnings + history_warnings(checks or {}) + [_NOISE] * (self.evidence.terms.doubt >= 1 - level)
+        is_noise = self.evidence.rules.noise_p_value >= 1 - level
+        warnings = self._warnings + history_warnings(checks or {}) + [_NOISE] * (is_noise)
         details = refits.details | {
             "members": plan.count,
             "verdicts": {verdict: float(np.mean(verdicts == verdict)) for verdict in VERDICTS},
-            "overlap": plan.overlap,
+            "overlap": plan.variety._asdict(),
             "checks": checks and {name: each for name, each in checks.items() if name != "check_results"},
             "check_results": results,
         }
@@ -98,42 +97,40 @@ class Assembly:
             return member.policy.unpacked(self.plan.probe.spec, self.plan.config.irresolution)
         return member.policy
 
-    def _checked(self) -> tuple[Calibration, History] | None:
-        """Each episode is checked by the members that never saw it."""
+    def _checked(self) -> GapChecks | None:
+        """Each cluster is checked by the members that never saw it."""
         plan = self.plan
-        if not plan.has_outcomes or plan.overlap["fixed_rule"]:
+        if not plan.has_outcomes or plan.variety.fixed_rule:
             return None
         values = plan.out_of_bag(self.refits.members)
-        found = Advantages.of(plan.probe, plan.visited, values, plan.chances, self.objective)
-        return found and (Calibration.of(found, _CROSSED), History.of(found))
+        return GapChecks.of(plan.probe, plan.probed_logs, plan.visited, values, self.objective, _CROSSED)
 
-    def _terms(self) -> Terms:
+    def _rules(self) -> VerdictRules:
         plan, objective = self.plan, self.objective
         clip = objective.clip if np.isfinite(objective.clip) else None
-        terms = Terms(degrees_of_freedom(plan.count, len(plan.episodes)), objective.alpha, clip)
+        rules = VerdictRules(degrees_of_freedom(plan.count, plan.cluster_count), objective.alpha, clip)
         if not self.refits.whole:
-            terms = replace(terms, widening=_WIDENING, bias=_LEAST_BIAS)
-        if plan.overlap["fixed_rule"]:
+            rules = replace(rules, widening=_WIDENING, bias=_LEAST_BIAS)
+        if plan.variety.fixed_rule:
             self._warnings.append(FIXED_RULE)
-            return replace(terms, best_verdict=UNSUPPORTED)
+            return replace(rules, best_verdict=UNSUPPORTED)
         if objective.caveat:
             self._warnings.append("These gaps do not estimate the true ones, so none has an interval or is decided.")
-            return replace(terms, best_verdict=UNDECIDED, distorted=True)
+            return replace(rules, best_verdict=UNDECIDED, distorted=True)
         if not plan.has_outcomes:
             self._warnings.append(
                 f"The logs do not hold their actions for {plan.config.irresolution} steps, so the gaps rest on the "
                 "learner's repeating them, and could not be checked against outcomes."
             )
-            return terms
+            return rules
         if not self._checks:
-            return replace(terms, doubt=1.0)
-        calibration, _ = self._checks
+            return replace(rules, noise_p_value=1.0)
+        calibration = self._checks.calibration
         if not self.refits.whole:
-            figures = calibration.figures(USUAL_LEVEL)
-            low, high = figures["calibration_interval"] or (-np.inf, np.inf)
-            bias = min(max(low - 1, 1 - high, terms.bias), 1.0)
-            terms = replace(terms, bias=bias, corrections=_corrections(figures["calibration_fifths"]))
-        return replace(terms, doubt=calibration.doubt())
+            low, high = calibration.slope.interval(USUAL_LEVEL) or (-np.inf, np.inf)
+            bias = min(max(low - 1, 1 - high, rules.bias), 1.0)
+            rules = replace(rules, bias=bias, corrections=_corrections(fifths_of(calibration, USUAL_LEVEL)))
+        return replace(rules, noise_p_value=calibration.p_value())
 
 
 def _corrections(fifths: list[dict[str, Any]]) -> tuple[tuple[float, float], ...]:

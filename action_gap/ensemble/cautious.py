@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from action_gap.ensemble.evidence import DECIDED
+from action_gap.ensemble.verdicts import DECIDED
 from action_gap.errors import DataError
 from action_gap.policy import Policy
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.inference.linear_fits import standardised
+from action_gap.inference.decisions import FeatureKinds
 from action_gap.spec import Spec
 
 _MOST_LANDMARKS, _MOST_NUMBERS, _ROWS_AT_ONCE = 4_000, 400_000, 500
@@ -30,7 +30,8 @@ class Familiarity(NamedTuple):
     @classmethod
     def of(cls, rows: Memory) -> Self:
         states = rows.observations
-        (centre, factor), ends = standardised(rows.spec, states), np.stack([states.min(axis=0), states.max(axis=0)])
+        centre, factor = FeatureKinds.of(rows.spec).scales(states)
+        ends = np.stack([states.min(axis=0), states.max(axis=0)])
         most = min(_MOST_LANDMARKS, _MOST_NUMBERS // states.shape[1])
         order = np.random.default_rng(0).permutation(len(rows))[: 10 * most]
         places = _places(rows.spec, states[order], centre, factor)
@@ -61,7 +62,7 @@ def _places(spec: Spec, features: np.ndarray, centre: np.ndarray, factor: np.nda
 
 def _categories(spec: Spec, features: np.ndarray) -> np.ndarray:
     """A number [B, C] for each row's categories, which no two features share."""
-    columns = [index for index, feature in enumerate(spec.features) if feature.categories]
+    columns = FeatureKinds.of(spec).categories
     return features[:, columns].astype(np.int64) * len(columns) + np.arange(len(columns))
 
 

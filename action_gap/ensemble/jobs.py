@@ -2,10 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +16,6 @@ from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
 from action_gap.policy import ValuePolicy
 from action_gap.runs.storage import POLICY_KINDS, on_device
-from action_gap.training.cohorts import run_cohort
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared
 from action_gap.training.trainer import Trainer
@@ -77,26 +74,19 @@ class MemberJob:
     policy_kinds: dict[str, Any] = field(default_factory=lambda: POLICY_KINDS.registered)
 
 
-def fit_cohort(jobs: Mapping[str, MemberJob], packs: bool) -> dict[str, Member | Refusal]:
-    """In the order of the jobs, which share their learner and device."""
-    first = next(iter(jobs.values()))
-    LEARNERS.registered.update(first.learners)
-    POLICY_KINDS.registered.update(first.policy_kinds)
-    results = run_cohort([partial(fit_member, job, packs) for job in jobs.values()], first.device)
-    return dict(zip(jobs, results, strict=True))
-
-
-def fit_member(job: MemberJob, packs: bool) -> Member | Refusal:
+def fit_member(job: MemberJob, packs: bool, monitor_class: type[Monitor] = Monitor) -> Member | Refusal:
+    LEARNERS.registered.update(job.learners)
+    POLICY_KINDS.registered.update(job.policy_kinds)
     with ExitStack() as stack:
         stack.enter_context(on_device(job.device, LEARNERS[job.learner].neural))
         if LEARNERS[job.learner].neural:
-            from action_gap.nn.runtime.loop import sharing_programs
+            from action_gap.nn.runtime.loop import reusing_programs
 
-            stack.enter_context(sharing_programs())
+            stack.enter_context(reusing_programs())
         caught = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", ActionGapWarning)
         try:
-            member = _fitted(job)
+            member = _fitted(job, monitor_class)
         except (DataError, DivergenceError, UsageError) as error:
             return Refusal(next(name for name, kind in _REFUSALS.items() if isinstance(error, kind)), with_flags(error))
         assert isinstance(member.policy, ValuePolicy)
@@ -105,11 +95,13 @@ def fit_member(job: MemberJob, packs: bool) -> Member | Refusal:
     return member._replace(policy=stored, warnings=issued + member.warnings)
 
 
-def _fitted(job: MemberJob) -> Member:
-    started, rows = time.perf_counter(), job.data.traced["train"].select(job.chosen)
+def _fitted(job: MemberJob, monitor_class: type[Monitor]) -> Member:
+    started, whole = time.perf_counter(), job.data.traced["train"]
+    rows = whole.select(job.chosen)
     data = replace(job.data, traced=job.data.traced | {"train": rows})
-    monitor = Monitor(data, None)
-    trainer = Trainer(job.algo, job.config, rows, data, monitor)
+    monitor = monitor_class(data, None)
+    is_alike = rows.terminated.any() == whole.terminated.any()  # or the whole's scales would not suit these rows
+    trainer = Trainer(job.algo, job.config, rows, data, monitor, whole=whole if is_alike else None)
     fitted = trainer.run() if job.learner == job.algo else trainer.fit(job.learner, rows)
     if not isinstance(policy := fitted.policy, ValuePolicy) or fitted.objective is None:
         raise UsageError(f"{job.learner} does not learn action values, so it has no gaps. Fit a value learner.")
@@ -124,4 +116,4 @@ def _fitted(job: MemberJob) -> Member:
 def lightened(data: Prepared) -> Prepared:
     """As little as a worker needs. Its one row of the source says whether rows had masks."""
     source = replace(data.source, memory=data.source.memory.select(np.arange(1)))
-    return replace(data, source=source, held_out=None, unrestricted=None)
+    return replace(data, source=source, held_out=None, unrestricted=None, overlap=None)

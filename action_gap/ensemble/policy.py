@@ -9,7 +9,7 @@ import numpy as np
 
 from action_gap.documents import typed
 from action_gap.ensemble.cautious import CautiousPolicy
-from action_gap.ensemble.evidence import Evidence, GapIntervals, Opinions
+from action_gap.ensemble.verdicts import Evidence, GapIntervals, MemberValues
 from action_gap.inference.half_samples import mean_values
 from action_gap.options import LEVEL
 from action_gap.policy import ValuePolicy
@@ -56,7 +56,7 @@ class MembersPolicy(ValuePolicy):
         """
         (features, masks, unknown), level = self._read(observations, allowed), LEVEL.check("--level", level)
         parts = [
-            vars(self._evidence.judge(self.spec, states, mask, self._opinions(states, mask), level))
+            vars(self._evidence.judge(self.spec, states, mask, self._member_values(states, mask), level))
             for states, mask in self._batches(features, masks)
         ]
         return GapIntervals(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}).without(
@@ -76,23 +76,23 @@ class MembersPolicy(ValuePolicy):
         return self._allowed_values(features, None)
 
     def _allowed_values(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        return np.concatenate([self._opinions(*batch).values for batch in self._batches(features, allowed)])
+        return np.concatenate([self._member_values(*batch).values for batch in self._batches(features, allowed)])
 
     def _batches(self, features: np.ndarray, allowed: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray | None]]:
         size = max(_CELLS_AT_ONCE // (max(len(self.members), 1) * self.spec.discrete_actions("").count), 1)
         batches = [slice(first, first + size) for first in range(0, max(len(features), 1), size)]
         return [(features[rows], None if allowed is None else allowed[rows]) for rows in batches]
 
-    def _opinions(self, features: np.ndarray, allowed: np.ndarray | None) -> Opinions:
+    def _member_values(self, features: np.ndarray, allowed: np.ndarray | None) -> MemberValues:
         kept = self._kept(features, allowed)
-        found = self._opinions_among(features, kept)
+        found = self._member_values_among(features, kept)
         # Support only narrows a choice: it gives way where none of its actions has a value.
         if kept is not allowed and kept is not None and (stuck := np.isneginf(found.values).all(axis=1)).any():
             kept[stuck] = True if allowed is None else allowed[stuck]
-            found = self._opinions_among(features, kept)
+            found = self._member_values_among(features, kept)
         return found
 
-    def _opinions_among(self, features: np.ndarray, mask: np.ndarray | None) -> Opinions:
+    def _member_values_among(self, features: np.ndarray, mask: np.ndarray | None) -> MemberValues:
         views = [view_of(member, features, mask) for member in self.members]
         return joined(views, view_of(self._whole, features, mask) if self._whole else None)
 
@@ -125,9 +125,9 @@ class NoMembersPolicy(MembersPolicy):
 
     kind = "no-members"
 
-    def _opinions_among(self, features: np.ndarray, mask: np.ndarray | None) -> Opinions:
+    def _member_values_among(self, features: np.ndarray, mask: np.ndarray | None) -> MemberValues:
         nothing = np.full((len(features), self.spec.discrete_actions("").count), -np.inf)
-        return Opinions(nothing, nothing[None])
+        return MemberValues(nothing, nothing[None])
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         return self._evidence.chances(features, allowed).argmax(axis=1)
@@ -142,9 +142,9 @@ def view_of(policy: ValuePolicy, features: np.ndarray, mask: np.ndarray | None) 
     return values if unshrunk is None else np.concatenate([values, unshrunk])
 
 
-def joined(views: Sequence[np.ndarray], whole: np.ndarray | None) -> Opinions:
+def joined(views: Sequence[np.ndarray], whole: np.ndarray | None) -> MemberValues:
     """From each member's `view_of` the same states, and that of a table which was fitted to all episodes."""
     if whole is None:
         members = np.stack([view[0] for view in views])
-        return Opinions(mean_values(members), members)
-    return Opinions(whole[0], np.stack([view[1] for view in views]), whole[1:])
+        return MemberValues(mean_values(members), members)
+    return MemberValues(whole[0], np.stack([view[1] for view in views]), whole[1:])

@@ -11,6 +11,7 @@ import numpy as np
 from action_gap.backends import choose_backend
 from action_gap.data.episodes import has_holes
 from action_gap.data.memory import Memory
+from action_gap.ensemble import checking
 from action_gap.envs.generation import generate
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.tasks import Task, usual_gamma
@@ -34,7 +35,6 @@ from action_gap.runs.alignment import held_windows, refuse_other_environment, wi
 from action_gap.runs.folder import Run
 from action_gap.runs.results import table_output, write_table
 from action_gap.runs.sources import DatasetSource
-from action_gap.validation import checks
 from action_gap.wording import options_of, suited
 
 DEFAULT_EPISODES = 200
@@ -50,7 +50,7 @@ KEYS = (
     *("truth", "truth_states", "agreement", "regret", "relative_regret", "gap_error", "gap_absolute_error"),
     *("true_gap_median", "shortfall_error", "true_shortfall_median", "oracle_error", "rollout_error", "counterfactual"),
     *off_policy.KEYS,
-    *checks.KEYS,
+    *checking.KEYS,
     *("plots", *_MESSAGES),
 )
 

@@ -5,18 +5,17 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.data.support import default_least_chance
-from action_gap.ensemble.evidence import DECIDED
+from action_gap.data.visited import Visited
 from action_gap.ensemble.policy import MembersPolicy, NoMembersPolicy
+from action_gap.ensemble.verdicts import DECIDED
 from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import NoEstimate, refuse_without_values
 from action_gap.evaluation.value_equations import LoggedEquations
+from action_gap.inference.checks import usual_values
 from action_gap.inference.estimate import Estimate, clustered_ratio, jackknifed
 from action_gap.inference.stationary import Solution
-from action_gap.metrics.gaps import usual_values
 from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy, best_allowed
-from action_gap.validation.outcomes import Visited
 
 KEYS = (
     *("improvement", "improvement_interval", "improvement_withheld", "improvement_horizon", "improvement_measure"),
@@ -142,8 +141,7 @@ class _Comparison:
             evidence = self._policy._evidence
             chances, cuts = evidence.chances(rows.observations, rows.allowed), evidence.cuts
         else:
-            chances = (estimated := self._logged.estimated).chances
-            cuts = estimated.cuts(rows, default_least_chance(chances.shape[1]))
+            return ~self._logged.overlap.shown[each, self._chosen]
         return chances[each, self._chosen] < cuts[self._chosen]
 
     def _refuse_unsupported(self, found: Solution) -> None:
@@ -190,7 +188,7 @@ def _guesses(values: np.ndarray, visited: Visited, logged: LoggedChances) -> np.
         return np.zeros((len(values), 1))
     guesses = values.max(axis=1, keepdims=True)
     if values.shape[1] > 1:
-        usual = usual_values(values, logged.estimated.model.chances(visited.states).mean(axis=0))[1]
+        usual = usual_values(values, logged.overlap.nuisances.behaviour.model.chances(visited.states))[1]
         guesses = np.column_stack([guesses, guesses[:, 0] - usual])
     known = np.ma.masked_invalid(guesses)
     return known.filled(0) + known.mask * known.mean(axis=0).filled(0)

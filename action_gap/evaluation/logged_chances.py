@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.data.decisions import decisions_of
 from action_gap.data.downsampling import decision_rows
 from action_gap.data.memory import Memory
-from action_gap.data.overlap import EstimatedBehaviour
-from action_gap.data.support import default_least_chance
 from action_gap.evaluation.logged_paths import CERTAIN, NoEstimate
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap
 
 KEYS = ("probabilities", "overlap")
 # An estimate below this is mostly its own error, and would give one row all the weight.
@@ -22,12 +23,12 @@ class LoggedChances:
         self.is_recorded = "action_prob" in rows._columns.extras
 
     @cached_property
-    def estimated(self) -> EstimatedBehaviour:
-        return EstimatedBehaviour.of(self.rows)
+    def overlap(self) -> Overlap:
+        return Overlap(Nuisances.of(decisions_of(self.rows, 1.0), 0))
 
     def describe(self) -> dict[str, Any]:
         """`KEYS`, for discrete actions."""
-        overlap = self.estimated.overlap(self.rows, self._least)
+        overlap = self.overlap.variety._asdict()
         return {"probabilities": "logged" if self.is_recorded else "estimated", "overlap": overlap}
 
     def of_decisions(self) -> np.ndarray:
@@ -61,9 +62,5 @@ class LoggedChances:
         return follows / (self._estimates() if (recorded[~follows] >= CERTAIN).any() else recorded)
 
     def _estimates(self) -> np.ndarray:
-        taken = self.estimated.chances[np.arange(len(self.rows)), self.rows.actions]
-        return taken.clip(min=_LEAST_ESTIMATE * self._least)
-
-    @property
-    def _least(self) -> float:
-        return default_least_chance(self.rows.spec.discrete_actions("").count)
+        taken = self.overlap.nuisances.behaviour.estimated[np.arange(len(self.rows)), self.rows.actions]
+        return taken.clip(min=_LEAST_ESTIMATE * self.overlap.least)

@@ -18,7 +18,7 @@ from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, in_windows, refuse_without_values
 from action_gap.evaluation.precedents import Precedents
 from action_gap.evaluation.subject import Subject
-from action_gap.inference.estimate import bootstrap_interval, interval_around
+from action_gap.inference.estimate import Estimate, bootstrapped
 from action_gap.inference.importance import ImportanceWeights, doubly_robust
 from action_gap.metrics import mean_interval
 from action_gap.options import COUNT
@@ -135,7 +135,7 @@ class _Estimates:
         interval = None
         if (episodes := len(starts)) > 1 and len(resampled) > 1:
             error = np.std(resampled, ddof=1) * np.sqrt(episodes / (episodes - 1))
-            interval = interval_around(float(value), error, min(len(resampled), episodes) - 1)
+            interval = Estimate(float(value), error, min(len(resampled), episodes) - 1).interval(0.95)
             if error > max(self._spread_of_returns, abs(value - fitted.offset), fitted.typical_reward):
                 raise NoEstimate("its fits to resamples of the episodes differ by more than the logged returns do")
         self._record("fqe", float(value), interval)
@@ -210,7 +210,7 @@ class _Estimates:
         rewards = paths.discounts * memory.rewards
 
         def estimated(statistic: Callable[[np.ndarray], float]) -> tuple[float, tuple[float, float] | None]:
-            interval = bootstrap_interval(statistic, weights.episodes, effective, self.seed)
+            interval = bootstrapped(statistic, np.arange(weights.episodes), effective, self.seed).interval(0.95)
             return statistic(np.ones(weights.episodes)), interval
 
         self.result["wpdis_value"], self.result["wpdis_interval"] = estimated(partial(weights.total, rewards))

@@ -18,7 +18,7 @@ from action_gap.data.formats.tables.source import Blocking, TableSource
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
-from action_gap.ensemble.evidence import UNSUPPORTED
+from action_gap.ensemble.verdicts import UNSUPPORTED
 from action_gap.errors import DataError, naming_source, warn
 from action_gap.evaluation.columns import Predictor, labels_of
 from action_gap.runs.record import row_reader

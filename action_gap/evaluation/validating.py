@@ -2,16 +2,18 @@
 
 from typing import Any
 
+from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
-from action_gap.data.overlap import EstimatedBehaviour
-from action_gap.data.support import default_least_chance
+from action_gap.data.visited import Visited
+from action_gap.ensemble.checking import GapChecks, claim_of, history_warnings
 from action_gap.evaluation.subject import Subject
+from action_gap.inference.checks import overlap_result
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap
 from action_gap.options import USUAL_LEVEL
 from action_gap.runs.alignment import decision_windows
-from action_gap.validation.calibration import FEWEST_EPISODES, Calibration
-from action_gap.validation.checks import check_gaps, check_overlap, claim_of
-from action_gap.validation.history import History, history_warnings
-from action_gap.validation.outcomes import Advantages, Visited
+
+FEWEST_EPISODES = 5
 
 
 def validate(subject: Subject, memory: Memory) -> dict[str, Any]:
@@ -23,17 +25,17 @@ def validate(subject: Subject, memory: Memory) -> dict[str, Any]:
         return _unchecked(f"the logs do not hold their actions for {subject.irresolution} steps, as the policy does")
     if rows.episode_count < FEWEST_EPISODES:
         return _unchecked(f"that needs {FEWEST_EPISODES} episodes, and there are {rows.episode_count}")
-    behaviour, visited = EstimatedBehaviour.of(rows), Visited.of(rows)
-    overlap = behaviour.overlap(rows, default_least_chance(behaviour.chances.shape[1]))
-    tried = check_overlap(overlap, rows.episode_count, USUAL_LEVEL)
+    logs, visited = Nuisances.of(decisions_of(rows, objective.gamma), 0), Visited.of(rows)
+    variety = Overlap(logs).variety
+    overlap, tried = variety._asdict(), {"overlap": overlap_result(variety, rows.cluster_count, USUAL_LEVEL)}
     if overlap["fixed_rule"]:
         unchecked = _unchecked("the logged action is all but a fixed function of the state")
         return unchecked | {"overlap": overlap, "check_results": tried}
     values = subject.values(visited.states, visited.allowed)
-    if values is None or not (found := Advantages.of(rows, visited, values, behaviour.chances, objective)):
+    if values is None or not (found := GapChecks.of(rows, logs, visited, values, objective)):
         return _unchecked("no row has both a value and an outcome")
     claim = claim_of(subject.policy, rows, objective)
-    checks = check_gaps(Calibration.of(found), History.of(found), claim, USUAL_LEVEL, bool(objective.caveat))
+    checks = found.reported(claim, USUAL_LEVEL, bool(objective.caveat))
     checks["check_results"] |= tried
     failures, notes = checks["validation_failures"], []
     failed = [f"Its gaps are not validated: {'; '.join(failures.values())}."] if failures else []

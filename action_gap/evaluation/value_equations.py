@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from action_gap.data.memory import Memory
+from action_gap.data.visited import Visited
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
 from action_gap.inference import bases
+from action_gap.inference.decisions import FeatureKinds, distinct_rows
 from action_gap.inference.stationary import Equations, Solution, Starts
 from action_gap.spec import Feature
-from action_gap.tabular.logged import distinct_rows
-from action_gap.validation.outcomes import Visited
 
 # If this share of the endings come at one step, it is the clock that ends episodes.
 _ON_SCHEDULE = 0.5
@@ -24,14 +24,15 @@ class LoggedEquations:
     def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, decisions: float) -> None:
         self._rows, self._gamma, self.counts = rows, gamma, _counts(rows)
         spec, states = _with_clock(rows, visited, decisions)
-        index = bases.table_index(spec, states) if rows.spec.discrete else None
-        basis = bases.smooth_basis(spec, states, guesses) if index is None else bases.table_basis(index, guesses)
+        kinds = FeatureKinds.of(spec)
+        index = bases.table_index(kinds, states) if rows.spec.discrete else None
+        basis = bases.smooth_basis(kinds, states, guesses) if index is None else bases.table_basis(index, guesses)
         self.cells = None if index is None else _with_masks(index[: len(rows)], rows.allowed)
         discounts = np.where(rows.terminated, 0.0, float(gamma) ** rows.durations)
         self.level = level = 0.0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()
         self._rewards, self._here = rows.rewards - level * (1 - discounts), basis[: len(rows)]
         self._later = sparse.diags_array(discounts * (visited.reached >= 0)) @ basis[visited.reached]
-        self._equations = Equations(self._here, self._later, self._rewards, rows.episode_ids)
+        self._equations = Equations(self._here, self._later, self._rewards, rows.clusters, 0)
         self._opens = np.flatnonzero(rows.steps == 0)
 
     def value(self, ratios: np.ndarray) -> Solution:
@@ -41,9 +42,9 @@ class LoggedEquations:
     def value_apart(self, departures: np.ndarray) -> Solution:
         """Of the policy whose continuous actions differ from the logged ones by `departures` [N, A]."""
         rows = self._rows
-        more = bases.departure_basis(rows.spec, rows.observations, departures)
+        more = bases.departure_basis(FeatureKinds.of(rows.spec), rows.observations, departures)
         later, starts = (np.pad(each, [(0, 0), (0, more.shape[1])]) for each in (self._later, self._here[self._opens]))
-        equations = Equations(np.hstack([self._here, more]), later, self._rewards, rows.episode_ids)
+        equations = Equations(np.hstack([self._here, more]), later, self._rewards, rows.clusters, 0)
         return equations.solve(self.counts, Starts(self._opens, starts))
 
     def as_logged(self) -> Solution | None:

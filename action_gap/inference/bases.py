@@ -10,21 +10,20 @@ from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from action_gap.inference.linear_fits import standardised
-from action_gap.spec import Spec
-from action_gap.tabular.logged import distinct_rows
+from action_gap.inference.decisions import FeatureKinds, distinct_rows
+from action_gap.inference.folds import some_rows
 
 _MOST_TABLE_STATES, _VISITS_FOR_A_TABLE = 2_000, 10
 _MOST_FUNCTIONS, _FEWEST_FUNCTIONS, _ROWS_A_FUNCTION = 200, 12, 100
 _FEW_FEATURES, _LEVELS, _CLUSTERED_ROWS, _OVERLAP = 8, 5, 10_000, 1
 
 
-def table_index(spec: Spec, states: np.ndarray) -> np.ndarray | None:
+def table_index(kinds: FeatureKinds, states: np.ndarray) -> np.ndarray | None:
     """A number [S] for each distinct state, if they are few enough to get a value each."""
     if (states != states.round()).any():
         return None
     distinct, _, index = distinct_rows(states + np.float32(0))
-    is_unordered = all(feature.categories for feature in spec.features)
+    is_unordered = kinds.is_category.all()
     most = _MOST_TABLE_STATES if is_unordered else min(_MOST_TABLE_STATES, len(states) // _VISITS_FOR_A_TABLE)
     return index if len(distinct) <= most else None
 
@@ -35,15 +34,14 @@ def table_basis(index: np.ndarray, guesses: np.ndarray) -> Any:
     return sparse.hstack([sparse.csr_array(orthonormal(guesses)), flags], format="csr")
 
 
-def smooth_basis(spec: Spec, states: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+def smooth_basis(kinds: FeatureKinds, states: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     """[S, P], as many as the rows can bear: the `guesses` [S, G], the features, their products, and regions.
 
     Regions also follow the first guess, because a good policy heads for states of high value. Among many features they
     follow nothing else, as regions of such a space say little.
     """
-    centre, factor = standardised(spec, states)
     count = int(np.clip(len(states) // _ROWS_A_FUNCTION, _FEWEST_FUNCTIONS, _MOST_FUNCTIONS))
-    reals, first = ((states - centre) * factor)[:, factor > 0], orthonormal(guesses[:, :1])[:, 1:]
+    reals, first = kinds.standardised(states), orthonormal(guesses[:, :1])[:, 1:]
     if reals.shape[1] > count // 2:
         reals = orthonormal(reals)[:, 1 : count // 2 + 1]
     pairs = list(combinations_with_replacement(range(reals.shape[1]), 2))
@@ -51,17 +49,16 @@ def smooth_basis(spec: Spec, states: np.ndarray, guesses: np.ndarray) -> np.ndar
     is_small = reals.shape[1] <= _FEW_FEATURES
     regions = _regions(np.hstack([reals, first]), count) if is_small else _regions(first, _LEVELS)
     return orthonormal(
-        np.column_stack([guesses, reals, *products, *_commonest_categories(spec, states, count), regions])
+        np.column_stack([guesses, reals, *products, *_commonest_categories(kinds, states, count), regions])
     )
 
 
-def departure_basis(spec: Spec, states: np.ndarray, departures: np.ndarray) -> np.ndarray:
+def departure_basis(kinds: FeatureKinds, states: np.ndarray, departures: np.ndarray) -> np.ndarray:
     """[N, P]: how continuous actions that differ from the policy's by `departures` [N, A] may change the value."""
-    centre, factor = standardised(spec, states)
     scaled = departures / np.sqrt(np.mean(departures**2, axis=0)).clip(min=1e-12)
     pairs = list(combinations_with_replacement(range(scaled.shape[1]), 2))
     pairs = pairs if len(pairs) <= _MOST_FUNCTIONS // 2 else [(index, index) for index in range(scaled.shape[1])]
-    leading = orthonormal((states - centre) * factor)[:, : _MOST_FUNCTIONS // scaled.shape[1] + 1]
+    leading = orthonormal(kinds.standardised(states))[:, : _MOST_FUNCTIONS // scaled.shape[1] + 1]
     slopes = (scaled[:, :, None] * leading[:, None]).reshape(len(states), -1)
     return np.column_stack([slopes, *(scaled[:, first] * scaled[:, second] for first, second in pairs)])
 
@@ -75,11 +72,10 @@ def orthonormal(columns: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(columns)), varying @ (directions[:, kept] / np.sqrt(variances[kept]))])
 
 
-def _commonest_categories(spec: Spec, states: np.ndarray, most: int) -> list[np.ndarray]:
+def _commonest_categories(kinds: FeatureKinds, states: np.ndarray, most: int) -> list[np.ndarray]:
     found = [
         (count, index, value)
-        for index, feature in enumerate(spec.features)
-        if feature.categories
+        for index in kinds.categories
         for value, count in zip(*np.unique(states[:, index], return_counts=True), strict=True)
     ]
     return [states[:, index] == value for _, index, value in sorted(found, reverse=True)[:most]]
@@ -90,7 +86,7 @@ def _regions(points: np.ndarray, count: int) -> np.ndarray:
     if not points.shape[1]:
         return points
     rng = np.random.default_rng(0)
-    some = points[rng.permutation(len(points))[:_CLUSTERED_ROWS]]
+    some = points[some_rows(len(points), _CLUSTERED_ROWS, 0)]
     with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
         centres = kmeans2(some, min(count, len(np.unique(some, axis=0))), minit="points", rng=rng)[0]
     squares = cdist(points, centres, "sqeuclidean")

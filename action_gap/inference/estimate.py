@@ -1,7 +1,7 @@
-"""Intervals from resampled episodes or seeds."""
+"""An estimate: a value, its standard error, and Student's interval at any level. Every interval is made here."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _RESAMPLES, _FEW_SEEDS = 500, 20
 
 
 class Estimate(NamedTuple):
-    """A `value` and its standard `error`, either of which is NaN if it is unknown."""
+    """A `value` and its standard `error`, either of which is NaN if it is unknown, and the error's `degrees`."""
 
     value: float
     error: float
@@ -20,46 +20,88 @@ class Estimate(NamedTuple):
         return self.value if np.isfinite(self.value) else None
 
     def interval(self, level: float) -> tuple[float, float] | None:
-        return interval_around(*self, level) if np.isfinite([self.value, self.error]).all() else None
+        if not (np.isfinite([self.value, self.error]).all() and self.degrees > 0):
+            return None
+        half = float(half_width(self.error, self.degrees, level))
+        return self.value - half, self.value + half
+
+    def p_value(self, null: float = 0.0) -> float:
+        """Two-sided, for the truth's being `null`. It is 1 if the error is unknown."""
+        from scipy.special import stdtr
+
+        if self.interval(0.5) is None or self.value == null:
+            return 1.0
+        return float(2 * stdtr(self.degrees, -abs(self.value - null) / self.error)) if self.error else 0.0
+
+    def times(self, factor: float) -> Self:
+        return self._replace(value=self.value * factor, error=self.error * abs(factor))
 
 
-def interval_around(estimate: float, error: float, degrees: float, level: float = 0.95) -> tuple[float, float]:
-    """Student's interval for a standard error with that many degrees of freedom."""
+UNKNOWN = Estimate(np.nan, np.nan, 0)
+
+
+def half_width(error: float | np.ndarray, degrees: float, level: float) -> np.ndarray:
     from scipy.special import stdtrit
 
-    half = float(stdtrit(degrees, (1 + level) / 2) * error)
-    return estimate - half, estimate + half
+    return stdtrit(degrees, (1 + level) / 2) * error
+
+
+def clustered_mean(values: np.ndarray, clusters: np.ndarray) -> Estimate:
+    """The mean of `values` [N], of which only those in different `clusters` [N] are independent."""
+    return clustered_ratio(values, np.ones(len(values)), clusters)
+
+
+def clustered_ratio(above: np.ndarray, below: np.ndarray, clusters: np.ndarray) -> Estimate:
+    """The ratio of two sums over rows [N], with the jackknife's error over `clusters` [N] (MacKinnon et al. 2023).
+
+    Its variance is multiplied by (N - 1) / N, so that a mean of independent rows has the usual sandwich error. For a
+    mean of G equal clusters, it is the sandwich's variance times G / (G - 1) and that factor.
+    """
+    if not len(above):
+        return UNKNOWN
+    index = np.unique(clusters, return_inverse=True)[1]
+    top, bottom = np.bincount(index, above), np.bincount(index, below)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = jackknifed(top.sum() / bottom.sum(), (top.sum() - top) / (bottom.sum() - bottom))
+    return found._replace(error=found.error * (1 - 1 / len(above)) ** 0.5)
 
 
 def jackknifed(value: float, left_out: np.ndarray) -> Estimate:
     """From a statistic's values [G] with each of G independent groups left out in turn."""
-    count = len(left_out)
-    is_known = count > 1 and np.isfinite(left_out).all()
-    return Estimate(float(value), float(np.sqrt((count - 1) * np.var(left_out))) if is_known else np.nan, count - 1)
+    if (count := len(left_out)) < 2 or not np.isfinite(left_out).all():
+        return Estimate(float(value), np.nan, count - 1)
+    squares = np.square(left_out - np.mean(left_out))
+    return Estimate(float(value), float(np.sqrt((count - 1) * squares.mean())), _degrees(squares))
 
 
-def clustered_ratio(above: np.ndarray, below: np.ndarray, episodes: np.ndarray) -> Estimate:
-    """The ratio of two sums over rows [N], of which only those in different `episodes` [N] are independent."""
-    index = np.unique(episodes, return_inverse=True)[1]
-    top, bottom = np.bincount(index, above), np.bincount(index, below)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return jackknifed(top.sum() / bottom.sum(), (top.sum() - top) / (bottom.sum() - bottom))
+def _degrees(squares: np.ndarray) -> float:
+    """Satterthwaite's, at most G - 1. An error that rests on a few large groups, or rare outcomes, is itself unsure."""
+    if not squares.any():
+        return len(squares) - 1
+    unevenness = np.square(squares / squares.sum()).sum() - 1 / len(squares)
+    return float(min(len(squares) - 1, 2 / max(unevenness, 1e-12)))
 
 
-def bootstrap_interval(
-    statistic: Callable[[np.ndarray], float], episodes: int, effective: float, seed: int
-) -> tuple[float, float] | None:
-    """A 95% interval for a statistic of episode weights [E], by the Bayesian bootstrap (Rubin 1981).
+def plain_mean(samples: np.ndarray) -> Estimate:
+    """Of independent samples [N], for Student's own interval."""
+    error = np.std(samples, ddof=1) / np.sqrt(len(samples)) if len(samples) > 1 else np.nan
+    return Estimate(float(np.mean(samples)), float(error), len(samples) - 1)
 
-    No weight is ever 0, so no resample lacks the few episodes that an estimate rests on. The interval widens as
-    their `effective` number falls, to Student's for a plain mean, and below two there is none.
+
+def bootstrapped(
+    statistic: Callable[[np.ndarray], float], clusters: np.ndarray, effective: float, seed: int
+) -> Estimate:
+    """A statistic of the weights [E] of episodes in those `clusters` [E], by the Bayesian bootstrap (Rubin 1981).
+
+    No weight is ever 0, so no resample lacks the few clusters that an estimate rests on. The error widens as their
+    `effective` number falls, to Student's for a plain mean, and below two it is unknown.
     """
-    if effective < 2 - 1e-9:
-        return None
+    value, (names, index) = statistic(np.ones(len(clusters))), np.unique(clusters, return_inverse=True)
+    if (effective := min(effective, len(names))) < 2 - 1e-9:
+        return Estimate(value, np.nan, 0)
     generator = np.random.default_rng(seed)
-    spread = np.std([statistic(generator.exponential(size=episodes)) for _ in range(_RESAMPLES)], ddof=1)
-    error = spread * np.sqrt((effective + 1) / (effective - 1))
-    return interval_around(statistic(np.ones(episodes)), error, effective - 1)
+    spread = np.std([statistic(generator.exponential(size=len(names))[index]) for _ in range(_RESAMPLES)], ddof=1)
+    return Estimate(value, float(spread * np.sqrt((effective + 1) / (effective - 1))), effective - 1)
 
 
 def interquartile_mean(scores: np.ndarray) -> tuple[float, float | None, float | None]:
@@ -73,8 +115,22 @@ def interquartile_mean(scores: np.ndarray) -> tuple[float, float | None, float |
     middle = np.sort(scores)[count // 4 : count - count // 4]
     centre, kept = float(middle.mean()), len(middle)
     squares = count * np.var(np.clip(scores, middle[0], middle[-1]))
-    low, high = interval_around(centre, np.sqrt(squares / (kept * (kept - 1))), kept - 1)
+    half = float(half_width(np.sqrt(squares / (kept * (kept - 1))), kept - 1, 0.95))
     if count < _FEW_SEEDS:
-        plain = interval_around(centre, np.std(scores, ddof=1) / np.sqrt(count), count - 1)
-        low, high = min(low, plain[0]), max(high, plain[1])
-    return centre, low, high
+        half = max(half, float(half_width(plain_mean(scores).error, count - 1, 0.95)))
+    return centre, centre - half, centre + half
+
+
+def rows_per_draw(surprises: np.ndarray, clusters: np.ndarray) -> float:
+    """How many rows of `surprises` [N, K], which have mean 0, tell as much as one independent row. It is at least 1."""
+    index = np.unique(clusters, return_inverse=True)[1]
+    between = sum(np.square(np.bincount(index, column)).sum() for column in surprises.T)
+    return max(float(between / max(np.square(surprises).sum(), 1e-9)), 1.0)
+
+
+def share_bounds(hits: np.ndarray | float, draws: np.ndarray | float, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's bounds for a share, each of which is wrong at most that often."""
+    from scipy.special import betaincinv
+
+    low, high = betaincinv(hits, draws - hits + 1, tail), betaincinv(hits + 1, draws - hits, 1 - tail)
+    return np.nan_to_num(low, nan=0.0), np.nan_to_num(high, nan=1.0)

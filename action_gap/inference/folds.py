@@ -25,6 +25,11 @@ def folds(clusters: np.ndarray, seed: int, count: int | None = None) -> np.ndarr
     return ranks(stretches(clusters), seed) % count
 
 
+def stopping_rows(clusters: np.ndarray, seed: int) -> np.ndarray:
+    """Booleans [N] for the part of a fit's own rows that tells it when to stop. It never stops on those it predicts."""
+    return folds(clusters, seed, _FOLDS_OF_FEW_ROWS) == 0
+
+
 def stretches(clusters: np.ndarray) -> np.ndarray:
     """The clusters, but any with over a fifth of the rows is cut up, so that a few long episodes still fill folds."""
     _, index, sizes = np.unique(clusters, return_inverse=True, return_counts=True)

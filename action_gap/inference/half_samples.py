@@ -1,6 +1,6 @@
-"""Intervals for gaps, from members that were each fitted to half of the episodes.
+"""Intervals for gaps, from members that were each fitted to half of the clusters.
 
-A fit to half of the episodes strays from the fit to all of them about as far as that strays from the truth. So the
+A fit to half of the clusters strays from the fit to all of them about as far as that strays from the truth. So the
 members' spread is the standard error itself, with no division by their number.
 """
 
@@ -8,23 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from action_gap.metrics.gaps import tie_width
+from action_gap.inference.estimate import half_width
 
 
-def halves(episodes: int, members: int, seed: int) -> np.ndarray:
-    """Booleans [M, E]: each member has half of the episodes, and each episode is in half of the members.
-
-    Episodes are paired, and each pair is split among the members in a way of its own. That gives M - 1 degrees of
-    freedom, where members in complementary pairs would give M / 2.
-    """
-    rng = np.random.default_rng(seed)
-    firsts = rng.permuted(np.tile(np.arange(members) % 2 == 0, ((episodes + 1) // 2, 1)), axis=1)
-    return np.concatenate([firsts, ~firsts])[rng.permutation(episodes)].T
-
-
-def degrees_of_freedom(members: int, episodes: int) -> float:
-    """Few members and few pairs of episodes each make the spread uncertain."""
-    return 1 / (1 / (members - 1) + 2 / episodes)
+def degrees_of_freedom(members: int, clusters: int) -> float:
+    """Few members and few pairs of clusters each make the spread uncertain."""
+    return 1 / (1 / (members - 1) + 2 / clusters)
 
 
 def mean_values(members: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
@@ -55,10 +44,11 @@ class Leads(NamedTuple):
     shift: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, members: np.ndarray, unshrunk: np.ndarray | None = None) -> Self:
+    def of(cls, values: np.ndarray, members: np.ndarray, unshrunk: np.ndarray | None = None, tie: float = 0.0) -> Self:
         """The policy's `values` [B, A] rank the actions, and `members` [M, B, A] give the errors.
 
         A table's `unshrunk` [3, B, A] has values to centre on, a variance that members cannot show, and second values.
+        Differences under `tie` are rounding.
         """
         rows, order = np.arange(len(values)), np.argsort(-values, axis=1, kind="stable")
         best = order[:, 0]
@@ -69,21 +59,19 @@ class Leads(NamedTuple):
         variance = (members[:, rows, best, None] - members).var(axis=0) + added + added[rows, best, None]
         estimate[rows, best] = variance[rows, best] = np.nan
         # Rounding must not decide between actions that tie in a system without noise.
-        error = np.maximum(np.sqrt(variance), max(tie_width(values), np.finfo(float).tiny ** 0.25))
+        error = np.maximum(np.sqrt(variance), max(tie, np.finfo(float).tiny ** 0.25))
         return cls(
             best, order[:, min(1, order.shape[1] - 1)], estimate, error, second[rows, best, None] - second - estimate
         )
 
     def interval(self, degrees: float, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The ends [B] of Student's interval for the lead over the runner-up."""
-        from scipy.special import stdtrit
-
         estimate, error, shift = (part[np.arange(len(part)), self.runner_up] for part in self[2:])
-        half = stdtrit(degrees, (1 + level) / 2) * error
+        half = half_width(error, degrees, level)
         return estimate + shift.clip(max=0) - half, estimate + shift.clip(min=0) + half
 
-    def doubt(self, degrees: float, others: np.ndarray | None = None) -> np.ndarray:
-        """A p-value [B] for "some other action is as good", or just the `others` [B]. It is 1 with none to compare.
+    def p_values(self, degrees: float, others: np.ndarray | None = None) -> np.ndarray:
+        """One [B] for "some other action is as good", or just the `others` [B]. It is 1 with none to compare.
 
         The best must beat every other, so its weakest lead counts. Any of the others might have come first by luck,
         so that is multiplied by their number, and by at least 2 to agree with the two-sided interval.
@@ -93,16 +81,16 @@ class Leads(NamedTuple):
         rivals = np.isfinite(self.estimate)
         compared = rivals if others is None else rivals & (np.arange(rivals.shape[1]) == others[:, None])
         weakest = np.min((self.estimate + self.shift.clip(max=0)) / self.error, axis=1, where=compared, initial=np.inf)
-        doubts = np.maximum(rivals.sum(axis=1), 2) * stdtr(degrees, -weakest)
-        return np.where(compared.any(axis=1), doubts.clip(max=1), 1.0)
+        found = np.maximum(rivals.sum(axis=1), 2) * stdtr(degrees, -weakest)
+        return np.where(compared.any(axis=1), found.clip(max=1), 1.0)
 
 
-def most_doubt(logged_doubts: np.ndarray, level: float) -> float:
-    """The largest `Leads.doubt` that decides a state, given the sorted doubts at logged states.
+def deciding_p_value(logged: np.ndarray, level: float) -> float:
+    """The largest of `Leads.p_values` that decides a state, given the sorted ones at logged states.
 
     Where few states stand out, many of those would be flukes. So the bar rises until flukes are at most 1 - `level` of
     the states that pass (Benjamini and Hochberg 1995). Half of all flukes have the right sign, and are not counted.
     """
-    shares = np.arange(1, len(logged_doubts) + 1) / max(len(logged_doubts), 1)
+    shares = np.arange(1, len(logged) + 1) / max(len(logged), 1)
     bars = np.minimum(2 * shares, 1) * (1 - level)
-    return float(bars[logged_doubts <= bars].max(initial=-1.0))
+    return float(bars[logged <= bars].max(initial=-1.0))

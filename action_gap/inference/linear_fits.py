@@ -2,48 +2,47 @@
 
 import numpy as np
 
-from action_gap.spec import Spec
+from action_gap.inference.estimate import rows_per_draw
 
-_MOST_ITERATIONS = 60
-
-
-def standardised(spec: Spec, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centre [D] of each feature, and a factor [D] for unit spread. It is 0 for categories and constants."""
-    centre, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
-    is_real = np.array([not feature.categories for feature in spec.features]) & (np.ptp(features, axis=0) > 0)
-    return centre, np.divide(1, spread, out=np.zeros_like(spread), where=is_real)
+_MOST_ITERATIONS, _PRIOR_UPDATES = 40, 3
+# Precisions of a standardised slope's prior. The weakest lets a linear rule become sharp.
+_FIRST_PRIOR, _WEAKEST_PRIOR = 1.0, 0.003
 
 
-def logistic_weights(
-    spec: Spec, features: np.ndarray, labels: np.ndarray, offsets: np.ndarray, precision: float
-) -> np.ndarray:
-    """Weights [D + 1, C] of a softmax regression, for `linear_scores`. Slopes have a normal prior of that precision.
+def logistic_weights(inputs: np.ndarray, labels: np.ndarray, offsets: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Weights [K + 1, C] of a softmax regression on standardised `inputs` [N, K], with the intercepts last.
 
-    The fixed `offsets` [N, C] are added to the scores.
+    The fixed `offsets` [N, C] are added to the scores. The slopes' prior is the one that the labels make likeliest
+    (MacKay 1992), so in a randomised trial they shrink towards 0.
     """
     from scipy.optimize import minimize
-    from scipy.special import log_softmax
+    from scipy.special import log_softmax, softmax
 
-    (centre, factor), classes = standardised(spec, features), offsets.shape[1]
-    if precision == np.inf:
-        factor, precision = 0 * factor, 1.0
-    inputs = np.column_stack([(features - centre) * factor, np.ones(len(features))])
-    taken, prior = np.eye(classes)[labels], np.append(np.full(len(centre), precision), 0.003)[:, None]
+    classes, variances = offsets.shape[1], np.linalg.eigvalsh(inputs.T @ inputs).clip(min=0)
+    inputs, taken = np.column_stack([inputs, np.ones(len(inputs))]), np.eye(classes)[labels]
 
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(flat: np.ndarray, prior: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, classes)
         logs = log_softmax(offsets + inputs @ weights, axis=1)
         slope = inputs.T @ (np.exp(logs) - taken) + prior * weights
         return (np.sum(prior * weights**2) / 2 - np.sum(taken * logs)) / len(inputs), slope.ravel() / len(inputs)
 
-    start = np.zeros(inputs.shape[1] * classes)
-    weights = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _MOST_ITERATIONS}).x
-    slopes = weights.reshape(-1, classes)[:-1] * factor[:, None]
-    return np.vstack([slopes, weights[-classes:] - centre @ slopes])
+    weights, precision = np.zeros((inputs.shape[1], classes)), _FIRST_PRIOR
+    for _ in range(_PRIOR_UPDATES if len(variances) else 1):
+        prior = np.append(np.full(len(variances), precision), _WEAKEST_PRIOR)[:, None]
+        options = {"maxiter": _MOST_ITERATIONS, "gtol": 1e-4}
+        found = minimize(loss, weights.ravel(), (prior,), jac=True, method="L-BFGS-B", options=options)
+        weights = found.x.reshape(-1, classes)
+        chances = softmax(offsets + inputs @ weights, axis=1)
+        curvatures = variances * np.sum(chances * (1 - chances), axis=1).mean() / (classes - 1)
+        settled = (classes - 1) * np.sum(curvatures / (curvatures + precision))
+        size = np.square(weights[:-1]).sum() + 1e-12
+        precision = max(rows_per_draw(taken - chances, clusters) * settled / size, _WEAKEST_PRIOR)
+    return weights
 
 
-def linear_scores(weights: np.ndarray, features: np.ndarray) -> np.ndarray:
-    return features @ weights[:-1] + weights[-1]
+def linear_scores(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    return inputs @ weights[:-1] + weights[-1]
 
 
 def ridge_predictions(inputs: np.ndarray, targets: np.ndarray, learned: np.ndarray) -> np.ndarray:

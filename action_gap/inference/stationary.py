@@ -2,7 +2,7 @@
 
 Its Bellman equation is solved in a basis. The weights then make the logged states stand for those that the policy would
 visit, with no product of ratios over time. The result is right if either the values or those weights lie in the basis
-(Uehara, Huang and Jiang 2020), and its spread is found by leaving episodes out and solving again.
+(Uehara, Huang and Jiang 2020), and its spread is found by leaving clusters out and solving again.
 """
 
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from action_gap.inference.folds import ranks
+
 _GROUPS = 30
 # In rows. It only settles what the rows leave open.
 _RIDGE = 1e-3
@@ -18,7 +20,7 @@ _RIDGE_OF_DENSE = 1e-6
 
 
 class Solution(NamedTuple):
-    """The `value` from the logged starts, and the same [G] with each group of episodes `left_out`.
+    """The `value` from the logged starts, and the same [G] with each group of clusters `left_out`.
 
     The value is the sum of the rewards times `weights` [N]. `stranded` is how often, discounted, the policy would reach
     a state of a table for which no row shows its action.
@@ -41,10 +43,9 @@ class Starts(NamedTuple):
 class Equations:
     """`here` and `later` [N, P] are the basis at each row, and at its next state times the discount."""
 
-    def __init__(self, here: Any, later: Any, rewards: np.ndarray, episodes: np.ndarray) -> None:
+    def __init__(self, here: Any, later: Any, rewards: np.ndarray, clusters: np.ndarray, seed: int) -> None:
         self._here, self._change, self._rewards = here, here - later, rewards
-        numbers = np.unique(episodes, return_inverse=True)[1]
-        self._group = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _GROUPS
+        self._group = ranks(clusters, seed) % _GROUPS
 
     def solve(self, ratios: np.ndarray, starts: Starts) -> Solution:
         """`ratios` [N] are the policy's chance of each logged action over the behaviour's."""

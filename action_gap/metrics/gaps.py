@@ -67,14 +67,6 @@ def unwidened(values: np.ndarray, alpha: float, clip: float = math.inf) -> np.nd
     return values + alpha * np.minimum(shortfall, clip)
 
 
-def usual_values(values: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `chances` [B, A] shared out among the actions that have `values`, and the mean value [B] under them."""
-    chances = (chances + 1e-12) * np.isfinite(values)
-    with np.errstate(invalid="ignore"):
-        chances /= chances.sum(axis=1, keepdims=True)
-    return chances, np.sum(chances * np.where(np.isfinite(values), values, 0), axis=1)
-
-
 def paired_gaps(values: np.ndarray, true_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The learned and the true difference [B] between the truly best and second-best actions.
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from action_gap.inference.estimate import plain_mean
+
 
 def l1_l2(residuals: np.ndarray) -> tuple[float, float]:
     """The mean absolute and the mean squared residual.
@@ -19,10 +21,5 @@ def mean_interval(samples: np.ndarray) -> tuple[float, float | None, float | Non
     Args:
         samples: Independent measurements [N], such as the returns of episodes.
     """
-    from scipy.special import stdtrit
-
-    mean = float(np.mean(samples))
-    if len(samples) < 2:
-        return mean, None, None
-    half = float(stdtrit(len(samples) - 1, 0.975) * np.std(samples, ddof=1) / np.sqrt(len(samples)))
-    return mean, mean - half, mean + half
+    mean = plain_mean(samples)
+    return mean.value, *(mean.interval(0.95) or (None, None))

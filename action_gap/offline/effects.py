@@ -10,16 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from action_gap.data.cross_fitting import unexplained
+from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
-from action_gap.data.overlap import EstimatedBehaviour
 from action_gap.errors import DataError
 from action_gap.inference.boosting import boost, lightgbm
-from action_gap.inference.linear_fits import standardised
+from action_gap.inference.decisions import FeatureKinds
+from action_gap.inference.folds import folds
+from action_gap.inference.nuisances import Nuisances
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import Objective
-from action_gap.offline.trees.forest import coded
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec, refuse_above
 
@@ -51,7 +51,7 @@ class EffectsPolicy(ValuePolicy):
     def _values(self, features: np.ndarray) -> np.ndarray:
         values = np.full((len(features), self.spec.discrete_actions("").count), -np.inf)
         if len(features):
-            table, (shared_unit, unit) = coded(self.spec, features), self._units
+            table, (shared_unit, unit) = FeatureKinds.of(self.spec).coded(features), self._units
             shared = shared_unit * self._trees[0].predict(table, num_threads=1)
             values[:, self._actions] = self._base + shared[:, None] + unit * _effects(self._trees[1:], table)
         return values
@@ -70,30 +70,30 @@ class EffectsPolicy(ValuePolicy):
 def fit(config: FitConfig, memory: Memory, train: Train) -> Fitted:
     actions, taken = np.unique(memory.actions, return_inverse=True)
     refuse_above(len(actions), _MOST_ACTIONS, "logged actions for --algo effects")
-    folds = np.random.default_rng(config.seed).permutation(len(memory)) % _FOLDS
+    split = folds(memory.clusters, config.seed, _FOLDS)
     is_enough = len(memory) >= _FEWEST_ROWS and len(actions) > 1
-    if not (is_enough and all(np.ptp(memory.observations[folds != fold], axis=0).any() for fold in range(_FOLDS))):
+    if not (is_enough and all(np.ptp(memory.observations[split != fold], axis=0).any() for fold in range(_FOLDS))):
         raise DataError(
             f"--algo effects needs two actions, {_FEWEST_ROWS} rows and a feature that varies. Log more, or use --algo "
             "tabular."
         )
-    table, rows = coded(memory.spec, memory.observations), np.arange(len(memory))
-    categorical = [index for index, feature in enumerate(memory.spec.features) if feature.categories]
-    surprises = np.eye(len(actions))[taken] - EstimatedBehaviour.of(memory).chances[:, actions]
-    left = unexplained(memory, memory.rewards, _products(memory))
+    logs, kinds = Nuisances.of(decisions_of(memory, config.gamma), config.seed), FeatureKinds.of(memory.spec)
+    table, rows, categorical = kinds.coded(memory.observations), np.arange(len(memory)), kinds.categories
+    surprises = np.eye(len(actions))[taken] - logs.behaviour.chances[:, actions]
+    left = logs.unexplained(memory.rewards, _products(memory))
     # Trees that find no split add nothing, so each action's mean effect is fitted apart. A rare one's is shrunk.
     base = np.linalg.solve(surprises.T @ surprises + np.eye(len(actions)), surprises.T @ left)
     left -= surprises @ base
     unit, forests, explained = left.std() or 1.0, [], np.empty(len(memory))
     for fold in range(_FOLDS):
-        checked = folds == fold
+        checked = split == fold
         forests.append(_boosted(table, categorical, surprises, left / unit, checked))
         explained[checked] = np.sum(surprises[checked] * _effects(forests[-1:], table[checked]), axis=1)
     unit *= np.clip(explained @ left / unit / (explained @ explained + 1e-12), 1, _MOST_STRETCH)
     shared = memory.rewards - base[taken] - unit * _effects(forests, table)[rows, taken]
     level, shared_unit = shared.mean(), shared.std() or 1.0
     targets = (shared - level) / shared_unit
-    common = boost(_SHARED, table, targets, folds == 0, categorical, rounds=_ROUNDS, patience=_PATIENCE)
+    common = boost(_SHARED, table, targets, split == 0, categorical, rounds=_ROUNDS, patience=_PATIENCE)
     units = np.array([shared_unit, unit])
     policy = EffectsPolicy(memory.spec, memory.irresolution, [common, *forests], actions, base + level, units)
     return Fitted(policy, Objective(operator="bellman", gamma=config.gamma))
@@ -101,8 +101,7 @@ def fit(config: FitConfig, memory: Memory, train: Train) -> Fitted:
 
 def _products(memory: Memory) -> np.ndarray:
     """Of every two features, if there are rows enough. Trees learn such terms slowly, and what they leave is noise."""
-    centre, factor = standardised(memory.spec, memory.observations)
-    reals = ((memory.observations - centre) * factor)[:, factor > 0]
+    reals = FeatureKinds.of(memory.spec).standardised(memory.observations)
     count = reals.shape[1] * (reals.shape[1] + 1) // 2
     if not 0 < count <= min(_MOST_PRODUCTS, len(memory) // _ROWS_A_PRODUCT):
         return reals[:, :0]

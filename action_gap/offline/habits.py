@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from action_gap.data.behaviour_model import row_groups
-from action_gap.data.cross_fitting import unexplained
+from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
-from action_gap.data.support import Support
+from action_gap.inference.estimate import clustered_mean
+from action_gap.inference.folds import folds, stretches
+from action_gap.inference.outcome import expected
+from action_gap.inference.overlap import Support
 from action_gap.offline.earnings import Earnings, state_values
 from action_gap.offline.objective import Objective
 from action_gap.policy import ValuePolicy, best_allowed
@@ -102,9 +104,7 @@ class Habits:
     def _mean_gain(self, weights: np.ndarray) -> tuple[float, float]:
         """What one step under those weights adds to a return, and its standard error over episodes."""
         rows, _, surprises = self._tested
-        gains = weights * surprises
-        by_episode = np.bincount(row_groups(self._earnings.rows)[rows], gains - gains.mean())
-        return float(gains.mean()), float(np.linalg.norm(by_episode) / len(rows))
+        return clustered_mean(weights * surprises, stretches(self._earnings.rows.clusters[rows]))[:2]
 
     @cached_property
     def _tested(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -112,7 +112,8 @@ class Habits:
         earnings = self._earnings
         rows = earnings.sample(_MOST_TESTED_ROWS)
         # The step stands for the time that was left, which would otherwise be most of the noise in a cut episode.
-        surprises = unexplained(earnings.rows.select(rows), earnings.returns[rows], earnings.rows.steps[rows, None])
+        tested, returns = decisions_of(earnings.rows, 1.0).select(rows), earnings.returns[rows]
+        surprises = returns - expected(tested, folds(tested.clusters, 0, 2), returns, tested.steps[:, None], 0)
         return rows, self._behaviour.probabilities(*self._states(rows)), surprises
 
     @cached_property

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.data.support import Support
 from action_gap.errors import DivergenceError, UsageError
+from action_gap.inference.overlap import Support
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
 from action_gap.policy import Policy
@@ -56,6 +56,10 @@ class Train(Protocol):
     @property
     def held_out(self) -> Memory | None:
         """Episodes that are not among the learner's rows, with the same features, actions and irresolution, or None."""
+
+    @property
+    def whole(self) -> Memory | None:
+        """For a member: all the rows, of which it has half. It may take its scales from them, but must not fit them."""
 
     @property
     def behaviour(self) -> Support:

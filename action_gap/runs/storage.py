@@ -8,8 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from action_gap.data.support import Support
+from action_gap.envs.stored_oracle import StoredOracle
 from action_gap.errors import DataError, MissingLibraryError, UnregisteredClassError, UsageError, brief
+from action_gap.inference.behaviour import BehaviourModel
+from action_gap.inference.decisions import FeatureKinds
+from action_gap.inference.overlap import Support
 from action_gap.policy import Policy
 from action_gap.registry import Registry
 from action_gap.spec import Spec
@@ -25,7 +28,7 @@ _BUILT_IN = {
     "lqr-oracle": "action_gap.envs.tasks.lqr:LqrOracle",
     "trees": "action_gap.offline.trees.policy:TreesPolicy",
     "effects": "action_gap.offline.effects:EffectsPolicy",
-    "network": "action_gap.nn.value_policy:NetworkPolicy",
+    "network": "action_gap.nn.network_policy:NetworkPolicy",
     "actor": "action_gap.nn.actor_policy:ActorPolicy",
     "actor-critic": "action_gap.offline.critic_policy:CriticPolicy",
     "planner": "action_gap.offline.planner.policy:PlannerPolicy",
@@ -71,7 +74,7 @@ def write_policy(policy: Policy, folder: Path) -> str:
         )
     policy.save(folder)
     if policy._support is not None:
-        policy._support.save(folder / _SUPPORT)
+        np.savez_compressed(folder / _SUPPORT, cuts=policy._support.cuts, **policy._support.model.arrays())
     if policy._offset:
         np.save(folder / _OFFSET, policy._offset)
     return policy.kind
@@ -93,9 +96,16 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
 
 def read_part(folder: Path, kind: str, spec: Spec, irresolution: int) -> Policy:
     """What `write_policy` wrote, unchecked. Call it with the device's scope open."""
-    policy = _class_of(folder, kind).load(folder, spec, irresolution)
+    if issubclass(policy_class := _class_of(folder, kind), StoredOracle):
+        from action_gap.envs.oracles import read_oracle  # no other policy needs Gymnasium
+
+        policy = read_oracle(folder, spec, irresolution)
+    else:
+        policy = policy_class.load(folder, spec, irresolution)
     if (folder / _SUPPORT).exists():
-        object.__setattr__(policy, "_support", Support.load(folder / _SUPPORT, spec))
+        arrays = read_arrays(folder / _SUPPORT)
+        support = Support(BehaviourModel.from_arrays(FeatureKinds.of(spec), arrays), arrays["cuts"])
+        object.__setattr__(policy, "_support", support)
     if (folder / _OFFSET).exists():
         object.__setattr__(policy, "_offset", float(np.load(folder / _OFFSET, allow_pickle=False)))
     return policy

@@ -8,6 +8,7 @@ from scipy import sparse
 from action_gap.data.memory import Memory
 from action_gap.data.value_range import value_range
 from action_gap.errors import DataError
+from action_gap.inference.decisions import distinct_rows
 
 
 class LoggedProblem:
@@ -61,10 +62,3 @@ class LoggedProblem:
     def centred_reward(self) -> np.ndarray:
         """Rewards [N] whose values are exactly `level` lower, so that a large constant cannot drown the gaps."""
         return self.reward - self.level * (1 - self.discount)
-
-
-def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct rows, where each first occurs, and each row's place among them. Comparing bytes is much faster."""
-    table = np.ascontiguousarray(table)
-    _, first, place = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    return table[first], first, place

@@ -11,9 +11,9 @@ from action_gap.data.dataset import Dataset, downsampled
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
-from action_gap.data.support import Support
 from action_gap.errors import DataError, UsageError, with_flags
 from action_gap.files import PathLike
+from action_gap.inference.overlap import Overlap, Support
 from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import objection
@@ -29,7 +29,8 @@ class Prepared:
     """`traced` has the rows to learn from as "train", and any "held_out" ones. With a `feed`, "train" is a sample.
 
     `support` excludes `unsupported_share` of the allowed state-action pairs, and leaves `forced_share` of the states
-    with no choice. It masks the rows in `traced`, and `unrestricted` has the training rows from before that.
+    with no choice. It masks the rows in `traced`, and `unrestricted` has the training rows from before that,
+    from which the `overlap` was estimated.
     """
 
     source: DatasetSource
@@ -40,6 +41,7 @@ class Prepared:
     unsupported_share: float = 0.0
     forced_share: float = 0.0
     unrestricted: Memory | None = None
+    overlap: Overlap | None = None
 
 
 def prepare(

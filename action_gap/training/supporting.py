@@ -1,10 +1,15 @@
 """Keeping every discrete learner to the actions that the logs support, in its rows and in its policy."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from action_gap.data.support import Support, default_least_chance
+from action_gap.data.decisions import decisions_of
+from action_gap.data.memory import Memory
+from action_gap.inference.folds import some_rows
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap, Support
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted
 from action_gap.spec import DiscreteActions
@@ -15,26 +20,48 @@ _MEASURED_ROWS = 10_000
 _MOSTLY_FORCED = 0.5
 
 
+def overlap_of(rows: Memory, config: FitConfig) -> Overlap:
+    """This is where a fit's behaviour is estimated."""
+    return Overlap(Nuisances.of(decisions_of(rows, config.gamma), config.seed), config.min_support)
+
+
 def with_support(data: Prepared, config: FitConfig) -> Prepared:
     """The same rows, held-out and streamed ones too, with unsupported actions masked."""
     rows = data.traced["train"]
     if not isinstance(rows.spec.actions, DiscreteActions) or config.min_support == 0:
         return data
-    support = Support.fit(rows, config.min_support or default_least_chance(rows.spec.actions.count))
+    overlap = overlap_of(rows, config)
+    support = overlap.support
     if data.feed:
-        data.feed.restrict = support.restrict
-    picked = np.random.default_rng(0).choice(len(rows), min(len(rows), _MEASURED_ROWS), replace=False)
+        data.feed.restrict = partial(restricted, support)
+    picked = some_rows(len(rows), _MEASURED_ROWS, config.seed)
     allowed = None if rows.allowed is None else rows.allowed[picked]
     left = support.supported(rows.observations[picked], allowed).sum(axis=1)
     offered = np.full(len(picked), rows.spec.actions.count) if allowed is None else allowed.sum(axis=1)
     return replace(
         data,
-        traced={name: support.restrict(memory) for name, memory in data.traced.items()},
+        traced={name: restricted(support, memory) for name, memory in data.traced.items()},
         support=support,
         unrestricted=rows,
+        overlap=overlap,
         unsupported_share=float(1 - left.sum() / offered.sum()),
         forced_share=float(np.mean((left == 1) & (offered > 1))),
     )
+
+
+def restricted(support: Support, memory: Memory) -> Memory:
+    """The same rows with masks that leave out unsupported actions, except that each keeps its logged action."""
+    if not support.cuts[int(memory.allowed is not None)].any():
+        return memory
+    allowed, given = support.supported(memory.observations, memory.allowed), memory.next_allowed
+    # Most next states are the following row's state, and need no second pass through the trees.
+    is_new = (memory.next_observations != np.roll(memory.observations, -1, axis=0)).any(axis=1)
+    if given is not None:
+        is_new |= (given != np.roll(np.asarray(memory.allowed), -1, axis=0)).any(axis=1)
+    following = np.roll(allowed, -1, axis=0)
+    following[is_new] = support.supported(memory.next_observations[is_new], None if given is None else given[is_new])
+    allowed[np.arange(len(memory)), memory.actions] = True
+    return Memory(replace(memory._columns, allowed=allowed, next_allowed=following), memory.spec, memory.metadata)
 
 
 def apply_support(fitted: Fitted, data: Prepared) -> Fitted:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from action_gap.data.dataset import downsampled
 from action_gap.data.memory import Memory
-from action_gap.data.support import Support
 from action_gap.errors import DataError, UsageError
+from action_gap.inference.overlap import Support
 from action_gap.offline import LEARNERS, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig, RegressionConfig
 from action_gap.offline.interface import Fitted, Rows
@@ -23,7 +23,7 @@ from action_gap.training.choices import learner_config
 from action_gap.training.guarding import CHECKED_ROWS, guarded
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, windows_for
-from action_gap.training.supporting import apply_support
+from action_gap.training.supporting import apply_support, overlap_of
 from action_gap.training.watching import Kept, Watch
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Trainer:
     monitor: Monitor
     prefix: str = ""
     centerings: tuple[Centering, ...] = ()
+    whole: Memory | None = None
     _watched: list[tuple[Policy, Kept]] = field(default_factory=list, init=False)
     _called: list[Policy] = field(default_factory=list, init=False)
 
@@ -58,7 +59,7 @@ class Trainer:
                 f"{self.memory.irresolution} step(s). Name others with --eval-dataset."
             )
         horizon = self.config.horizon if isinstance(self.config, RegressionConfig) else None
-        centering = centering_for(self.memory, self.config.gamma, horizon)
+        centering = centering_for(self.whole or self.memory, self.config.gamma, horizon)
         # A user's operator is promised the rewards as they are.
         if centering and learner.centers and self.config.guards and not getattr(self.config, "operator", None):
             fitted, warnings = self._centered(centering)._checked_fit(), list(centering.caveats)
@@ -72,9 +73,8 @@ class Trainer:
     def _centered(self, centering: Centering) -> "Trainer":
         rows = centering(self.memory)
         traced = {name: rows if part is self.memory else centering(part) for name, part in self.data.traced.items()}
-        return replace(
-            self, memory=rows, data=replace(self.data, traced=traced), centerings=(*self.centerings, centering)
-        )
+        data, whole = replace(self.data, traced=traced), self.whole and centering(self.whole)
+        return replace(self, memory=rows, data=data, centerings=(*self.centerings, centering), whole=whole)
 
     def _checked_fit(self) -> Fitted:
         fitted = LEARNERS[self.algo]._function()(self.config, self.memory, self)
@@ -104,7 +104,7 @@ class Trainer:
 
     @cached_property
     def behaviour(self) -> Support:
-        return self.data.support or Support.fit(self.data.traced["train"], 0.0)
+        return self.data.support or overlap_of(self.data.traced["train"], self.config).support
 
     def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         return progress_bar(self.prefix + description, total)
@@ -114,10 +114,12 @@ class Trainer:
             raise UsageError(f"To call {learner}, the learner {self.algo} must not stream, and be neural if that is.")
         inherited = {each.name: getattr(self.config, each.name) for each in fields(FitConfig)}
         config = learner_config(learner, inherited | options)
-        (rows,) = downsampled([memory], windows_for(learner, config, memory.metadata))
+        parts = [memory, self.whole] if self.whole and memory is self.memory else [memory]
+        rows, *whole = downsampled(parts, windows_for(learner, config, memory.metadata))
         refuse_unsuitable(learner, rows)
         refuse_ignored_masks(learner, self.data.source.memory)  # as logged: `rows` may have masks from support alone
-        fitted = replace(self, algo=learner, config=config, memory=rows, prefix=f"{self.prefix}{learner}: ").run()
+        called = replace(self, algo=learner, config=config, memory=rows, whole=whole[0] if whole else None)
+        fitted = replace(called, prefix=f"{self.prefix}{learner}: ").run()
         self._called.append(fitted.policy)
         return fitted
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from action_gap.inference.estimate import clustered_ratio, interquartile_mean
-from action_gap.inference.half_samples import Leads, halves, mean_values, most_doubt
+from action_gap.inference.half_samples import Leads, halves, mean_values, deciding_p_value
 
 
 def test_each_member_has_half_of_the_episodes_and_each_episode_half_of_the_members():
@@ -35,8 +35,8 @@ def test_leads_by_hand():
 
 def test_the_bar_rises_where_few_states_stand_out():
     flukes = np.linspace(0.001, 1, 1000)
-    assert most_doubt(flukes, 0.95) < flukes[0]
-    assert most_doubt(np.sort(np.append(flukes, np.zeros(1000))), 0.95) == pytest.approx(0.05)
+    assert deciding_p_value(flukes, 0.95) < flukes[0]
+    assert deciding_p_value(np.sort(np.append(flukes, np.zeros(1000))), 0.95) == pytest.approx(0.05)
 
 
 def test_repeating_rows_within_episodes_does_not_shrink_an_error():

@@ -11,7 +11,7 @@ from action_gap import ActionGapWarning, DeviceError
 from action_gap.gpus import Trial
 from action_gap.nn.runtime import devices
 from action_gap.nn.runtime.active import backend
-from action_gap.training import device_checks
+from action_gap.jobs import device_checks
 
 pytestmark = pytest.mark.tensorflow
 

@@ -45,31 +45,31 @@ def suited(memory: Memory) -> list[str]:
 
 
 def choose(
-    candidates: Mapping[str, Candidate], refused: Mapping[str, str], episodes: np.ndarray
+    candidates: Mapping[str, Candidate], refused: Mapping[str, str], clusters: np.ndarray
 ) -> tuple[str, dict[str, Any], list[str]]:
-    """The winner's name, with the details and warnings to add to its own. Residuals are of rows in `episodes` [N]."""
+    """The winner's name, with the details and warnings to add to its own. Residuals are of rows in `clusters` [N]."""
     if not candidates:
         raise DataError("No learner could be fitted. " + " ".join(f"{name}: {why}" for name, why in refused.items()))
-    best = _winner(candidates, episodes)
-    details = {"comparison": [_row(name, candidates, best, episodes) for name in candidates], "refused": dict(refused)}
+    best = _winner(candidates, clusters)
+    details = {"comparison": [_row(name, candidates, best, clusters) for name in candidates], "refused": dict(refused)}
     # The winner's warnings may advise trying auto.
     warning = f"auto kept {best} despite that, as no other learner did clearly better on held-out episodes."
     return best, details, [warning] if candidates[best].fitted.warnings else []
 
 
-def _winner(candidates: Mapping[str, Candidate], episodes: np.ndarray) -> str:
+def _winner(candidates: Mapping[str, Candidate], clusters: np.ndarray) -> str:
     """Each meets the best so far. A vote among all would let blurred policies, which agree, outvote a sharp one."""
     best, *others = sorted(candidates, key=lambda name: len(candidates[name].fitted.warnings))
     for name in others:
-        ahead, error = lead(candidates[name].residuals, candidates[best].residuals, episodes)
+        ahead, error, _ = lead(candidates[name].residuals, candidates[best].residuals, clusters)
         if ahead > error:
             best = name
     return best
 
 
-def _row(name: str, candidates: Mapping[str, Candidate], best: str, episodes: np.ndarray) -> dict[str, Any]:
+def _row(name: str, candidates: Mapping[str, Candidate], best: str, clusters: np.ndarray) -> dict[str, Any]:
     own, kept = candidates[name], candidates[best]
-    behind, error = lead(kept.residuals, own.residuals, episodes)
+    behind, error, _ = lead(kept.residuals, own.residuals, clusters)
     return {
         "learner": name,
         "kept": name == best,

@@ -3,10 +3,9 @@
 import time
 from dataclasses import replace
 
-import numpy as np
-
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, DivergenceError, UsageError, with_flags
+from action_gap.inference.folds import some_clusters
 from action_gap.offline import LEARNERS
 from action_gap.offline.auto.choosing import Candidate, choose, suited
 from action_gap.offline.auto.config import AutoConfig
@@ -30,7 +29,7 @@ def fit(config: AutoConfig, memory: Memory, train: Train) -> Fitted:
             refused[name] = with_flags(error)
             continue
         candidates[name] = Candidate(fitted, found, time.perf_counter() - started)
-    best, details, warnings = choose(candidates, refused, rows.episode_ids)
+    best, details, warnings = choose(candidates, refused, rows.clusters)
     winner = candidates[best].fitted
     return replace(winner, details=winner.details | details, warnings=winner.warnings + warnings)
 
@@ -41,7 +40,4 @@ def _scored_rows(config: AutoConfig, train: Train) -> Memory:
     assert rows is not None
     if config.irresolution != rows.irresolution:
         rows = rows.downsample(config.irresolution, gamma=config.gamma, mixed=config.mixed)
-    episodes, lengths = np.unique(rows.episode_ids, return_counts=True)
-    order = np.random.default_rng(config.seed).permutation(len(episodes))
-    count = np.searchsorted(lengths[order].cumsum(), _MOST_SCORED_ROWS) + 1
-    return rows.select(np.isin(rows.episode_ids, episodes[order[:count]]))
+    return rows.select(some_clusters(rows.episode_ids, _MOST_SCORED_ROWS, config.seed))

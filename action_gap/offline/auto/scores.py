@@ -12,7 +12,9 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
-from action_gap.metrics.gaps import unwidened, usual_values
+from action_gap.inference.checks import usual_values
+from action_gap.inference.estimate import Estimate, clustered_ratio
+from action_gap.metrics.gaps import unwidened
 from action_gap.offline.interface import Fitted
 from action_gap.offline.objective import Objective, bellman_targets
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
@@ -63,20 +65,15 @@ def score(found: Residuals) -> float:
     return float(_explained(found.advantage, outcome).mean() / _variance(outcome))
 
 
-def lead(first: Residuals, second: Residuals, episodes: np.ndarray) -> tuple[float, float]:
-    """By how much the first policy's score beats the second's, and its standard error, clustered by `episodes` [N].
+def lead(first: Residuals, second: Residuals, clusters: np.ndarray) -> Estimate:
+    """By how much the first policy's score beats the second's, on rows of those `clusters` [N].
 
     An outcome favours the policy whose values made it, so both are scored on both policies' outcomes, in the same
     units. The true values then beat any others whose gaps one exact backup would improve.
     """
     outcomes = np.stack([_centred(first.outcome), _centred(second.outcome)])
     differences = (_explained(first.advantage, outcomes) - _explained(second.advantage, outcomes)).mean(axis=0)
-    differences /= _variance(outcomes)
-    # The variance that divides them is itself estimated, from the same rows.
-    shares = np.square(np.nan_to_num(outcomes)).mean(axis=0) / _variance(outcomes)
-    totals = np.bincount(np.unique(episodes, return_inverse=True)[1], differences - shares * differences.mean())
-    variance = np.square(totals).sum() * len(totals) / (len(totals) - 1) if len(totals) > 1 else np.inf
-    return float(differences.mean()), float(np.sqrt(variance) / len(differences))
+    return clustered_ratio(differences, np.square(np.nan_to_num(outcomes)).mean(axis=0) + 1e-300, clusters)
 
 
 def _centred(outcome: np.ndarray) -> np.ndarray:

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from action_gap.data.behaviour_model import BehaviourModel
-from action_gap.data.overlap import among
 from action_gap.documents import typed
 from action_gap.ensemble.familiarity import Familiarity
-from action_gap.inference.half_samples import Leads, most_doubt
-from action_gap.metrics.gaps import action_gaps, unwidened
+from action_gap.inference.behaviour import BehaviourModel
+from action_gap.inference.decisions import FeatureKinds
+from action_gap.inference.half_samples import Leads, deciding_p_value
+from action_gap.metrics.gaps import action_gaps, tie_width, unwidened
 from action_gap.runs.storage import read_arrays
 from action_gap.spec import Spec
 
 DECIDED, UNDECIDED, UNSUPPORTED = VERDICTS = ("decided", "undecided", "unsupported")
-_TERMS, _ARRAYS = "evidence.json", "evidence.npz"
+_RULES, _ARRAYS, _NOISE_KEY = "evidence.json", "evidence.npz", "doubt"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class GapIntervals:
         return replace(self, verdict=np.where(unknown, UNSUPPORTED, self.verdict), **columns)
 
 
-class Opinions(NamedTuple):
+class MemberValues(NamedTuple):
     """The policy's `values` [B, A], the `members`' [M, B, A], and any `unshrunk` ones as `Leads.of` takes them."""
 
     values: np.ndarray
@@ -62,10 +62,10 @@ class Opinions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class VerdictRules:
     """`alpha` and `clip` are the objective's. No state gets a better verdict than `best_verdict`.
 
-    `doubt` is the p-value of the gaps' being noise, and no state is decided at a level that asks for more. Gaps that
+    `noise_p_value` is that of the gaps' being noise, and no state is decided at a level that asks for more. Gaps that
     are `distorted` on purpose say nothing of the true ones, and have no interval.
 
     Members share their learner's bias, which their spread cannot show. So an error is their spread times `widening`,
@@ -80,16 +80,18 @@ class Terms:
     bias: float = 0.0
     corrections: tuple[tuple[float, float], ...] = ()
     best_verdict: str = DECIDED
-    doubt: float = 0.0
+    noise_p_value: float = 0.0
     distorted: bool = False
 
     def decides(self, level: float) -> bool:
-        return self.best_verdict == DECIDED and self.doubt < 1 - level
+        return self.best_verdict == DECIDED and self.noise_p_value < 1 - level
 
-    def leads(self, opinions: Opinions) -> Leads:
+    def leads(self, member_values: MemberValues) -> Leads:
         clip = np.inf if self.clip is None else self.clip
-        values, *members = (unwidened(each, self.alpha, clip) for each in (opinions.values, *opinions.members))
-        leads = Leads.of(values, np.stack(members), opinions.unshrunk)
+        values, *members = (
+            unwidened(each, self.alpha, clip) for each in (member_values.values, *member_values.members)
+        )
+        leads = Leads.of(values, np.stack(members), member_values.unshrunk, tie_width(values))
         gaps, shifts = np.reshape(self.corrections, (-1, 2)).T
         shift = np.interp(leads.estimate, gaps, shifts) if len(gaps) else leads.shift
         return leads._replace(error=self.error(leads.error, leads.estimate), shift=shift)
@@ -100,43 +102,43 @@ class Terms:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the logs add to the members' values. `doubts` are the sorted `Leads.doubt` at logged states.
+    """What the logs add to the members' values. `p_values` are the sorted `Leads.p_values` at logged states.
 
     An action is supported where the `behaviour` gives it at least its one of the `cuts` [A].
     """
 
-    terms: Terms
-    doubts: np.ndarray
+    rules: VerdictRules
+    p_values: np.ndarray
     behaviour: BehaviourModel
     cuts: np.ndarray
     familiarity: Familiarity
 
     def chances(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        return among(self.behaviour.chances(features).mean(axis=0), allowed)
+        return self.behaviour.chances(features, allowed)
 
-    def shown(self, spec: Spec, features: np.ndarray, chances: np.ndarray, opinions: Opinions) -> np.ndarray:
+    def shown(self, spec: Spec, features: np.ndarray, chances: np.ndarray, member_values: MemberValues) -> np.ndarray:
         """The actions [B, A] of which the logs show enough."""
-        is_valued = np.isfinite(opinions.values) & np.isfinite(opinions.members).all(axis=0)
-        is_known = self.familiarity.knows(spec, features) & (self.terms.best_verdict != UNSUPPORTED)
+        is_valued = np.isfinite(member_values.values) & np.isfinite(member_values.members).all(axis=0)
+        is_known = self.familiarity.knows(spec, features) & (self.rules.best_verdict != UNSUPPORTED)
         return is_valued & (chances >= self.cuts) & is_known[:, None]
 
     def judge(
-        self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None, opinions: Opinions, level: float
+        self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None, member_values: MemberValues, level: float
     ) -> GapIntervals:
-        terms, rows, values = self.terms, np.arange(len(features)), opinions.values
-        leads, chances = terms.leads(opinions), self.chances(features, allowed)
-        is_shown = self.shown(spec, features, chances, opinions)
+        rules, rows, values = self.rules, np.arange(len(features)), member_values.values
+        leads, chances = rules.leads(member_values), self.chances(features, allowed)
+        is_shown = self.shown(spec, features, chances, member_values)
         is_compared = is_shown[rows, leads.best] & is_shown[rows, leads.runner_up] & (leads.best != leads.runner_up)
-        stands_out = leads.doubt(terms.degrees) <= most_doubt(self.doubts, level)
-        stands_out &= terms.decides(level)
+        stands_out = leads.p_values(rules.degrees) <= deciding_p_value(self.p_values, level)
+        stands_out &= rules.decides(level)
         # An action that the logs hardly took might be better than the best of the others.
         is_complete = (is_shown if allowed is None else is_shown | ~allowed).all(axis=1)
         verdict = np.select([~is_compared | (stands_out & ~is_complete), stands_out], [2, 0], 1)
-        low, high = leads.interval(terms.degrees, level)
+        low, high = leads.interval(rules.degrees, level)
         gap = action_gaps(values)
-        if opinions.unshrunk is not None:
+        if member_values.unshrunk is not None:
             low, high = np.minimum(low, gap), np.maximum(high, gap)
-        is_bounded = is_compared & (not terms.distorted)
+        is_bounded = is_compared & (not rules.distorted)
         support = np.minimum(chances[rows, leads.best], chances[rows, leads.runner_up])
         return GapIntervals(
             *(values, leads.best, leads.runner_up, gap),
@@ -145,12 +147,16 @@ class Evidence:
         )
 
     def save(self, folder: Path) -> None:
-        (folder / _TERMS).write_text(json.dumps(asdict(self.terms), indent=2) + "\n")
-        arrays = {"doubts": self.doubts, "cuts": self.cuts, **self.behaviour.arrays(), **self.familiarity._asdict()}
+        rules = asdict(self.rules)
+        rules[_NOISE_KEY] = rules.pop("noise_p_value")
+        (folder / _RULES).write_text(json.dumps(rules, indent=2) + "\n")
+        arrays = {"doubts": self.p_values, "cuts": self.cuts, **self.behaviour.arrays(), **self.familiarity._asdict()}
         np.savez_compressed(folder / _ARRAYS, **arrays)
 
     @classmethod
     def load(cls, folder: Path, spec: Spec) -> Self:
-        terms, arrays = typed(Terms, json.loads((folder / _TERMS).read_bytes())), read_arrays(folder / _ARRAYS)
+        stored, arrays = json.loads((folder / _RULES).read_bytes()), read_arrays(folder / _ARRAYS)
+        rules = typed(VerdictRules, stored | {"noise_p_value": stored[_NOISE_KEY]})
         familiarity = Familiarity(*(arrays[name] for name in Familiarity._fields))
-        return cls(terms, arrays["doubts"], BehaviourModel.from_arrays(spec, arrays), arrays["cuts"], familiarity)
+        behaviour = BehaviourModel.from_arrays(FeatureKinds.of(spec), arrays)
+        return cls(rules, arrays["doubts"], behaviour, arrays["cuts"], familiarity)

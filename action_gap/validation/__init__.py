@@ -1,1 +1,0 @@
-"""Checks of values against logged outcomes, with no simulator. Errors are clustered by episode."""
