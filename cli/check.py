@@ -2,8 +2,9 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag
-from action_gap.cli.output import print_json, readable
+from action_gap.cli.output import print_json
 from action_gap.data.notes import counted
+from action_gap.results import readable
 from action_gap.spec import listing
 
 

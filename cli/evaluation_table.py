@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from action_gap.cli.output import print_table, readable, with_interval
+from action_gap.cli.output import print_table
+from action_gap.results import readable, with_interval
 
 Result = dict[str, Any]
 

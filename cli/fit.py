@@ -10,10 +10,11 @@ from action_gap.cli.flags import (
     given,
     json_flag,
 )
-from action_gap.cli.output import print_json, print_table, readable
+from action_gap.cli.output import print_json, print_table
 from action_gap.cli.tuning import choose_threads
 from action_gap.keywords import config_keywords
 from action_gap.offline import LEARNERS
+from action_gap.results import readable
 
 
 class _WithOwnLearners(LibraryCommand):

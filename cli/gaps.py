@@ -14,11 +14,11 @@ from action_gap.cli.flags import (
     members_workers_flag,
     seed_flag,
 )
-from action_gap.cli.ope_table import with_range
-from action_gap.cli.output import print_json, print_table, readable, with_interval
+from action_gap.cli.output import print_json, print_table
 from action_gap.cli.tuning import choose_threads
 from action_gap.offline.configs import MEMBERS
 from action_gap.options import BELOW_ONE, COUNT, FRACTION, several
+from action_gap.results import readable, with_interval, with_range
 
 
 @click.command("gaps")

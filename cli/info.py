@@ -5,9 +5,10 @@ import click
 
 import action_gap
 from action_gap.cli.flags import force_flag, json_flag
-from action_gap.cli.output import print_json, print_table, readable
+from action_gap.cli.output import print_json, print_table
 from action_gap.errors import UsageError
 from action_gap.files import Output
+from action_gap.results import readable
 from action_gap.spec import listing
 
 _IMAGE_SUFFIXES = (".png", ".pdf", ".svg")

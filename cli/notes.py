@@ -5,8 +5,8 @@ from warnings import WarningMessage
 
 import click
 
-from action_gap.cli.output import readable
 from action_gap.errors import with_flags
+from action_gap.results import readable
 
 
 def print_notes(notes: Sequence[str], cautions: Sequence[WarningMessage]) -> None:

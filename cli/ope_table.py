@@ -1,12 +1,12 @@
 """Off-policy estimates for people: runs ranked by fitted Q evaluation, each with its improvement on the logs."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from action_gap.cli.output import print_table, readable
+from action_gap.cli.output import print_table
+from action_gap.results import with_range
 
 Result = dict[str, Any]
 
@@ -16,11 +16,6 @@ _LEGEND = (
     "Brackets hold 95% intervals over episodes. They cover the luck of which episodes were logged, not a model's\n"
     "bias, actions that the logs lack, or anything that the behaviour saw and the logs left out."
 )
-
-
-def with_range(value: float | None, ends: Sequence[float] | None) -> str:
-    """What the rewards allow may cut an interval short on one side, so both ends are given."""
-    return readable(value) + (f" ({readable(ends[0])} to {readable(ends[1])})" if ends else "")
 
 
 def print_ranking(results: list[Result]) -> None:

@@ -4,7 +4,8 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json, readable
+from action_gap.cli.output import print_json
+from action_gap.results import readable
 
 
 @library_command("oracle", calls="oracle")

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from action_gap.data.notes import counted
+from action_gap.results import Table, as_text, readable
 
 
 def print_json(document: Any) -> None:
@@ -16,11 +17,7 @@ def print_json(document: Any) -> None:
 
 
 def print_table(rows: Iterable[Sequence[Any]]) -> None:
-    """Aligned columns of plain text, never wrapped or cut, so that paths and numbers can be copied."""
-    cells = [[readable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    click.echo(as_text([Table(list(rows))]))
 
 
 def print_written(datasets: Mapping[Any, Any], as_json: bool) -> None:
@@ -34,23 +31,6 @@ def print_written(datasets: Mapping[Any, Any], as_json: bool) -> None:
             f"Wrote {summary['path']}: {counted(summary['rows'], 'row')}, {counted(summary['episodes'], 'episode')}, "
             f"mean return {readable(summary['mean_return'])}."
         )
-
-
-def with_interval(value: float | None, ends: Sequence[float | None] | None) -> str:
-    low, high = ends or (None, None)
-    return readable(value) + ("" if low is None or high is None else f" +- {readable((high - low) / 2)}")
-
-
-def readable(value: Any) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    if isinstance(value, list | tuple):
-        return ", ".join(map(readable, value)) or "-"
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(value))
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,8 @@ import click
 
 import action_gap
 from action_gap.cli.flags import device_flags, force_flag, given, import_flags, json_flag, level_flag, tolerance_flag
-from action_gap.cli.output import print_json, readable
+from action_gap.cli.output import print_json
+from action_gap.results import readable
 from action_gap.spec import listing
 
 

@@ -7,8 +7,9 @@ from action_gap.cli.flags import (
     json_flag,
     library_command,
 )
-from action_gap.cli.output import print_json, readable
+from action_gap.cli.output import print_json
 from action_gap.cli.tuning import choose_threads
+from action_gap.results import readable
 
 
 @library_command("train", calls="train")
