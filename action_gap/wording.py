@@ -23,9 +23,9 @@ _FOR_ANOTHER = re.compile(
 _ADVICE = re.compile(r"(?:choose|cut|give|leave|log|lower|name|pass|put|raise|set|try|use)\b", re.IGNORECASE)
 _WORD = r"""(?:'[^']*'|"[^"]*")+|[.,](?=[.,]?(?:\s|$))|(?!--)[^\s`(]\S*?(?=[.,;:)]*(?:\s|$))"""
 _MENTION = re.compile(rf"{_LITERAL}|(?P<flag>{_OPTION.pattern})(?: (?P<word>{_WORD}))?")
-_NO_VALUE = re.compile(r"and|or|to|too|instead|is|must|says")
+_NO_VALUE = re.compile(r"and|or|to|too|instead|is|must|needs?|says")
 _AFTER_VALUE = re.compile(r"[.,;)]|$| (?:--|or |if |to )")
-_TURNING_ON = re.compile(r"\b(?:add|but|even|pass|try|use|with)\b[^.]*$", re.IGNORECASE)
+_TURNING_ON = re.compile(r"\b(?:add|but|even|pass|try|use|with)(?:\b[^.]* or|(?: --\S+(?: \S+)?)*) $", re.IGNORECASE)
 
 
 def flag_name(name: str) -> str:

@@ -89,13 +89,12 @@ def crowd(tmp_path_factory):
         action_gap.export_dataset(memory, "minari-v0", format="minari")
         action_gap.fit(memory, algo="tabular", out="run")
         action_gap.fit(train, algo="tabular", out="old")
-        Path("old", LIST).unlink()  # as 0.1.0 left it
+        Path("old", LIST).unlink()  # as a copy that left out hidden files would
         shutil.copytree(PROJECT / "tests/project/stored/v1/dqn", "model/network")
         own = {name: list(entries(name)) for name in ("shards.parquet", "study/report", "minari-v0", "run", "old")}
         action_gap.fit(memory, algo="tabular", out="run/nested")
         own |= {name: list(entries(name)) for name in ("run/nested", "model/network")}
         own |= {str(cell): list(entries(cell)) for cell in Path("study/runs").iterdir() if cell.is_dir()}
-        own["old"].append(Path("old", LIST))
         own["study"] = [Path("study/results.parquet"), Path("study/.lock")]
         own["."] = [Path("d_train.parquet"), Path("d_eval.parquet")]
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import stat
 import sys
-import zipfile
 from pathlib import Path, PureWindowsPath
 
 import pandas as pd
@@ -14,7 +13,7 @@ from builders import PROJECT, small_logs
 
 import action_gap
 from action_gap import ActionGapWarning, DataError, Memory, Run, UsageError
-from action_gap.files import MINARI, RUN, SAVED_MODEL, Output, paths
+from action_gap.files import RUN, Output, paths
 from action_gap.files.ownership import LIST, other_entries, own_entries
 
 STORED = PROJECT / "tests/project/stored/v1"
@@ -123,33 +122,17 @@ def test_additions_to_a_run_go_with_it_and_replace_only_each_other():
     assert sorted(path.name for path in Path("run").iterdir()) == [LIST, "b"]
 
 
-def test_every_file_in_a_stored_run_is_known_as_ours_without_a_list():
-    for archive in STORED.glob("unfinished/*.zip"):
-        zipfile.ZipFile(archive).extractall(archive.stem)
-    runs = [path.parent for folder in (STORED, Path()) for path in folder.rglob("config.json")]
-    assert any(run.parent.name == "checkpoints" for run in runs)
-    assert {run: others for run in runs if (others := other_entries(run, own_entries(run, RUN)))} == {}
-
-
-def test_older_exports_are_known_without_a_list():
-    action_gap.export_dataset(small_logs(), "logs-v0", format="minari")
-    action_gap.export_policy(STORED / "dqn", "model")
-    for folder, kind in ((Path("logs-v0"), MINARI), (Path("model"), SAVED_MODEL)):
-        (folder / LIST).unlink()
-        put(folder, "data/mine", "assets/mine")
-        assert {name.partition("/")[0] for name in other_entries(folder, own_entries(folder, kind))} == {
-            "assets",
-            "data",
-        }
-
-
-def test_an_older_run_is_replaced_around_a_file_named_like_ours():
-    shutil.copytree(STORED / "dqn", "run")
-    put("run", "held_out.parquet", "plots/mine/gap_maps.png")
-    with pytest.warns(ActionGapWarning, match="held_out.parquet, plots/mine"):
-        action_gap.fit(small_logs(), algo="tabular", holdout=0, out="gone/../run", force=True).policy()
-    assert Path("run/held_out.parquet").read_text() == Path("run/plots/mine/gap_maps.png").read_text() == "theirs"
-    assert not Path("run/model.keras").exists()
+def test_a_run_without_a_list_takes_plots_and_is_never_replaced():
+    shutil.copytree(STORED / "table", "run")
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    for _ in range(2):
+        with Output.in_run("run", "plots/x/ours.png").draft() as draft:
+            draft.touch()
+    with pytest.raises(DataError, match="not a run folder that lists its own files"):
+        action_gap.fit(small_logs(), algo="tabular", out="run", force=True)
+    with pytest.raises(DataError, match="is part of the input run"):
+        action_gap.write_predictions("run", small_logs(), "run/metrics.csv", force=True)
+    assert {path: path.read_bytes() for path in Path("run").iterdir() if path.is_file()} == before
 
 
 def test_results_may_be_written_into_the_run_again_and_again():

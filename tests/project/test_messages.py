@@ -1,24 +1,29 @@
-"""A message names only options that its command has, unless it says which other command they are for."""
+"""A message names a command's flags or a function's arguments, and only those that its reader has."""
 
 import ast
+import pickle
 import re
 from pathlib import Path
 
 import click
 import numpy as np
 import pytest
-from builders import PROJECT, table_spec
+from builders import PROJECT, small_logs, table_spec
 
+import action_gap
 from action_gap import Memory
 from action_gap.cli.main import COMMANDS, actiongap
-from action_gap.wording import as_settings, suited
+from action_gap.common_options import FORCE
+from action_gap.errors import naming_source, with_flags
+from action_gap.keywords import with_options
+from action_gap.wording import as_settings, in_python, suited
 
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z\d-]*")
 
 
 def options(name):
     command = actiongap.get_command(click.Context(actiongap), name)
-    return {flag for each in command.params for flag in each.opts + each.secondary_opts}
+    return {flag for each in command.get_params(click.Context(command)) for flag in each.opts + each.secondary_opts}
 
 
 def source_messages():
@@ -68,6 +73,63 @@ def test_no_message_in_the_source_would_name_an_option_that_the_command_lacks(me
 )
 def test_advice_goes_and_the_cause_stays(message, expected):
     assert suited(message, {"--algo"}) == (expected or message)
+
+
+@pytest.fixture
+def declared_options():
+    for name in ("fit", "import_dataset", "generate"):
+        getattr(action_gap, name)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Pass --force to go on, or --resume.", "Pass `force=True` to go on, or `resume=True`."),
+        ("--force must be true or false.", "`force` must be true or false."),
+        ("Try --hidden 8,8 or --no-guards.", "Try `hidden=(8, 8)` or `guards=False`."),
+        ("Use smaller --hidden layers (see --batch-size).", "Use smaller `hidden` layers (see `batch_size`)."),
+        ("--algo trees holds no more.", "`algo='trees'` holds no more."),
+        ("--next-allowed needs --allowed.", "`next_allowed` needs `allowed`."),
+        ("If so, pass --trust 7 --decimal ,.", "If so, pass `trust='7'` `decimal=','`."),
+        ("If so, pass --step day --shift-rewards.", "If so, pass `step='day'` `shift_rewards=True`."),
+        ("Pass --obs 'a --b' or --continuous.", "Pass `obs='a --b'` or `discrete=False`."),
+        ("Use the column '--lr', the file --lr.csv, or `fit --lr 1`.", None),
+        ("Run this:\n  actiongap import a.csv --obs x", None),
+    ],
+)
+def test_python_is_told_of_arguments(declared_options, message, expected):
+    assert in_python(message) == (expected or message)
+
+
+def test_no_message_in_the_source_shows_python_a_flag(declared_options, messages):
+    spoken = (in_python(message.replace("X--", "X --")) for message in messages)
+    assert [each for each in spoken if OPTION.search(re.sub(r"`[^`]*`|actiongap [a-z].*", "", each))] == []
+
+
+def test_the_same_mistake_names_the_argument_in_python_and_the_flag_in_a_command(cli):
+    small_logs().save("logs.parquet")
+    with pytest.raises(action_gap.UsageError, match=r"^`max_memory` must be a number above 0"):
+        action_gap.fit("logs.parquet", max_memory=0)
+    assert cli("fit", "logs.parquet", "--max-memory", 0).err.startswith("Error: --max-memory must be a number above 0")
+    with pytest.raises(action_gap.DataError, match="pass `force=True` to replace"):
+        action_gap.Dataset("logs.parquet").downsample("logs.parquet", 1)
+    assert str(action_gap.ActionGapWarning("Lower --min-support.")) == "Lower `min_support`."
+
+
+def test_an_error_keeps_both_forms_when_it_is_quoted_or_comes_from_a_worker():
+    with pytest.raises(action_gap.DataError) as caught, naming_source("a.csv", "read"):
+        raise action_gap.DataError("Raise --max-memory.")
+    arrived = pickle.loads(pickle.dumps(caught.value))
+    assert (str(arrived), with_flags(arrived)) == ("a.csv: Raise `max_memory`.", "a.csv: Raise --max-memory.")
+
+
+def test_a_function_passes_on_no_advice_about_arguments_that_it_lacks():
+    @with_options()
+    def job(*, force=FORCE):
+        raise action_gap.DivergenceError("It diverged. Lower --lr, or pass --force.")
+
+    with pytest.raises(action_gap.DivergenceError, match=r"^It diverged\. Pass `force=True`\.$"):
+        job()
 
 
 def test_a_study_names_its_own_settings():

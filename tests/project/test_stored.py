@@ -1,6 +1,7 @@
-"""Files written by each released format version. They are never rewritten: a new version adds a folder."""
+"""Files that releases wrote: v1/ is from 7a121e5. They are never rewritten, and a new release adds a folder."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from builders import PROJECT
 import action_gap
 
 STORED = PROJECT / "tests/project/stored"
+RUNS = sorted(path.parent for path in STORED.glob("*/*/config.json"))
 
 
 def test_a_version_1_dataset_opens_whole():
@@ -33,15 +35,31 @@ def test_a_version_1_dataset_keeps_its_spaces_and_its_missing_end_state():
     assert memory.usable.tolist() == [True, False]
 
 
-@pytest.mark.parametrize("answers", sorted(STORED.glob("*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_a_stored_run_gives_the_answers_that_it_gave_when_written(answers):
-    expected, run = json.loads(answers.read_text()), action_gap.Run(answers.with_suffix(""))
+@pytest.mark.parametrize("folder", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_finished_run_opens_and_predicts_what_its_release_did(folder):
+    expected = json.loads((folder.parent / f"predictions/{folder.name}.json").read_text())
+    run, observations = action_gap.Run(folder), expected["observations"]
     policy = run.policy()
     assert policy.irresolution == expected["irresolution"]
-    np.testing.assert_allclose(policy.act(expected["observations"]), expected["actions"], atol=1e-4)
+    np.testing.assert_allclose(policy.act(observations), expected["actions"], rtol=1e-6, atol=1e-6)
     if "q_values" in expected:
-        np.testing.assert_allclose(
-            policy.q_values(expected["observations"]), expected["q_values"], rtol=1e-4, atol=1e-4
-        )
-    assert run.summary["device"] == "/CPU:0"
-    assert "step" in run.metrics
+        # Rounding in float32 goes with the largest value, even where another is near 0.
+        size = np.abs(np.nan_to_num(expected["q_values"], neginf=0)).max()
+        np.testing.assert_allclose(policy.q_values(observations), expected["q_values"], rtol=0, atol=1e-6 * size)
+    assert run.summary["device"] == "/CPU:0" and "step" in run.metrics
+
+
+def test_the_runs_cover_the_stored_classes():
+    models = "".join(zipfile.Path(path, "config.json").read_text() for path in STORED.glob("*/*/model.keras"))
+    classes = "Actor CategoricalValuePolicy ConstrainedValues Dense DynamicsModel RunningScale SoftHot Standardize"
+    assert [name for name in classes.split() if f'"actiongap>{name}"' not in models] == []
+    assert list(STORED.glob("*/*/support.npz"))
+
+
+def test_an_imported_dataset_and_its_run_with_members_are_still_of_use():
+    memory = action_gap.Memory.load(STORED / "946d3ce/logs.parquet")
+    assert (len(memory), memory.episode_count, memory.spec.feature_names) == (1800, 600, ["level"])
+    table = action_gap.predict(STORED / "946d3ce/members", memory)
+    assert (table.gap_low <= table.gap_high).any() and set(table.verdict[memory.observations[:, 0] > 0.3]) == {
+        "unsupported"
+    }

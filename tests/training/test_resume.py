@@ -1,6 +1,5 @@
 """A run that is stopped and resumed ends with the weights of one that never was."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -118,11 +117,11 @@ def test_an_environment_that_ignores_its_seed_resumes_with_a_warning(stopped):
 
 def test_what_may_not_be_resumed(stopped, pendulum_files):
     stopped(2, fit, pendulum_files[0], **FIT, out="run")
-    with pytest.raises(DataError, match=r"--lr was 0\.005, not 0\.1"):
+    with pytest.raises(DataError, match=r"`lr` was 0\.005, not 0\.1"):
         fit(pendulum_files[0], **FIT, lr=0.1, out="run", resume=True)
     with pytest.raises(DataError, match="the dataset differs"):
         fit(pendulum_files[1], **FIT, out="run", resume=True)
-    with pytest.raises(DataError, match=r"--resume to go on.*--force to start again"):
+    with pytest.raises(DataError, match=r"`resume=True` to go on.*`force=True` to start again"):
         fit(pendulum_files[0], **FIT, out="run")
     state = Path(".run.unfinished/state.npz")
     data = bytearray(state.read_bytes())
@@ -135,7 +134,7 @@ def test_what_may_not_be_resumed(stopped, pendulum_files):
 def test_resuming_a_finished_run_changes_nothing(lake):
     created = fit(lake[0], algo="tabular", out="run").config["created"]
     assert fit(lake[0], algo="tabular", out="run", resume=True).config["created"] == created
-    with pytest.raises(DataError, match="--gamma was"):
+    with pytest.raises(DataError, match="`gamma` was"):
         fit(lake[0], algo="tabular", gamma=0.5, out="run", resume=True)
 
 
@@ -193,10 +192,18 @@ def test_short_phases_go_on_with_one_loop_and_a_resumed_learner_decides_as_befor
     assert run.metrics.query("phase == 'values'").step.tolist() == list(range(9))
 
 
-def test_an_option_that_a_run_began_without_cannot_be_set_on_resuming():
-    run = fit(small_logs(), algo="tabular", out="run")
-    del run.config["options"]["min_support"]
-    Path("run/config.json").write_text(json.dumps(run.config))
-    assert fit(small_logs(), algo="tabular", out="run", resume=True).config == run.config
-    with pytest.raises(DataError, match="it began without --min-support"):
-        fit(small_logs(), algo="tabular", out="run", resume=True, min_support=0.2)
+@pytest.mark.parametrize("finished", [False, True])
+def test_another_release_does_not_resume_a_run_and_leaves_it_as_it_was(monkeypatch, stopped, finished):
+    def remembering(config, memory, train):
+        train.remember(lambda: 1)
+        return train.fit("tabular", memory)
+
+    monkeypatch.setitem(LEARNERS.registered, "remembering", Learner(remembering))
+    options = {"algo": "remembering", "checkpoint_seconds": 0, "out": "run"}
+    fit(small_logs(), **options) if finished else stopped(1, fit, small_logs(), **options)
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    monkeypatch.setattr("action_gap.runs.workspace.__version__", "9.0")
+    with pytest.raises(DataError, match="Another release of this package began run"):
+        fit(small_logs(), **options, resume=True, force=True)
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+    assert fit(small_logs(), **options, force=True).config["finished"]

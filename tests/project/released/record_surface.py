@@ -45,8 +45,12 @@ devices
 """
 
 
+def manual(checkout):
+    return "".join(page.read_text() for page in (checkout / "README.md", *checkout.glob("docs/*.md")))
+
+
 def documented_words(checkout):
-    pages = "".join(page.read_text() for page in (checkout / "README.md", *checkout.glob("docs/*.md")))
+    pages = manual(checkout)
     return set(re.findall(r"\w+", " ".join(re.findall(r"```py.*?```|(?<!`)`[^`\n]+`", pages, re.DOTALL))))
 
 
@@ -82,13 +86,15 @@ def commands():
         yield name, surface.parameters(name)
 
 
-def json_keys():
+def json_keys(checkout):
+    words = set(re.findall(r"\w+", manual(checkout)))
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         surface.write_inputs()
         for line in SESSION.strip().splitlines():
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 assert run([*shlex.split(line), "--json"]) == 0, line
-            yield line, sorted(surface.key_paths(json.loads(printed.getvalue())))
+            paths = surface.key_paths(json.loads(printed.getvalue()))
+            yield line, sorted(path for path in paths if set(re.findall(r"\w+", path)) <= words)
 
 
 def write(name, title, entries):
@@ -99,4 +105,8 @@ def write(name, title, entries):
 if __name__ == "__main__":
     write("python.txt", "Public names, and the members of classes.", python_names(documented_words(Path(sys.argv[1]))))
     write("commands.txt", "Commands, with their arguments and flags.", commands())
-    write("json_keys.txt", "Commands, run in this order with --json, and the keys that they print.", json_keys())
+    write(
+        "json_keys.txt",
+        "Commands, run in this order with --json, and those of their keys that a manual has named.",
+        json_keys(Path(sys.argv[1])),
+    )
