@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 _RESAMPLES, _FEW_SEEDS = 500, 20
+# Where no event was seen, two errors then reach four events. Poisson's exact bound at 95% is 3.7.
+_UNSEEN_EVENTS = 4
 
 
 class Estimate(NamedTuple):
@@ -80,6 +82,27 @@ def _degrees(squares: np.ndarray) -> float:
         return len(squares) - 1
     unevenness = np.square(squares / squares.sum()).sum() - 1 / len(squares)
     return float(min(len(squares) - 1, 2 / max(unevenness, 1e-12)))
+
+
+def guarded(
+    found: Estimate, weights: np.ndarray, residuals: np.ndarray, actions: np.ndarray, clusters: np.ndarray
+) -> Estimate:
+    """An estimate that sums `weights` times `residuals` [N], made no surer than its rows allow.
+
+    An error that is measured on rows which happen to be quiet is too small. So each action's rows count as having met a
+    few outcomes of the size that makes up the log's variance, which changes nothing unless those are rare or the rows
+    few. And the degrees are at most what the clusters that carry the weight can give (Bell and McCaffrey 2002).
+    """
+    squares, used = np.square(residuals), weights != 0
+    if not (used.any() and squares.any()):
+        return found
+    event = np.square(squares).sum() / squares.sum()
+    weights, arms = weights[used], np.unique(actions[used], return_inverse=True)[1]
+    typical = np.bincount(arms, weights**2) / np.bincount(arms, np.abs(weights))
+    unseen = (_UNSEEN_EVENTS * event * typical**2 - np.bincount(arms, weights**2 * squares[used])).clip(min=0).sum()
+    loads = np.bincount(np.unique(clusters[used], return_inverse=True)[1], weights**2)
+    degrees = min(found.degrees, loads.sum() ** 2 / np.square(loads).sum() - 1)
+    return Estimate(found.value, float(np.sqrt(found.error**2 + unseen)), float(degrees))
 
 
 def plain_mean(samples: np.ndarray) -> Estimate:
