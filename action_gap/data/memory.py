@@ -158,12 +158,12 @@ class Memory:
                 raise
             raise DataError(f"{source}: {with_flags(error)}") from error
 
-    def save(self, path: PathLike, *, force: bool = False) -> None:
+    @with_options()
+    def save(self, path: PathLike, *, force: bool = common.FORCE) -> None:
         """Write one Parquet file, which appears only when it is whole.
 
         Args:
             path: The file to write.
-            force: Replace a file that is there.
         """
         with Output(path, DATASET, force=force).draft() as draft:
             self._write(draft)

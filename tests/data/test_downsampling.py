@@ -48,7 +48,7 @@ def test_two_downsamplings_equal_one_and_conserve_steps_and_returns(lengths, fir
 
 
 def test_mixed_windows_give_their_share_and_the_ways_out(pendulum):
-    with pytest.raises(DataError, match=r"% of windows.*exactly at 1, 2, 5, 10.*--mixed.*--hold 3.*pfqi"):
+    with pytest.raises(DataError, match=r"% of windows.*exactly at 1, 2, 5, 10.*`mixed.*--hold 3.*pfqi"):
         pendulum.downsample(3)
     memory = episode(ONE_TO_SEVEN, HELD)
     with pytest.warns(ActionGapWarning, match="25.0% of windows"):
@@ -73,7 +73,7 @@ def test_probabilities_multiply_over_decisions_and_not_over_held_steps():
 
 def test_impossible_requests(pendulum):
     for irresolution in (0, -1, 2.5):
-        with pytest.raises(UsageError, match="--irresolution"):
+        with pytest.raises(UsageError, match="`irresolution"):
             pendulum.downsample(irresolution)
     with pytest.raises(DataError, match="multiple"):
         pendulum.downsample(2).downsample(5)

@@ -115,7 +115,7 @@ def test_what_is_saved_can_be_loaded():
 def test_an_interrupted_save_leaves_the_older_file_and_nothing_else(pendulum, monkeypatch):
     pendulum.save("kept.parquet")
     before = Path("kept.parquet").read_bytes()
-    with pytest.raises(DataError, match="--force"):
+    with pytest.raises(DataError, match="`force"):
         pendulum.downsample(2).save("kept.parquet")
 
     def write_half(writer, table, **options):

@@ -153,7 +153,7 @@ def test_logged_probabilities_are_those_of_the_draws(name):
         ("converse", {"irresolution": 2}, "only at irresolution 1"),
         ("inventory", {"irresolution": 2}, "only at irresolution 1"),
         ("inventory", {"env_kwargs": {"shelf_life": 10}}, "too many states"),
-        ("inventory", {"gamma": 1}, "--gamma"),
+        ("inventory", {"gamma": 1}, "`gamma`"),
         ("lqr", {"bins": 3}, "continuous actions"),
         ("lqr", {"env_kwargs": {"features": 0}}, "features must be"),
     ],

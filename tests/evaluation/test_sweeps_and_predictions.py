@@ -47,7 +47,7 @@ def test_a_truth_that_is_fitted_again_judges_the_cells_again(blank_plots):
 
 
 def test_rollout_options_without_rollouts_are_refused_before_any_work():
-    with pytest.raises(UsageError, match="need --truth rollouts"):
+    with pytest.raises(UsageError, match="need `truth` rollouts"):
         sweep(study("rollouts = 4"), out="out")
 
 

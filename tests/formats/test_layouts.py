@@ -48,7 +48,7 @@ def test_d4rl(name):
 
 
 def test_old_d4rl_needs_a_horizon():
-    with pytest.raises(DataError, match="--horizon"):
+    with pytest.raises(DataError, match="`horizon"):
         import_dataset(write("log.h5", FLAT))
     assert_is_the_log(import_dataset("log.h5", horizon=3))
     assert import_dataset("log.h5", horizon=2).steps.tolist() == [0, 1, 0, 1, 0]

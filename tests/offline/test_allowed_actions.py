@@ -172,7 +172,7 @@ def test_a_machine_without_openmp_is_told_what_to_install_and_not_that_its_run_i
 
 
 def test_a_learner_that_ignores_masks_is_refused(eager, tmp_path):
-    with pytest.raises(action_gap.DataError, match=r"ignores allowed actions.*--algo fqi"):
+    with pytest.raises(action_gap.DataError, match=r"ignores allowed actions.*`algo='fqi'"):
         action_gap.fit(two_steps(), algo="eager", out=tmp_path / "run")
 
 

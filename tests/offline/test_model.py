@@ -87,7 +87,7 @@ def test_endless_undiscounted_logs_and_too_many_categories_are_refused():
         learn(risky_walk(100), algo="model", gamma=1)
     spec, state = Spec((Feature("state", 30_000),), DiscreteActions((0, 1))), np.arange(100)
     wide = Memory.from_arrays(state, state % 2, state, next_observations=state, truncated=state >= 0, spec=spec)
-    with pytest.raises(DataError, match=r"has 60,000\. Use --algo trees"):
+    with pytest.raises(DataError, match=r"has 60,000\. Use `algo='trees'"):
         learn(wide, algo="model")
 
 

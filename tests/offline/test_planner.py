@@ -140,7 +140,7 @@ def test_decisions_of_unequal_length_are_refused():
 
 def test_too_many_features_are_refused():
     wide = Memory.from_arrays(np.eye(7), np.arange(7) % 2, np.zeros(7), truncated=np.arange(7) == 6)
-    with pytest.raises(DataError, match=r"at most 6 features.*needs 1,000 rows.*--algo model"):
+    with pytest.raises(DataError, match=r"at most 6 features.*needs 1,000 rows.*`algo='model'"):
         fit(wide, algo="planner")
 
 

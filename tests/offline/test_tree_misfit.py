@@ -14,7 +14,7 @@ def few_trees(features, actions, rewards):
 def test_trees_warn_when_they_blur_states_that_a_table_would_tell_apart():
     states, actions = np.divmod(np.arange(1200) % 400, 2)
     rewards = np.random.default_rng(0).normal(size=400)[2 * states + actions]
-    with pytest.warns(ActionGapWarning, match="blur states.*--algo tabular"):
+    with pytest.warns(ActionGapWarning, match="blur states.*`algo='tabular'"):
         few_trees(states, actions, rewards)
 
 

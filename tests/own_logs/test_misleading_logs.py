@@ -59,7 +59,7 @@ ENDS_MATTER = {
     "leaving after an action": (CHURN, "on the action"),
     "leaving after the wrong action": ({"leaves": lambda rows: 0.4 * (rows.action == (rows.z > 0))}, r"state \(z"),
     "failure": ({"leaves": lambda rows: rows.x.abs() > 1.8, "reward": lambda rows: 1.0}, r"state \(x"),
-    "single rows": ({"length": 1}, "--horizon 1"),
+    "single rows": ({"length": 1}, "`horizon=1`"),
 }
 
 
@@ -89,7 +89,7 @@ def test_skipped_steps_that_follow_from_a_row_stop_the_import(cause):
     if cause is None:
         assert not import_dataset(rows, obs="x,z", ends="terminated").usable.all()
         return
-    with pytest.raises(DataError, match=f"depends on the {cause} before it.*pass --ignore-gaps\\.") as doubt:
+    with pytest.raises(DataError, match=f"depends on the {cause} before it.*pass `ignore_gaps=True`\\.") as doubt:
         import_dataset(rows, obs="x,z", ends="terminated")
     found = [import_dataset(rows, obs="x,z", ends="terminated", **way) for way in doubt.value.readings.values()]
     assert [each.usable.all() for each in found] == [True, True, False]
@@ -133,7 +133,7 @@ def test_customers_who_leave_make_the_gentle_action_best():
 @pytest.mark.parametrize("marks", [{"truncated": "last"}, {"done": "last", "horizon": 6}, {"horizon": 6}], ids=str)
 def test_a_reward_at_a_time_limit_is_not_dropped(marks):
     rows = episodes(**SALE)
-    with pytest.raises(DataError, match="--ends all-terminated"):
+    with pytest.raises(DataError, match="`ends='all-terminated'"):
         import_dataset(rows, obs="x", **marks)
     assert import_dataset(rows, obs="x", ends="all-terminated", **marks).usable.all()
 
@@ -149,16 +149,16 @@ def test_ends_matter_in_arrays_and_beside_logged_end_states(in_pieces):
     np.savez("log.npz", **arrays, episode_starts=rows.step == 0)
     np.savez("flagged.npz", **arrays, timeouts=rows["last"])
     for source, options in [("log.npz", {}), (rows, {"obs": "x", "next_obs": "after"})]:
-        with pytest.raises(DataError, match=r"on the action.*--horizon 6 --ends terminated"):
+        with pytest.raises(DataError, match=r"on the action.*`horizon=6` `ends='terminated'"):
             import_dataset(source, **options)
     assert import_dataset("flagged.npz").truncated.sum() == 300
 
 
 def test_flags_that_could_be_read_in_two_ways():
     rows = episodes(6, 50).rename(columns={"last": "done"})
-    with pytest.raises(DataError, match=r"--done done.*--ends truncated"):
+    with pytest.raises(DataError, match=r"`done='done'.*`ends='truncated'"):
         import_dataset(rows, obs="x")
-    with pytest.raises(DataError, match=r"--horizon 50.*--ends terminated"):
+    with pytest.raises(DataError, match=r"`horizon=50.*`ends='terminated'"):
         import_dataset(rows, obs="x", done="done")
     assert import_dataset(rows, obs="x", done="done", horizon=50).truncated.sum() == 6
     assert import_dataset(rows, obs="x", done="done", ends="terminated").terminated.sum() == 6

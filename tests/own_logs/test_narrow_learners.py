@@ -78,7 +78,7 @@ def test_advantage_weights_ignore_units_and_are_capped():
 def test_a_learner_for_the_other_kind_of_action_is_refused():
     with pytest.raises(DataError, match="needs continuous actions"):
         fit(RARELY_BEST, algo="iql")
-    with pytest.raises(DataError, match="--bins"):
+    with pytest.raises(DataError, match="`bins"):
         fit(bandit([0.5, 1.5], [0.0, 1]), algo="cql")
 
 

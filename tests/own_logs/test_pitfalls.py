@@ -24,7 +24,7 @@ def table(x, action=0, reward=1.0, **columns):
 
 def test_rows_with_nothing_to_mark_episodes():
     frame = table(np.arange(1000.0))
-    with pytest.raises(DataError, match=r"--episode.*--terminated.*--horizon"):
+    with pytest.raises(DataError, match=r"`episode.*`terminated.*`horizon"):
         import_dataset(frame, obs="x")
     assert [len(episode) for episode in import_dataset(frame, obs="x", horizon=999).episodes()] == [999, 1]
 
@@ -69,7 +69,7 @@ def test_rewards_logged_a_row_late():
         import_dataset(late, obs="x", shift_rewards=True).to_pandas(),
         import_dataset(aligned, obs="x", next_obs="y").to_pandas(),
     )
-    with pytest.raises(DataError, match="--shift-rewards"):
+    with pytest.raises(DataError, match="`shift_rewards"):
         import_dataset(late, obs="x")
 
 

@@ -154,7 +154,7 @@ def test_an_interrupted_run_keeps_its_finished_members(monkeypatch):
     monkeypatch.setattr(jobs, "fit_member", stopping_at_the_fourth)
     with pytest.raises(KeyboardInterrupt):
         action_gap.gaps(logs, **options)
-    with pytest.raises(DataError, match=r"--level was 0\.95"):
+    with pytest.raises(DataError, match=r"`level` was 0\.95"):
         action_gap.gaps(logs, resume=True, level=0.9, **options)
     resumed = action_gap.gaps(logs, resume=True, **options)
     assert Path(resumed["report"]).read_text() == Path(whole["report"]).read_text()

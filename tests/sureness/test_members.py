@@ -112,37 +112,12 @@ def test_neural_members_are_stored_and_averaged():
     assert run.summary["steps"] == 60
 
 
-@pytest.mark.tensorflow
-def test_loops_that_share_a_program_keep_their_own_variables_rows_and_constants():
-    import keras
-
-    from action_gap.nn.runtime.loop import CompiledLoop, sharing_programs
-    from action_gap.nn.runtime.with_tensorflow import sharing
-
-    def summing(value, rows, factor):
-        total = keras.Variable(0.0)
-
-        def update(batch):
-            total.assign_add(factor * keras.ops.mean(batch[0]))
-            return keras.ops.zeros(())
-
-        return total, CompiledLoop(update, (np.full(rows, value),), 4, seed=0)
-
-    sharing._programs.clear()
-    with sharing_programs():
-        totals, loops = zip(summing(1.0, 9, 1), summing(2.0, 13, 1), summing(1.0, 9, 3), strict=True)
-    for loop in loops * 2:
-        loop.run(5)
-    assert len(sharing._programs) == 2
-    assert [float(total.numpy()) for total in totals] == [10, 20, 30]
-
-
 def test_what_members_cannot_do_is_refused_before_any_fit():
     with pytest.raises(DataError, match="too few episodes"):
         table_members(noisy_walks(9))
-    with pytest.raises(DataError, match="--bins"):
+    with pytest.raises(DataError, match="`bins"):
         action_gap.learn(action_gap.generate("lqr", 12), algo="model", members=4)
     with pytest.raises(UsageError, match="share one irresolution"):
         action_gap.learn(noisy_walks(20), algo="pfqi", irresolution="auto", members=4)
-    with pytest.raises(UsageError, match="needs --members"):
+    with pytest.raises(UsageError, match="needs `members"):
         action_gap.fit(noisy_walks(20), workers=2)

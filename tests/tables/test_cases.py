@@ -73,7 +73,7 @@ def test_a_log_without_features(cli):
 
 
 def test_rows_that_hold_the_action_which_led_to_them():
-    with pytest.raises(DataError, match="--shift-actions"):
+    with pytest.raises(DataError, match="`shift_actions"):
         import_dataset(CASES / "action_on_next_row.csv", obs="x")
     logs = import_dataset(CASES / "action_on_next_row.csv", obs="x", shift_actions=True)
     assert logs.observations.ravel().tolist() == [0, 1, 3, 4] and logs.rewards.tolist() == [10, 20, 10, 30]
@@ -81,7 +81,7 @@ def test_rows_that_hold_the_action_which_led_to_them():
 
 
 def test_a_file_without_a_header():
-    with pytest.raises(DataError, match=r"header is missing.*--names"):
+    with pytest.raises(DataError, match=r"header is missing.*`names"):
         import_dataset(CASES / "headerless.csv")
     assert (
         len(import_dataset(CASES / "headerless.csv", names="x,y,action,reward,terminated", obs="x,y", horizon=50))

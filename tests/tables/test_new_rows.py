@@ -69,7 +69,7 @@ def test_rows_unlike_any_in_training_are_unsupported_with_one_warning(plant, rol
         assert (found.verdict == "unsupported").tolist() == found.best_label.isna().tolist() == [0, 1, 1, 0]
     with pytest.raises(DataError, match=r"no column 'Wear \(%\)'"):
         action_gap.predict(fitted[0], new[["SITE"]])
-    with pytest.raises(DataError, match="--missing"):
+    with pytest.raises(DataError, match="`missing"):
         action_gap.predict(fitted[0], new.assign(**{"wear (%)": np.nan}))
 
 

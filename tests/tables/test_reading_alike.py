@@ -64,7 +64,7 @@ def test_other_dates_leave_the_order_alone():
     ids=["ties", "shuffled", "countdown", "shuffled count", "two clocks"],
 )
 def test_an_order_in_doubt_is_refused_with_each_reading(spare):
-    with pytest.raises(DataError, match=r"goes back in time.*--order newest-first.*--order oldest-first") as doubt:
+    with pytest.raises(DataError, match=r"goes back in time.*`order='newest-first'.*`order='oldest-first'") as doubt:
         import_dataset(frame := LOG.assign(**spare), **BY_ID)
     for reading in doubt.value.readings.values():
         assert read(frame, **BY_ID, **reading).episode_count == 12

@@ -19,7 +19,7 @@ BLANKS = "episode,x,kind,action,reward / 1,,a,0,1 / 1,4,,1,1 / 1,,b,0,1 / 2,,a,0
 
 
 def test_blanks_are_an_error_that_names_the_ways_out():
-    with pytest.raises(DataError, match=r"Column x .* row 0 .*--missing indicate or --missing carry"):
+    with pytest.raises(DataError, match=r"Column x .* row 0 .*`missing='indicate'` or `missing='carry'"):
         read(BLANKS, obs="x")
 
 
@@ -71,7 +71,7 @@ def test_durations_follow_the_clock_and_survive_every_store(cli):
         assert (again.durations.tolist(), again.metadata.time_unit) == ([1.5, 7.5, 3], "1h")
     with pytest.raises(DataError, match="different time units"):
         Memory.merge([memory, read(EVENTS, obs="x", time="at", time_unit="1d")])
-    with pytest.raises(UsageError, match="--time-unit 1h"):
+    with pytest.raises(UsageError, match="`time_unit='1h'"):
         read(EVENTS, obs="x", time="at")
     with pytest.raises(DataError, match=r"runs backwards at row 2 \(line 4\)"):
         read(EVENTS.replace("T09", "T01"), obs="x", time="at", time_unit="1h")
@@ -127,7 +127,7 @@ def test_costs_weights_and_outcomes():
     assert read(PAID, obs="x", reward="gain", cost="fuel,wear", weights=[1, 2, 0.5]).rewards.tolist() == [2, 1, 0.5, 3]
     ended = read(PAID, obs="x", outcome="lived")
     assert (ended.rewards.tolist(), ended.terminated.tolist()) == ([0, 1, 0, 0], [False, True] * 2)
-    with pytest.raises(UsageError, match="--weights needs a number for each"):
+    with pytest.raises(UsageError, match="`weights` needs a number for each"):
         read(PAID, obs="x", cost="fuel,wear")
     with pytest.raises(DataError, match="more than one value in the episode that starts at row 0"):
         read(PAID, obs="x", outcome="fuel")
@@ -168,7 +168,7 @@ def test_clock_times_that_float32_merges_are_warned_of():
 def test_a_feature_that_float32_would_erase_stops_the_import():
     rows, options = pd.DataFrame({"action": 0, "reward": 0}, range(120)), {"obs": "level", "horizon": 6}
     for spread in (1, 600):
-        with pytest.raises(DataError, match=r"round level to steps of 128.*--trust level"):
+        with pytest.raises(DataError, match=r"round level to steps of 128.*`trust='level'"):
             import_dataset(large := rows.assign(level=1.7e9 + np.linspace(0, spread, 120)), **options)
     with pytest.warns(ActionGapWarning, match="blurs level"):
         import_dataset(large, **options, trust="level")

@@ -84,14 +84,14 @@ def merged_sheet(*ranges):
 def test_a_merged_cell_holds_its_value_wherever_it_is_shown():
     plain = import_dataset(**merged_sheet())
     merged = import_dataset(**merged_sheet("A1:F1", "A3:A5", "A6:A7", "B3:B4", "B6:B900", "C3:D3"))
-    with pytest.raises(DataError, match=r"'Other' holds no table.*'Log' with --sheet"):
+    with pytest.raises(DataError, match=r"'Other' holds no table.*'Log' with `sheet"):
         import_dataset("log.xlsx", obs="age")
     assert merged.fingerprint() == plain.fingerprint()
     assert merged.observations[:, [0, 2, 3]].T.tolist() == [[30, 30, 70, 70], [1, 3, 5, 3], [0, 0, 0, 1]]
 
 
 def test_a_merged_reward_may_be_a_total():
-    with pytest.raises(DataError, match=r"F3:F4 of reward are merged.*--outcome"):
+    with pytest.raises(DataError, match=r"F3:F4 of reward are merged.*`outcome"):
         import_dataset(**merged_sheet("F3:F4"))
     assert import_dataset(**merged_sheet("F3:F4", "F6:F7"), outcome="reward").rewards.tolist() == [0, 5, 0, 1]
 
@@ -100,7 +100,7 @@ def test_sheets_with_the_same_columns_are_not_passed_over(plant, roles):
     with pd.ExcelWriter("log.xlsx") as book:
         plant[:12].to_excel(book, sheet_name="January", index=False)
         plant[12:24].to_excel(book, sheet_name="February", index=False, startrow=2)
-    with pytest.raises(DataError, match=r"same columns.*--sheet January.*--sheet February"):
+    with pytest.raises(DataError, match=r"same columns.*`sheet='January'.*`sheet='February'"):
         import_dataset("log.xlsx", **roles)
 
 

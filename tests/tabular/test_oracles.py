@@ -80,9 +80,9 @@ def test_the_cache_is_used_only_for_the_same_problem_and_survives_damage(tmp_pat
         ("cartpole", {}, DataError, "no oracle"),
         ("Taxi", {"env_kwargs": {"fickle_passenger": True}}, DataError, "no oracle"),
         ("FrozenLake", {"env_kwargs": {"map_name": None}}, DataError, "no oracle"),
-        ("pendulum", {"gamma": 1}, UsageError, "--gamma"),
+        ("pendulum", {"gamma": 1}, UsageError, "`gamma`"),
         ("pendulum", {"torques": [-3, 3]}, DataError, "does not take"),
-        ("pendulum", {"bins": 100}, DataError, "Lower --grid"),
+        ("pendulum", {"bins": 100}, DataError, "Lower `grid`"),
         ("Taxi", {"bins": 3}, UsageError, "discrete actions"),
     ],
 )

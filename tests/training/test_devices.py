@@ -17,6 +17,7 @@ pytestmark = pytest.mark.tensorflow
 
 ON_THE_SECOND_CPU = """
 import json, sys
+import pytest
 import tensorflow as tf
 import action_gap
 
@@ -25,8 +26,11 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 run = action_gap.fit(sys.argv[1], device="/device:cpu:1", hidden=(4,), steps=5)
 (result,) = action_gap.evaluate(run, device="cpu:1", oracle=False, plots=False, episodes=2)
 weights = [{w.value.device[-5:] for w in run.policy(device).model.weights} for device in ("/CPU:1", "/CPU:0")]
-optimizer = tf.keras.optimizers.SGD()
 options = {"steps": 24, "warmup": 8, "hidden": (4,), "eval_episodes": 0, "eval_every": 100}
+with pytest.raises(action_gap.UsageError, match="keras.device..CPU:1"):
+    action_gap.train("dqn", "cartpole", device="cpu:1", critic_optimizer=tf.keras.optimizers.SGD(), **options)
+with tf.keras.device("CPU:1"):
+    optimizer = tf.keras.optimizers.SGD()
 action_gap.train("dqn", "cartpole", device="cpu:1", critic_optimizer=optimizer, **options)
 weights.append({variable.value.device[-5:] for variable in optimizer.variables})
 print(json.dumps([run.provenance["device"], result["device"], *map(list, weights), int(optimizer.iterations) > 0]))
@@ -112,7 +116,7 @@ def test_tf32_is_off(cli):
 def test_running_out_of_memory_names_the_ways_out():
     import tensorflow as tf
 
-    with pytest.raises(DeviceError, match=r"/CPU:0 ran out of memory.*--batch-size"), devices.device_scope("cpu"):
+    with pytest.raises(DeviceError, match=r"/CPU:0 ran out of memory.*`batch_size"), devices.device_scope("cpu"):
         tf.ones([2**24, 2**24])
 
 

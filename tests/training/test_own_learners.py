@@ -193,7 +193,7 @@ def test_unsuitable_data_is_refused_with_the_learners_that_suit_it(pendulum):
     uneven = Memory.from_pandas(episode([1.0] * 3).to_pandas().assign(duration=[1, 2, 1]))
     continuous = episode([1.0] * 3, actions=np.array([0.5, 0.25, 0.75]))
     for data, algo, message in [
-        (uneven, "plain", r"1 rows inside episodes do not last 1 steps\. Use --algo fqi, or one of regression"),
+        (uneven, "plain", r"1 rows inside episodes do not last 1 steps\. Use `algo='fqi'`, or one of regression"),
         (pendulum, "tabular", r"not whole numbers\. Use --algo fqi, .*plain"),
         (continuous, "fqi", r"--bins N\. Use --algo model, or one of .*bc, td3bc, iql"),
     ]:
@@ -221,9 +221,9 @@ def test_held_out_episodes_come_in_the_terms_of_the_training_rows(pendulum):
     whole = pendulum.downsample(10, gamma=0.9)
     assert [part.episode_count for part in seen] == [9, 3]
     assert sorted(np.concatenate([part.rewards for part in seen])) == sorted(whole.rewards)
-    with pytest.raises(DataError, match=r"3 rows are only 1 episode\(s\), too few to hold any out.*Use --algo fqi"):
+    with pytest.raises(DataError, match=r"3 rows are only 1 episode\(s\), too few to hold any out.*Use `algo='fqi'"):
         action_gap.learn(episode([1.0] * 3), algo="looking")
-    with pytest.raises(UsageError, match="--holdout must be above 0"):
+    with pytest.raises(UsageError, match="`holdout` must be above 0"):
         action_gap.learn(pendulum, algo="looking", holdout=0)
 
 

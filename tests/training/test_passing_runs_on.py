@@ -91,7 +91,7 @@ def test_the_users_columns_and_ids_are_read_from_the_dataset_wherever_it_can_be_
         shutil.move(folder, Path("theirs", folder))
     assert scored("theirs/runs/first") == expected
     assert evaluate("far/far/away/run", plots=False)[0]["l1"] is not None
-    with pytest.warns(ActionGapWarning, match="log.parquet, is gone"), pytest.raises(DataError, match="--dataset"):
+    with pytest.warns(ActionGapWarning, match="log.parquet, is gone"), pytest.raises(DataError, match="`dataset"):
         scored("far/far/away/run")
     shutil.move(next(Path("theirs").rglob("log.parquet")), "log.parquet")
     assert scored("far/far/away/run") == expected

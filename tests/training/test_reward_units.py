@@ -112,7 +112,7 @@ def test_a_users_operator_sees_the_rewards_as_they_are_and_is_warned():
 
 
 def test_a_temperature_that_outweighs_the_rewards_is_reported():
-    with pytest.warns(ActionGapWarning, match="Try --tau 1.5e-05 --l0 -0.0005"):
+    with pytest.warns(ActionGapWarning, match="Try `tau=1.5e-05` `l0=-0.0005"):
         learn(logs(unit=1e-3), algo="munchausen", **TINY | {"steps": 1})
 
 
