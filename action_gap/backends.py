@@ -3,10 +3,10 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from action_gap.errors import DataError, DeviceError, UsageError
+from action_gap.errors import DeviceError, UsageError
 from action_gap.options import one_of
 
 T = TypeVar("T")
@@ -69,14 +69,6 @@ def settle_backend() -> None:
         )
     refuse_unless_installed(name)
     os.environ[_VARIABLE] = name
-
-
-def refuse_other_backend(checkpoint: Mapping[str, Any]) -> None:
-    """The two name their variables differently, and a run that changed between them would not go on exactly."""
-    if (began := checkpoint["backend"]) != current_backend():
-        raise DataError(
-            f"This run began under {TITLES.get(began, 'another backend')}. Resume it with --backend {began}."
-        )
 
 
 def under_tensorflow(function: Callable[..., T], *arguments: Any) -> T:

@@ -64,9 +64,13 @@ def executor(
         local.stop()
 
 
-def worker_count(pool: Executor) -> int:
-    """A cluster counts as one, since its size may change."""
-    return pool.size if isinstance(pool, _Local) else 1
+def workers_for(device: str, asked: int | None) -> int | None:
+    """One process at a time can hold a TPU."""
+    if device_kind(device) != "TPU":
+        return asked
+    if asked not in (None, 1):
+        raise UsageError("A TPU serves one process at a time, so leave out --workers.")
+    return 1
 
 
 def limited(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -106,7 +110,7 @@ class _Local(ThreadPoolExecutor):
     def __init__(self, gpus: Sequence[str | None], threads: int, settings: dict[str, str]) -> None:
         super().__init__(len(gpus))
         self._gpus, self._threads_each, self._settings, self._stopped = gpus, threads, settings, False
-        self.size, self._pools = len(gpus), [self._start(gpu) for gpu in gpus]
+        self._pools = [self._start(gpu) for gpu in gpus]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in range(len(gpus)):
             self._idle.put(index)

@@ -1,7 +1,7 @@
 """An accelerator beside the CPU, under JAX: accelerator.py [--device NAME] [--trial]. The last line is JSON.
 
-It runs from a checkout that is not installed. Of compiled packages it needs PyArrow and those that JAX and Keras bring,
-and not TensorFlow, LightGBM, DuckDB or pydantic. With no accelerator it runs on the CPU, and judges no target.
+It runs from a checkout that is not installed. It needs neither TensorFlow nor DuckDB.
+With no accelerator it runs on the CPU, and judges no target of speed.
 """
 
 import argparse
@@ -12,9 +12,9 @@ import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 from common import report
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -28,11 +28,10 @@ from action_gap.metrics import compare_gaps
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FqiConfig
 from action_gap.runs.storage import on_device
-from action_gap.training.cohorts import run_cohort
 
+MEMBERS = 16
 # Each task's learner, which is the one that `auto` keeps there, and its episodes.
 TASKS = {"pendulum": ("planner", 120), "converse": ("model", 1000)}
-# Estimating support needs LightGBM.
 OPTIONS = {"min_support": 0}
 WIDE = {"hidden": (128, 128), "batch_size": 256, "guards": False}  # the plain update, and nothing around it
 
@@ -48,30 +47,29 @@ def agreement(env, device, steps):
 
 
 def seconds_an_update(members, device, updates):
-    """Of that many fits as one program, after compiling. It counts gathering their weights and handing them back."""
-    logs = known_problem()[0]
+    """Of that many fits as one program, after compiling."""
+    from action_gap.nn.runtime.with_jax.stacking import run_stacked
 
-    def member(seed):
-        def time_loop(phase, loop, *_, check):
-            loop.run(1)
-            loop.run(updates)
-            timed.append((loop.seconds_an_update, loop.company, loop.device))
+    logs, loops = known_problem()[0], []
+    for seed in range(members):
+        config = FqiConfig(irresolution=1, gamma=0.5, seed=seed, **WIDE)
+        LEARNERS["fqi"]._function()(config, logs, lambda phase, loop, *_, **__: loops.append(loop))
+    if members == 1:
+        for count in (0, updates):
+            loops[0].run(count)
+        assert loops[0].device == device
+        return loops[0].seconds_an_update
+    recordings = run_stacked([loop.program for loop in loops], [updates])
+    assert recordings[0].device == device
+    return sum(recording.seconds for recording in recordings) / updates
 
-        with on_device(device):
-            LEARNERS["fqi"]._function()(FqiConfig(irresolution=1, gamma=0.5, seed=seed, **WIDE), logs, time_loop)
 
-    timed = []
-    run_cohort([partial(member, seed) for seed in range(members)], device)
-    assert {each[1:] for each in timed} == {(members, device)}
-    return timed[0][0]
-
-
-def whole_fits(members, device, steps):
-    """The seconds for that many seeds, with building, compiling and the checks between calls."""
-    logs, started = known_problem()[0], time.perf_counter()
-    fit = partial(action_gap.learn, logs, gamma=0.5, device=device, steps=steps, **WIDE, **OPTIONS)
-    run_cohort([partial(fit, seed=seed) for seed in range(members)], device)
-    return time.perf_counter() - started
+def members_fit(most_together, device, steps):
+    """The seconds of a whole fit with members, with building, compiling and checks, and the members' values."""
+    os.environ["ACTIONGAP_TOGETHER"] = str(most_together)
+    (logs, states, _), started = known_problem(), time.perf_counter()
+    policy = action_gap.learn(logs, algo="fqi", gamma=0.5, members=MEMBERS, device=device, steps=steps)
+    return time.perf_counter() - started, np.array([member.q_values(states) for member in policy.members])
 
 
 def measure(device, is_trial):
@@ -91,8 +89,11 @@ def measure(device, is_trial):
     yield report("  Member-updates a second", members / together, least=500_000 if is_real else None)
 
     if not is_trial:
-        found["whole_seconds"] = one, all_of_them = [whole_fits(count, device, steps) for count in (1, members)]
-        print(f"Whole fits of {steps:,} updates: {one:.1f} s alone, {all_of_them:.1f} s for {members}")
+        # Together comes first, so that it is the one to pay for the programs that both need.
+        (together, values), (apart, expected) = (members_fit(most, device, steps) for most in (MEMBERS, 1))
+        found |= {"seconds_together": together, "seconds_apart": apart}
+        print(f"A whole fit of {MEMBERS} members: {together:.1f} s as one program, {apart:.1f} s one after another")
+        yield report("  Mean distance between their values", np.abs(values - expected).mean(), most=0.02)
 
     # The CPU's fits run meanwhile in other processes, which must leave the accelerator alone.
     os.environ["JAX_PLATFORMS"] = "cpu"

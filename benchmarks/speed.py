@@ -55,7 +55,8 @@ def in_turns(loop):
     from action_gap.nn.runtime.compiling import compiled as compile_with_xla
 
     square = np.ones((SIDE, SIDE), np.float32)
-    tensor, under_xla = ops.convert_to_tensor(square), compile_with_xla(ops.matmul)
+    tensor = ops.convert_to_tensor(square)
+    under_xla = compile_with_xla(ops.matmul, tensor, tensor)
     works = [lambda: loop.run(50), lambda: loop.run_eagerly(5)]
     works += [
         lambda: square @ square,

@@ -11,8 +11,9 @@ from action_gap.agents.parts import AgentParts
 from action_gap.nn.actor_critic import embedded_width
 from action_gap.nn.curvature import assign_flat, flatten, value_and_flat_gradient
 from action_gap.nn.layers import embed
-from action_gap.nn.optimizing import Minimizer, assign_each, mean_over, weights_of
+from action_gap.nn.optimizing import Minimizer, mean_over, weights_of
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.assigning import assign_each
 from action_gap.nn.runtime.compiling import compiled
 from action_gap.nn.runtime.randomness import RandomStream
 from action_gap.nn.scaling import RunningScale
@@ -24,17 +25,18 @@ class Baseline:
 
     def __init__(self, config: OnPolicyConfig, parts: AgentParts) -> None:
         self._config, self._parts = config, parts
-        self.network = parts.network("critic_network", embedded_width(parts.spec) + config.time_feature, 1)
+        width, rows = embedded_width(parts.spec) + config.time_feature, config.rollout * config.envs
+        self.network = parts.network("critic_network", width, 1)
         self._variables, self._returns = weights_of(self.network), RunningScale(1)
-        self._targets, self._error = compiled(self._standard_targets), compiled(self.error)
+        example = ops.zeros((rows, width)), ops.zeros((rows,))
+        self._targets, self._error = compiled(self._standard_targets, *example), compiled(self.error, *example)
         if config.baseline == "adam":
-            self._minimizer, self._random = (
-                Minimizer(parts.critic_optimizer(), self._variables),
-                RandomStream(parts.seed()),
-            )
-            self._descend = compiled(self._adam)
+            self._minimizer = Minimizer(parts.critic_optimizer(), self._variables)
+            self._random = RandomStream(parts.seed())
+            self._descend = compiled(self._adam, *example)
         else:
-            self._loss_at, self._descend = compiled(self._loss_and_gradient), self._lbfgs
+            self._loss_at = compiled(self._loss_and_gradient, flatten(self._variables), self._untrained(), *example)
+            self._descend = self._lbfgs
 
     def inputs(self, states: Tensor, ages: Tensor) -> Tensor:
         """What the network sees of states [B, D] that are `ages` [B] steps into their episodes."""
@@ -81,7 +83,7 @@ class Baseline:
 
     def _lbfgs(self, inputs: Tensor, targets: Tensor) -> None:
         # Every trial starts from the same dropout seeds and batch statistics, so that all see one function.
-        state = [ops.copy(variable) for variable in self.network.non_trainable_variables]
+        state = self._untrained()
 
         def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
             loss, gradient = self._loss_at(ops.convert_to_tensor(point, "float32"), state, inputs, targets)
@@ -90,6 +92,9 @@ class Baseline:
         start, limit = np.asarray(flatten(self._variables), np.float64), {"maxiter": self._config.baseline_iterations}
         # The last point tried need not be the best, so the result is assigned once more.
         evaluate(optimize.minimize(evaluate, start, jac=True, method="L-BFGS-B", options=limit).x)
+
+    def _untrained(self) -> list[Tensor]:
+        return [ops.copy(variable) for variable in self.network.non_trainable_variables]
 
     def _loss_and_gradient(
         self, point: Tensor, state: list[Tensor], inputs: Tensor, targets: Tensor

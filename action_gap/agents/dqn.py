@@ -15,9 +15,10 @@ from action_gap.errors import UsageError
 from action_gap.nn.acting_copy import ActingCopy
 from action_gap.nn.actor_critic import action_width, embedded_width
 from action_gap.nn.descent import polyak_average
+from action_gap.nn.network_policy import NetworkPolicy
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
+from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline import operators
 from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import CAVEATS, Objective

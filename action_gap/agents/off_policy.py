@@ -71,7 +71,7 @@ class OffPolicyLoop:
         self._updates = max(round(config.update_ratio * decisions), 1)
         self.device = device_of(self._parts.progress)
         message = ops.zeros((decisions * self._replay.width + 1,))
-        self._learn = compiled(self._store_and_learn, example=(message,), quick_on=self.device)
+        self._learn = compiled(self._store_and_learn, message)
 
     def advance(self) -> dict[str, float]:
         progress = min(self._stream.steps / self._config.steps, 1.0)

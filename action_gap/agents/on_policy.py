@@ -16,7 +16,7 @@ from action_gap.agents.parts import AgentParts
 from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Stream
 from action_gap.nn.acting_copy import ActingCopy
-from action_gap.nn.actor_critic import CATEGORICAL, GAUSSIAN, Actor
+from action_gap.nn.actor_critic import CATEGORICAL, GAUSSIAN, Actor, action_width
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.distributions import Categorical, masked_logits
 from action_gap.nn.episodes import steps_as_rows
@@ -68,7 +68,7 @@ class OnPolicyLoop:
         self._acting_copy = ActingCopy(
             spec, self._scaler, [self.actor.network], [] if spec.discrete else [self.actor.log_std]
         )
-        self._rng, self._learn = parts.generator(), compiled(self._improve_actor)
+        self._rng, self._learn = parts.generator(), compiled(self._improve_actor, *self._example())
 
     def advance(self) -> dict[str, float]:
         progress = self._stream.steps / self._config.steps
@@ -87,6 +87,15 @@ class OnPolicyLoop:
     def restore(self, state: dict[str, Any]) -> None:
         self._parts.restore(state["random"])
         self._acting_copy.refresh()
+
+    def _example(self) -> tuple[Any, ...]:
+        """Zeros in the shapes of `_improve_actor`'s arguments."""
+        spec, rounds = self._stream.spec, (self._config.rollout, self._config.envs)
+        number, state, each_action = (
+            ops.zeros((*rounds, *last)) for last in ((), (len(spec.features),), (action_width(spec),))
+        )
+        steps = Transitions(state, number if spec.discrete else each_action, number, number, state, number)
+        return steps, number, ops.zeros(()), *([each_action] if self._stream.masked else [])
 
     def _explore(self, features: np.ndarray, ages: list[int], allowed: np.ndarray | None = None) -> Choice:
         if self.actor.head == CATEGORICAL:

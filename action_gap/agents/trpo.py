@@ -14,8 +14,9 @@ from action_gap.nn.curvature import (
     hessian_vector_product,
     value_and_flat_gradient,
 )
-from action_gap.nn.optimizing import assign_each, weights_of
+from action_gap.nn.optimizing import weights_of
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.assigning import assign_each
 from action_gap.nn.runtime.compiling import update_while
 from action_gap.nn.training_mode import training_pass
 

@@ -3,15 +3,17 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
+import keras
+
 from action_gap.agents.configs import AgentConfig
-from action_gap.errors import warn
+from action_gap.errors import UsageError
 from action_gap.nn.optimizing import refuse_unless_new
-from action_gap.nn.runtime.devices import move_variables
+from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.runtime.variables import collecting, restore, values_of
 
 
 class AgentVariables:
-    """Build the agent inside `collecting()`. The user's optimizers move to `device`, where their networks will be."""
+    """Build the agent inside `collecting()`."""
 
     def __init__(self, config: AgentConfig, device: str) -> None:
         networks = [getattr(config, role, None) for role in ("actor_network", "critic_network")]
@@ -21,7 +23,7 @@ class AgentVariables:
         for role in ("actor_optimizer", "critic_optimizer"):
             if (optimizer := getattr(config, role, None)) is not None:
                 refuse_unless_new(optimizer)
-                move_variables(optimizer.variables, device)
+                _refuse_other_device(role, optimizer, device)
                 self._counts_and_rates += optimizer.variables
 
     def collecting(self) -> AbstractContextManager[None]:
@@ -32,10 +34,10 @@ class AgentVariables:
 
     def restore(self, state: dict[str, Any]) -> None:
         restore(self._variables, state["variables"])
-        if "optimizers" in state:
-            restore(self._counts_and_rates, state["optimizers"])
-        elif self._counts_and_rates:
-            warn(
-                "This checkpoint, from an earlier release, lacks your optimizer's step count, so that starts from 0. "
-                "Training goes on, but will not equal an uninterrupted run."
-            )
+        restore(self._counts_and_rates, state["optimizers"])
+
+
+def _refuse_other_device(role: str, optimizer: Any, device: str) -> None:
+    """JAX moves a variable to where it is used, and TensorFlow cannot."""
+    if keras.config.backend() == "tensorflow" and (home := device_of(optimizer)) != device:
+        raise UsageError(f"{role} lives on {home}, not {device}. Make it inside `with keras.device({device[1:]!r}):`.")

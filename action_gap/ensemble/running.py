@@ -1,25 +1,24 @@
 """Running members' jobs side by side, and keeping those that have finished for a fit that resumes."""
 
-from collections.abc import Generator, Iterator, Mapping
+import math
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
 from contextlib import closing, contextmanager
 
 from action_gap.backends import device_kind
-from action_gap.ensemble.jobs import Member, MemberJob, Refusal, fit_cohort
+from action_gap.ensemble.jobs import Member, MemberJob, Refusal, fit_member
 from action_gap.ensemble.plan import Plan
+from action_gap.ensemble.together import fit_together, most_together
 from action_gap.gpus import usable_gpus
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
-from action_gap.training.cohorts import cohorts, most_together, workers_for
-from action_gap.workers import WORKERS, executor, limited
+from action_gap.workers import WORKERS, executor, limited, workers_for
 
 _BYTES_A_WORKER = 2e9
 # Below this many numbers in the observations, starting a worker takes longer than a table or trees do.
 _WORTH_A_WORKER = 100_000
 _SECONDS_WORTH_SAVING = 1.0
-# A member holds about this many times the size of the logs' observations.
-_COPIES = 6
 
 
 class MemberRunner:
@@ -52,12 +51,14 @@ class MemberRunner:
             self._space.discard()
 
     def _results(self, jobs: Mapping[str, MemberJob]) -> Generator[tuple[str, Member | Refusal], None, None]:
-        groups = [{name: jobs[name] for name in names} for names in cohorts(list(jobs), _most(jobs), self._workers)]
+        # As few groups as keep the workers busy, and of nearly one size.
+        count = min(max(math.ceil(len(jobs) / most_together(jobs)), self._workers), len(jobs))
+        groups = [{name: jobs[name] for name in list(jobs)[first::count]} for first in range(count)]
         if self._pool is None:
             for group in groups:
-                yield from fit_cohort(group, self._space is not None).items()
+                yield from _fit_group(group, self._space is not None)
             return
-        futures = [self._pool.submit(limited, 1, fit_cohort, group, True) for group in groups]
+        futures = [self._pool.submit(limited, 1, _fit_in_worker, group) for group in groups]
         try:
             for future in as_completed(futures):
                 yield from future.result().items()
@@ -66,16 +67,12 @@ class MemberRunner:
                 future.cancel()
 
 
-def _most(jobs: Mapping[str, MemberJob]) -> int:
-    """How many of them can be one program."""
-    first = next(iter(jobs.values()), None)
-    if (
-        first is None
-        or not LEARNERS[first.learner].neural
-        or any(job.learner != first.learner for job in jobs.values())
-    ):
-        return 1
-    return most_together(first.device, first.data.traced["train"].observations.nbytes * _COPIES / 1e9)
+def _fit_group(jobs: Mapping[str, MemberJob], packs: bool) -> Iterable[tuple[str, Member | Refusal]]:
+    return fit_together(jobs, packs) if len(jobs) > 1 else [(name, fit_member(jobs[name], packs)) for name in jobs]
+
+
+def _fit_in_worker(jobs: Mapping[str, MemberJob]) -> dict[str, Member | Refusal]:
+    return dict(_fit_group(jobs, packs=True))
 
 
 @contextmanager

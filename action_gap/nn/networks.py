@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from action_gap.nn.dense import Dense
-from action_gap.nn.initializers import Glorot, Uniform
+from action_gap.nn.dense import Dense, Glorot, Uniform
 
 
 def dense_layers(

@@ -49,11 +49,6 @@ def weights_of(*models: keras.Model) -> list[Any]:
     return [variable for model in models for variable in model.trainable_variables]
 
 
-def assign_each(variables: Sequence[Any], values: Sequence[Tensor]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
-
-
 def clip_by_norm(gradients: Sequence[Tensor], largest: float) -> tuple[list[Tensor], Tensor]:
     """The gradients, shrunk together so that their joint length is at most `largest`, and that length before."""
     norm = ops.sqrt(ops.sum(ops.stack([ops.sum(ops.square(gradient)) for gradient in gradients])))

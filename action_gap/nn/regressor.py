@@ -8,7 +8,6 @@ import numpy as np
 from keras import ops
 
 from action_gap.nn.dense import Dense
-from action_gap.nn.initializers import Normal
 from action_gap.nn.runtime import Tensor
 
 _EFFECT_UNITS = 48
@@ -41,7 +40,7 @@ class Regressor(keras.layers.Layer):
         seeds = np.random.default_rng(seed)
 
         def dense(name: str, fan_in: int, units: int, gain: float, activation: str | None = None) -> Dense:
-            start = Normal(gain / fan_in**0.5, int(seeds.integers(2**31)))
+            start = keras.initializers.RandomNormal(0.0, gain / fan_in**0.5, int(seeds.integers(2**31)))
             layer = Dense(units, activation, kernel_initializer=start, name=name)
             layer.build((None, fan_in))
             return layer

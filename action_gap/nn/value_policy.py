@@ -1,28 +1,20 @@
 """The categorical value policy: a network with one linear output for each action."""
 
-import importlib
 import json
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import ops
 
-from action_gap.errors import DataError
-from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.dense import IN_FLOAT32, Dense
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers
-from action_gap.nn.optimizing import assign_each
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.compiling import numpy_function
-from action_gap.nn.runtime.devices import device_of
+from action_gap.nn.runtime.assigning import assign_each
 from action_gap.nn.runtime.variables import INDEX
 from action_gap.nn.training_mode import forward
-from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 
 
@@ -168,54 +160,3 @@ def taken(values: Tensor, actions: Tensor) -> Tensor:
     chosen = ops.cast(actions, "int32")[:, None] == ops.arange(values.shape[-1], dtype="int32")
     # A select and not a product, which would turn an unseen action's -inf into NaN.
     return ops.sum(ops.where(chosen if len(values.shape) == 2 else chosen[:, None], values, 0.0), axis=-1)
-
-
-class NetworkPolicy(ValuePolicy):
-    """A Keras `model` behind the NumPy interface. It computes on `device`, where the model's weights live."""
-
-    kind, neural = "network", True
-
-    def __init__(self, model: CategoricalValuePolicy, irresolution: int) -> None:
-        self.irresolution = irresolution
-        self.use(model)
-
-    def use(self, model: CategoricalValuePolicy) -> None:
-        self.model, self.spec = model, model.spec
-        self.device, self._offset = device_of(model), model.offset
-        self._widest = max(max(weight.shape, default=1) for weight in model.weights)
-        self._scaled = numpy_function(
-            lambda states: model.stage_values(states)[:, -1], len(self.spec.features), self._widest, self.device
-        )
-
-    def _raise_values(self, amount: float) -> None:
-        super()._raise_values(amount)
-        self.model.offset = self._offset  # so that the model's own outputs are in reward units too
-
-    def _values(self, features: np.ndarray) -> np.ndarray:
-        return self._scaled(features).astype(np.float64) / self.model.scale
-
-    def _values_among(self, features: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        if mask is None or not hasattr(self.model, "values_among"):
-            return super()._values_among(features, mask)
-        return np.where(mask, self._constrained(np.hstack([features, mask])).astype(np.float64), -np.inf)
-
-    @cached_property
-    def _constrained(self) -> Callable[[np.ndarray], np.ndarray]:
-        """For a model whose own constraint depends on the mask, as bcq's does. Rows are features and then flags."""
-        split, width = len(self.spec.features), self.spec.discrete_actions("A mask").count
-        return numpy_function(
-            lambda rows: self.model.values_among(rows[:, :split], rows[:, split:] > 0),
-            split + width,
-            self._widest,
-            self.device,
-        )
-
-    def save(self, folder: Path) -> None:
-        save_model(self.model, folder)
-
-    @classmethod
-    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
-        importlib.import_module("action_gap.offline.constraint")  # registers the model that bcq saves under this kind
-        if (model := load_model(folder)).spec != spec:
-            raise DataError("it was fitted to other features or actions than config.json names")
-        return cls(model, irresolution)

@@ -9,11 +9,12 @@ from typing import Any
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import embedded_width
-from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy
+from action_gap.nn.constraint import LeaningValues
+from action_gap.nn.network_policy import NetworkPolicy
+from action_gap.nn.value_policy import CategoricalValuePolicy
 from action_gap.offline.bc import cloned_behaviour
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates, value_scale
 from action_gap.offline.configs import BcConfig, BootstrapConfig, TrainingConfig
-from action_gap.offline.constraint import LeaningValues
 from action_gap.offline.earnings import Earnings
 from action_gap.offline.habits import Habits
 from action_gap.offline.interface import Fitted, RunawayError, Train
@@ -50,9 +51,8 @@ def fit_values(
     # One step compounds no error, and an unknown operator's values can be held against nothing.
     is_checked = config.guards and not memory.terminated.all() and objective.slack < math.inf
     try:
-        run_updates(
-            learner, config, memory, train, phase, fitted, partial(attempts.check, fitted) if is_checked else None
-        )
+        check = partial(attempts.check, fitted) if is_checked else None
+        run_updates(learner, config, memory, train, phase, fitted, check, attempts.constants_of(learner))
     except RunawayError:
         return attempts.after_runaway(fitted)
     if not is_checked or not (needed := train.remember(lambda: attempts.leaning_needed_by(fitted))):
@@ -74,6 +74,18 @@ class _Attempts:
     def begun(self) -> tuple[Fitted, BootstrapLearner]:
         learner = self.make_learner(self.config, self._model(), self._restraints())
         return self._fitted(learner), learner
+
+    def constants_of(self, learner: BootstrapLearner) -> str | None:
+        """All that a member's update depends on besides variables. None if it has code that we cannot vouch for."""
+        if (
+            not self.config.members
+            or type(learner) is not BootstrapLearner
+            or any(map(callable, vars(self.config).values()))
+        ):
+            return None
+        embedding = learner.model.embedding and learner.model.embedding.get_config() | {"name": None}
+        model = learner.model.get_config() | {"seed": None, "embedding": embedding}
+        return repr((replace(self.config, seed=0), self.objective, model, self._restraints()))
 
     def after_runaway(self, fitted: Fitted) -> Fitted:
         """Narrow logs vouch only for their own rule, and broad ones for whatever their rewards bear out."""
@@ -137,14 +149,13 @@ class _Attempts:
     def _model(self) -> CategoricalValuePolicy:
         is_ours = self.config.guards and self.config.network is None
         head: dict[str, Any] = self.head | ({"linear_part": True} if is_ours else {})
-        is_plentiful = is_ours and len(self._data.action) >= _PLENTY_OF_ROWS * embedded_width(self.memory.spec)
+        is_plentiful = is_ours and self._rows >= _PLENTY_OF_ROWS * embedded_width(self.memory.spec)
         hidden = self.config.hidden or TrainingConfig.hidden + TrainingConfig.hidden[-1:] * is_plentiful
-        return build_model(
-            replace(self.config, hidden=hidden), self.memory, self._data.action, value_scale(self._data), **head
-        )
+        config, scale = replace(self.config, hidden=hidden), value_scale(self._scaling_data)
+        return build_model(config, self._whole or self.memory, self._data.action, scale, **head)
 
     def _restraints(self) -> Restraints:
-        return Restraints(*next_value_bounds(self.config, self._data, self.objective.slack), len(self._data.action))
+        return Restraints(*next_value_bounds(self.config, self._scaling_data, self.objective.slack), self._rows)
 
     def _fitted(self, learner: BootstrapLearner) -> Fitted:
         policy = NetworkPolicy(learner.served, learner.model.stages * self.memory.irresolution)
@@ -157,6 +168,19 @@ class _Attempts:
     @cached_property
     def _data(self) -> Transitions:
         return self.memory.transitions(self.config.gamma)
+
+    @property
+    def _whole(self) -> Memory | None:
+        """Members take their scales and bounds from the same rows, so that one compiled update serves them all."""
+        return self.train.whole if self.config.members else None
+
+    @cached_property
+    def _scaling_data(self) -> Transitions:
+        return self._whole.transitions(self.config.gamma) if self._whole else self._data
+
+    @property
+    def _rows(self) -> int:
+        return len(self._scaling_data.action) // (2 if self._whole else 1)
 
     @cached_property
     def _horizon(self) -> float:

@@ -8,13 +8,13 @@ from keras import ops
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import Actor
+from action_gap.nn.constraint import ConstrainedValues
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline.attempts import fit_values
 from action_gap.offline.bc import cloned_behaviour
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints
 from action_gap.offline.configs import BcqConfig, TrainingConfig
-from action_gap.offline.constraint import ConstrainedValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import Objective

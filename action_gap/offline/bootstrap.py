@@ -1,7 +1,7 @@
 """Fitted iteration of any operator, with a target network that trails the model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,12 +12,12 @@ from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.data.value_range import value_range
 from action_gap.errors import DataError, UsageError
+from action_gap.nn.constraint import LeaningValues
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline.configs import BootstrapConfig, FitConfig
-from action_gap.offline.constraint import LeaningValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.masking import NO_MASKS, Masks, among, masked_rows, unpacked
 from action_gap.offline.prior import prior_penalty
@@ -117,9 +117,10 @@ def run_updates(
     phase: str,
     watch: Fitted | None,
     check: Callable[[int], None] | None = None,
+    constants: Hashable = None,
 ) -> None:
     rows = partial(masked_rows, gamma=config.gamma)
-    loop = CompiledLoop(learner.update, rows(memory), config.batch_size, config.seed)
+    loop = CompiledLoop(learner.update, rows(memory), config.batch_size, config.seed, constants)
     train(phase, loop, config.steps, watch, rows, check=check)
 
 

@@ -1,6 +1,6 @@
 """Fitting a network to noisy targets by penalised likelihood, and keeping the weights that do best on other rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ import numpy as np
 from keras import ops
 
 from action_gap.nn.descent import Descent
-from action_gap.nn.optimizing import assign_each
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.configs import TrainingConfig
@@ -27,7 +26,10 @@ _OVERFIT_RATIO, _NEGLIGIBLE = 2.0, 0.01
 
 
 class Problem(NamedTuple):
-    """`rows` and `held_out` are tuples of arrays, as `misfit` takes them. There may be no held-out row."""
+    """`rows` and `held_out` are tuples of arrays, as `misfit` takes them. There may be no held-out row.
+
+    `constants` are those of `misfit` and `penalty`, as `CompiledLoop` takes them.
+    """
 
     name: str
     network: keras.layers.Layer
@@ -35,6 +37,7 @@ class Problem(NamedTuple):
     penalty: Callable[[], Tensor]
     rows: Any
     held_out: Any
+    constants: Hashable = None
 
 
 def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> list[str]:
@@ -43,11 +46,9 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
     Each error is weighed by its own running variance, so the penalty fades where the targets are not noisy. A batch's
     own variance would not do: it would discount the very batches that hold a rare event.
     """
-    weights = problem.network.trainable_variables
     seen, unseen = _sample(problem.rows), _sample(problem.held_out)
     width = problem.misfit(_sample(problem.rows, 1))[0].shape[1]
     variance = keras.Variable(np.ones(width, np.float32), trainable=False, name="error_variance")
-    best = [keras.Variable(ops.convert_to_numpy(weight), trainable=False, name="best_weight") for weight in weights]
     descent = Descent(problem.network, config.lr, config.steps, 0.99)
 
     def loss(batch: Any) -> tuple[Tensor, Tensor]:
@@ -60,36 +61,36 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
         variance.assign(variance + _VARIANCE_RATE * (squares - variance))
         return total + ops.sum(ops.log(variance + _LEAST_VARIANCE) - 1) / 2
 
-    def kept_if_better(least: float) -> float:
-        if (found := _loss(*_measured(problem.misfit, unseen))) < least:
-            assign_each(best, weights)
-        return min(found, least)
+    def if_better(least: float) -> list[Any] | None:
+        found = _loss(*_measured(problem.misfit, unseen))
+        return [found, problem.network.get_weights()] if found < least else None
 
-    loop = CompiledLoop(update, problem.rows, config.batch_size, config.seed)
+    constants = problem.constants and (problem.constants, config.lr, config.steps)
+    loop = CompiledLoop(update, problem.rows, config.batch_size, config.seed, constants)
     if not len(problem.held_out[0]):
         train(problem.name, loop, config.steps, points=_CHECKS)
         return []
-    least = float(np.finfo(float).max)
+    least, best = float(np.finfo(float).max), problem.network.get_weights()
     with train.progress(f"Fitting {problem.name}", config.steps) as advance:
         for steps in np.diff(np.unique(np.linspace(0, config.steps, _CHECKS + 1).astype(int))).tolist():
             train(problem.name, loop, steps, points=1)
-            least = train.remember(partial(kept_if_better, least))
+            least, best = train.remember(partial(if_better, least)) or (least, best)
             advance(steps)
     _go_back_if_overfit(problem, best, seen, unseen)
     return _overfit_warnings(problem, seen, unseen)
 
 
-def _go_back_if_overfit(problem: Problem, best: list[Any], seen: Any, unseen: Any) -> None:
+def _go_back_if_overfit(problem: Problem, best: list[np.ndarray], seen: Any, unseen: Any) -> None:
     """Only beyond chance. Held-out rows that happen to lack a rare event would favour weights that deny it."""
-    weights, (squares, nats) = problem.network.trainable_variables, _measured(problem.misfit, unseen)
+    network, (squares, nats) = problem.network, _measured(problem.misfit, unseen)
     if _loss(squares, nats) <= _loss(*_measured(problem.misfit, seen)):
         return
-    last = [ops.convert_to_numpy(weight) for weight in weights]
-    assign_each(weights, best)
+    last = network.get_weights()
+    network.set_weights(best)
     best_squares, best_nats = _measured(problem.misfit, unseen)
     gains = ((squares - best_squares) / (squares.mean(axis=0) + _LEAST_VARIANCE)).sum(axis=1) / 2 + nats - best_nats
     if gains.mean() <= 2 * gains.std() / len(gains) ** 0.5:
-        assign_each(weights, last)
+        network.set_weights(last)
 
 
 def _overfit_warnings(problem: Problem, seen: Any, unseen: Any) -> list[str]:

@@ -14,12 +14,13 @@ from keras import ops
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.errors import DataError, UsageError
+from action_gap.nn.constraint import LeaningValues
+from action_gap.nn.network_policy import NetworkPolicy
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy, taken
+from action_gap.nn.value_policy import CategoricalValuePolicy, taken
 from action_gap.offline.attempts import fit_values
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates
 from action_gap.offline.configs import PfqiConfig
-from action_gap.offline.constraint import LeaningValues
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.masking import NO_MASKS, Masks, among
 from action_gap.offline.objective import Objective

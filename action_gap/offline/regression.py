@@ -3,8 +3,8 @@
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.nn.network_policy import NetworkPolicy
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.nn.value_policy import NetworkPolicy
 from action_gap.offline.configs import RegressionConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import Objective

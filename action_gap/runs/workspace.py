@@ -17,6 +17,7 @@ import numpy as np
 
 from action_gap import __version__
 from action_gap import common_options as common
+from action_gap.backends import TITLES, current_backend
 from action_gap.errors import DataError, DivergenceError, UsageError, brief, warn, with_flags
 from action_gap.files import RUN, Output, PathLike, exclusive
 from action_gap.files.ownership import remove_own, scratch_entries
@@ -104,6 +105,9 @@ class Workspace:
             ) from error
         self._refuse_other_release(stored.get("release"))
         self._refuse_changes(identity)
+        # Each backend has its own variables and random numbers. Finished members name none, and suit both.
+        if (began := state.get("backend", current_backend())) != current_backend():
+            raise DataError(f"This run began under {TITLES.get(began, began)}. Resume it with --backend {began}.")
         return state
 
     def _refuse_other_release(self, release: str | None) -> None:

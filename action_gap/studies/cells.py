@@ -5,7 +5,6 @@ import json
 import shlex
 import time
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,6 @@ from action_gap.offline import LEARNERS
 from action_gap.runs.folder import Run
 from action_gap.runs.storage import POLICY_KINDS
 from action_gap.runs.workspace import DamagedCheckpoint
-from action_gap.training.cohorts import run_cohort
 from action_gap.training.online import train
 from action_gap.wording import flag_name
 
@@ -63,19 +61,13 @@ class Job:
             draft.write_text(json.dumps(outcome, indent=2))
 
 
-def run_cells(jobs: Sequence[Job], device: str) -> None:
-    """Several are trained as one program, and share its seconds evenly."""
-    job = jobs[0]
+def run_cell(job: Job, device: str) -> None:
     if not job.result.parent.is_dir():
         raise DataError(f"A worker cannot see {job.result.parent}. Put --out in a folder that all machines share.")
     choose_backend(job.backend, device)
     LEARNERS.registered.update(job.learners)
     POLICY_KINDS.registered.update(job.policy_kinds)
     REFERENCES.registered.update(job.references)
-    run_cohort([partial(_run_cell, each, device, len(jobs)) for each in jobs], device)
-
-
-def _run_cell(job: Job, device: str, company: int) -> None:
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ActionGapWarning)
@@ -90,7 +82,7 @@ def _run_cell(job: Job, device: str, company: int) -> None:
             outcome = failure(error)
     cautions = (with_flags(caution.message) for caution in caught if caution.category is ActionGapWarning)
     said = dict.fromkeys(caution.removeprefix(f"{job.run}: ") for caution in cautions)
-    outcome |= {"warnings": " ".join(said) or None, "seconds": (time.perf_counter() - started) / company}
+    outcome |= {"warnings": " ".join(said) or None, "seconds": time.perf_counter() - started}
     places = [job.run, *(value for value in job.settings.values() if isinstance(value, Path))]
     for key, place in itertools.product(("warnings", "error"), places):  # a study's results get passed on
         if outcome.get(key):

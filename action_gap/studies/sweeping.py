@@ -3,10 +3,8 @@
 import hashlib
 import json
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, as_completed
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,18 +20,15 @@ from action_gap.files.kinds import stored_attributes
 from action_gap.files.paths import resolved, usable
 from action_gap.gpus import refuse_unusable
 from action_gap.keywords import with_options
-from action_gap.offline import LEARNERS
 from action_gap.options import COUNT, SWITCH, anything, option, several, whole
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import RUNS, Run
 from action_gap.runs.sources import eval_sibling
 from action_gap.runs.writing import folder_name
-from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cells
+from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
 from action_gap.studies.study import Cell, Study, read_study
-from action_gap.training.cohorts import accelerators, cohorts, most_together, workers_for
-from action_gap.training.streaming import needed_gigabytes
 from action_gap.wording import as_settings, options_of
-from action_gap.workers import WORKERS, executor, limited, worker_count
+from action_gap.workers import WORKERS, executor, limited, workers_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,8 +78,7 @@ def sweep(
     ):
         plan.generate()
         try:
-            sharers = min(worker_count(pool), len(gpus) or accelerators(device) or worker_count(pool))
-            plan.run(pool, threads, "/GPU:0" if gpus else device, sharers)
+            plan.run(pool, threads, "/GPU:0" if gpus else device)
         finally:
             table = plan.table()
             with results.draft() as draft:
@@ -127,20 +121,18 @@ class _Plan:
             if name in used and not self._path(name).exists():
                 generate_dataset(out=self.out / "datasets", name=self._recipes[name], force=True, **settings)
 
-    def run(self, pool: Executor, threads: int, device: str, sharers: int) -> None:
-        """Cells of one shape are split among that many `sharers`."""
+    def run(self, pool: Executor, threads: int, device: str) -> None:
         missing = {job.result: job for job in self.jobs if (job.outcome() or {}).get("status") != "done"}
         with progress_bar(f"Running {len(missing):,} cells", len(missing)) as advance:
             futures = {}
-            for jobs in _in_cohorts(missing.values(), device, sharers):
-                future = pool.submit(limited, threads, run_cells, jobs, device)
-                future.add_done_callback(partial(lambda count, _: advance(count), len(jobs)))
-                futures[future] = jobs
+            for job in missing.values():
+                future = pool.submit(limited, threads, run_cell, job, device)
+                future.add_done_callback(lambda _: advance(1))
+                futures[future] = job
             for future in as_completed(futures):
-                if error := future.exception():  # its worker died
-                    for job in futures[future]:
-                        if (job.outcome() or {}).get("status") != "done":
-                            job.record(failure(error))
+                job = futures[future]
+                if (error := future.exception()) and (job.outcome() or {}).get("status") != "done":  # its worker died
+                    job.record(failure(error))
 
     def table(self) -> "pd.DataFrame":
         import pandas as pd
@@ -210,21 +202,6 @@ class _Plan:
                 fingerprint.add(part._columns, part._named_clusters)
             self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), vars(dataset.metadata)])
         return self._hashes[path]
-
-
-def _in_cohorts(jobs: Iterable[Job], device: str, workers: int) -> Iterator[list[Job]]:
-    """Neural fits that differ only in their seed and rate go together. Agents, and fits of members, go alone."""
-    if most_together(device) == 1:
-        yield from ([job] for job in jobs)
-        return
-    alike = defaultdict(list)
-    for job in jobs:
-        alike[_digest({key: value for key, value in job.settings.items() if key not in ("seed", "lr")})].append(job)
-    for group in alike.values():
-        settings, most = group[0].settings, 1
-        if "algo" in settings and LEARNERS[settings["algo"]].neural and not settings.get("members"):
-            most = most_together(device, needed_gigabytes(Dataset(settings["dataset"])))
-        yield from cohorts(group, most, -(-workers // len(alike)))
 
 
 def _digest(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from action_gap.backends import current_backend, refuse_other_backend
-from action_gap.errors import DivergenceError
+from action_gap.backends import current_backend
+from action_gap.errors import DivergenceError, with_flags
 from action_gap.offline.interface import Fitted, Rows, RunawayError
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
@@ -58,8 +59,6 @@ class Monitor:
     def __init__(self, data: Prepared, space: Workspace | None) -> None:
         self._data, self._space = data, space
         self._saved = space.saved if space else None
-        if self._saved:
-            refuse_other_backend(self._saved)
         self.progress = Progress(**self._saved["progress"]) if self._saved else Progress()
         self.variables: list[Any] = []
         self.device: str | None = None
@@ -100,14 +99,14 @@ class Monitor:
             if keeps_best and watch and watch.can_compare and watch.weights()
             else None
         )
-        early = [start + step for step in _EARLY_CHECKS if step < 2 * every] if best else []
+        stops = [start + step for step in checked_steps(steps, every, early=best is not None)]
         try:
             loop.run(0)
             with progress_bar(f"Fitting {phase}", end - loop.step) as advance:
                 while loop.step < end:
                     first = loop.step - (loop.step - start) % every
                     last = min(first + every, end)
-                    stop = min([last, *(step for step in early if step > loop.step)])
+                    stop = stops[bisect_right(stops, loop.step)]
                     advance(self._run(loop, stop, rows))
                     outcomes = cache(watch.outcomes) if watch else None
                     if loop.step == last:
@@ -119,7 +118,7 @@ class Monitor:
                     if self._space and self._space.is_due():
                         self._save(self._space)
         except DivergenceError as error:  # a learner that tries several others may go on
-            progress.divergences[number] = str(error)
+            progress.divergences[number] = with_flags(error)
             if isinstance(error, RunawayError):
                 progress.runaways.append(number)
             raise
@@ -161,7 +160,7 @@ class Monitor:
         progress.update_seconds += time.perf_counter() - start
         progress.loss += count * loop.run(count)
         progress.step, progress.steps = loop.step, progress.steps + count
-        progress.update_seconds += count * loop.seconds_an_update / loop.company
+        progress.update_seconds += count * loop.seconds_an_update
         self.device = loop.device
         return count
 
@@ -184,6 +183,12 @@ class Monitor:
             raise DivergenceError(f"Training diverged: the weights were not finite by step {step:,}. Lower --lr.")
         if error <= _GOOD_ERROR * untrained_error:
             self._good = watch, weights, step
+
+
+def checked_steps(steps: int, every: int, early: bool) -> list[int]:
+    """The only steps of a phase at which its variables are looked at, but for checkpoints."""
+    first_few = [step for step in _EARLY_CHECKS if step < min(2 * every, steps)] if early else []
+    return sorted({*first_few, *range(every, steps, every), steps})
 
 
 def _traced_errors(watch: Watch | None, outcomes: Outcomes | None = None) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Any
 from action_gap import common_options as common
 from action_gap.agents import AGENT, AGENTS, refuse_unsuitable
 from action_gap.agents.configs import AgentConfig
-from action_gap.backends import choose_backend, current_backend, refuse_other_backend
+from action_gap.backends import choose_backend, current_backend
 from action_gap.data.saving import save_together
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
@@ -73,8 +73,6 @@ def train(
     with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds) as space:
         if space.finished:
             return space.finished
-        if space.saved:
-            refuse_other_backend(space.saved)
         recording = None if record is None else _recording(record, space.output, force)
         stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
         with closing(stream), on_device(device) as device:

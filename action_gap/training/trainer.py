@@ -114,11 +114,11 @@ class Trainer:
             raise UsageError(f"To call {learner}, the learner {self.algo} must not stream, and be neural if that is.")
         inherited = {each.name: getattr(self.config, each.name) for each in fields(FitConfig)}
         config = learner_config(learner, inherited | options)
-        parts = [memory, self.whole] if self.whole and memory is self.memory else [memory]
-        rows, *whole = downsampled(parts, windows_for(learner, config, memory.metadata))
+        (rows,) = downsampled([memory], windows_for(learner, config, memory.metadata))
         refuse_unsuitable(learner, rows)
         refuse_ignored_masks(learner, self.data.source.memory)  # as logged: `rows` may have masks from support alone
-        called = replace(self, algo=learner, config=config, memory=rows, whole=whole[0] if whole else None)
+        whole = self.whole if memory is self.memory and rows.irresolution == memory.irresolution else None
+        called = replace(self, algo=learner, config=config, memory=rows, whole=whole)
         fitted = replace(called, prefix=f"{self.prefix}{learner}: ").run()
         self._called.append(fitted.policy)
         return fitted

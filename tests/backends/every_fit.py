@@ -1,15 +1,19 @@
 """A hundred updates of each learner and agent. As a program, it takes a folder and names, and needs no TensorFlow."""
 
+import math
 import sys
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import keras
 import numpy as np
+from keras import ops
 
 import action_gap
 from action_gap import Memory
+from action_gap.nn.runtime.active import backend
 
 SMALL = {"steps": 100, "batch_size": 32, "hidden": (8,), "lr": 1e-3, "gamma": 0.8, "min_support": 0, "guards": False}
 VALUES = SMALL | {"trace_every": 20}
@@ -65,9 +69,41 @@ def logs(continuous):
     )
 
 
+def residues(shape, key):
+    """From 0 to 32,748, by whole-number arithmetic that no backend rounds."""
+    key = ops.cast(ops.convert_to_tensor(key) % 32_749, "int32")
+    numbers = ops.reshape(ops.arange(math.prod(shape), dtype="int32"), shape)
+    for part in (key[0], key[1], 1):
+        numbers = (numbers * numbers + 7919 * numbers + part) % 32_749
+    return numbers
+
+
+def first_weights(initializer, shape, dtype=None):
+    size = getattr(initializer, "stddev", 0.5)
+    return ops.convert_to_tensor(np.random.default_rng(initializer.seed).uniform(-size, size, shape), "float32")
+
+
+@contextmanager
+def same_draws():
+    """Each backend has its own generator, so a crude one takes the place of both."""
+    draws = {
+        "integers": lambda shape, key, stop: residues(shape, key) % stop,
+        "uniform": lambda shape, key: ops.cast(residues(shape, key), "float32") / 2**15,
+        "normal": lambda shape, key: ops.cast(residues(shape, key), "float32") / 2**13 - 2,
+    }
+    with (
+        mock.patch.multiple(backend, **draws),
+        mock.patch.object(backend.loop, "integers", draws["integers"]),
+        mock.patch.object(keras.initializers.VarianceScaling, "__call__", first_weights),
+        mock.patch.object(keras.initializers.RandomUniform, "__call__", first_weights),
+        mock.patch.object(keras.initializers.RandomNormal, "__call__", first_weights),
+    ):
+        yield
+
+
 def fit(name, folder):
     """Write the run, and beside it what its policy answers."""
-    with warnings.catch_warnings(action="ignore"), mock.patch("matplotlib.figure.Figure.savefig"):
+    with warnings.catch_warnings(action="ignore"), mock.patch("matplotlib.figure.Figure.savefig"), same_draws():
         if name in AGENTS:
             run = action_gap.train(name, "cartpole" if name == "dqn" else "pendulum", out=folder / name, **AGENTS[name])
         else:

@@ -12,16 +12,22 @@ from action_gap import DataError, UsageError, fit, train
 from action_gap.backends import settle_backend
 from action_gap.nn.actor_critic import dense_network
 from action_gap.nn.descent import Descent
+from action_gap.nn.runtime.compiling import compiled
 from action_gap.nn.runtime.variables import collecting, restore, values_of
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
+
+
+def compile_update(network):
+    descent = Descent(network, 0.1, None, 0.9)
+    compiled(lambda rows: descent.minimize(lambda: keras.ops.sum(network(rows))), keras.ops.ones((1, 1)))
 
 
 def made(*roles, seed=0, hidden=(2,)):
     variables = []
     with collecting(variables):
         for role in roles:
-            Descent(dense_network(1, hidden, 1, seed=seed + len(role), name=role), 0.1, None, 0.9)
+            compile_update(dense_network(1, hidden, 1, seed=seed + len(role), name=role))
     return variables
 
 
@@ -38,10 +44,9 @@ def test_a_checkpoint_of_other_variables_is_refused_by_name():
         restore(made("value"), saved)
     with pytest.raises(DataError, match=r"actor/hidden1/kernel has shape \(1, 2\), not \(1, 3\)"):
         restore(made("actor", "critic", hidden=(3,)), saved)
-    for stored in (saved, list(saved.values())):
-        with pytest.raises(DataError, match="it also holds"):
-            restore(made("actor"), stored)
-        restore(made("actor"), stored, more_to_come=True)
+    with pytest.raises(DataError, match="it also holds"):
+        restore(made("actor"), saved)
+    restore(made("actor"), saved, more_to_come=True)
 
 
 def test_weight_decay_shrinks_kernels_and_spares_biases():

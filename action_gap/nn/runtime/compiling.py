@@ -17,24 +17,12 @@ from action_gap.nn.runtime.failures import explained
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**20, 2**24
 
 
-def compiled(
-    function: Callable[..., Any], *, example: tuple[Any, ...] | None = None, quick_on: str | None = None
-) -> Callable[..., Any]:
-    """`function` of tensors under XLA. It may assign variables, but not make them. Call it in its device's scope.
+def compiled(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """`function` under XLA, for tensors shaped like the `example`. Call both in their device's scope.
 
-    It serves arguments shaped like `example`, or else like those of its first call. If it takes only first
-    derivatives, name its device as `quick_on`, which makes them quicker on a CPU.
+    It may assign variables, but not make them.
     """
-    if example is not None:
-        return backend.compiled(function, example, quick_on)
-    traced: list[Any] = []
-
-    def call(*tensors: Any) -> Any:
-        if not traced:
-            traced.append(backend.compiled(function, tensors, quick_on))
-        return traced[0](*tensors)
-
-    return call
+    return backend.compiled(function, example)
 
 
 def numpy_function(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -69,7 +69,7 @@ def device_scope(name: str) -> Iterator[str]:
     Layers made inside compute in float32, whatever Keras's own settings are. Less would round small gaps away.
     """
     device = resolve_device(name)
-    with backend.working_on(device), _in_float32(), explained(device):
+    with backend.placed_on(device), _in_float32(), explained(device):
         yield device
 
 
@@ -79,14 +79,6 @@ def device_of(holder: Any) -> str:
         holder if isinstance(holder, keras.Variable) else (getattr(holder, "weights", None) or holder.variables)[0]
     )
     return backend.device_holding(variable.value)
-
-
-def move_variables(variables: Sequence[Any], device: str) -> None:
-    """Put Keras variables that no compiled function has used yet on `device`."""
-    for variable in variables:
-        if device_of(variable) != device:
-            with backend.placed_on(device):
-                backend.store_anew(variable)
 
 
 @contextlib.contextmanager

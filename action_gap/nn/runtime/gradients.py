@@ -3,11 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from keras import activations, ops
-
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.active import backend
-from action_gap.nn.runtime.quick_dense import is_quick
 
 
 def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, list[Tensor]]:
@@ -21,12 +18,3 @@ def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any
 def pull_back(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor]]]:
     """`function(*inputs)`, and a map from a cotangent of it to each input's vector-Jacobian product. Call that once."""
     return backend.pull_back(function, *inputs)
-
-
-def quick_layer(inputs: Tensor, kernel: Any, bias: Any, activation: Callable[[Tensor], Tensor]) -> Tensor | None:
-    """activation(inputs [B, I] @ kernel + bias), with quicker gradients. None where they do not apply."""
-    if not is_quick():
-        return None
-    inputs, kernel, bias = map(ops.convert_to_tensor, (inputs, kernel, bias))
-    sums = backend.quick_product(inputs, kernel) + bias
-    return backend.quick_relu(sums) if activation is activations.relu else activation(sums)

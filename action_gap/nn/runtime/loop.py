@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -11,21 +11,23 @@ import keras
 import numpy as np
 
 from action_gap.errors import DataError, DivergenceError
-from action_gap.nn.runtime import Tensor, lockstep
+from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.active import backend
 
-_is_sharing = ContextVar("sharing_programs", default=False)
+_member_variables: ContextVar[list[Any] | None] = ContextVar("member_variables", default=None)
 _DTYPES = {"f": np.float32, "i": np.int32, "b": bool}
 
 
 @contextmanager
-def sharing_programs() -> Iterator[None]:
-    """Loops that are made in here run an earlier one's machine code, if they differ only in variables and data."""
-    token = _is_sharing.set(True)
+def reusing_programs() -> Iterator[None]:
+    """Around one member's whole fit. Its loops that list their `constants` may run an earlier member's machine code."""
+    variables: list[Any] = []
+    token = _member_variables.set(variables)
     try:
-        yield
+        with backend.collecting(variables):
+            yield
     finally:
-        _is_sharing.reset(token)
+        _member_variables.reset(token)
 
 
 class CompiledLoop:
@@ -35,36 +37,42 @@ class CompiledLoop:
     A batch depends only on the seed and the step, so grouping steps into calls differently changes nothing.
     Optimizers must be built beforehand, since XLA cannot create variables.
 
-    The latest call took `seconds_an_update`, during which `company` loops, this among them, each took an update.
+    `constants` promises that it holds every Python value on which the update depends, so that two updates with equal
+    ones differ only in their variables and data. Inside `reusing_programs` it then has a `kind`, and one program
+    serves all loops of a kind.
     """
 
-    def __init__(self, update: Callable[[Any], Tensor], data: Any, batch_size: int, seed: int) -> None:
+    def __init__(
+        self, update: Callable[[Any], Tensor], data: Any, batch_size: int, seed: int, constants: Hashable = None
+    ) -> None:
         self.rows = len(data[0])
         self.batch_size = batch_size
         if self.rows == 0:
             raise DataError("No row can be learned from: each lacks its next observation or the rewards it needs.")
-        self.step, self.seconds_an_update, self.company = 0, math.inf, 1
-        # XLA compiles for one shape, so shared programs round the data's length up to a power of 2.
-        self._length = 1 << (self.rows - 1).bit_length() if _is_sharing.get() else self.rows
+        self.step, self.seconds_an_update = 0, math.inf
+        self._length, reuse = self.rows, None
+        self.kind: Hashable = None
+        if constants is not None and (variables := _member_variables.get()) is not None:
+            self._length = 1 << (self.rows - 1).bit_length()  # as XLA compiles for one shape
+            columns = tuple((column.shape[1:], column.dtype.kind) for column in data)
+            self.kind = constants, self._length, columns, batch_size
+            reuse = self.kind, variables
         key = np.random.SeedSequence(seed).generate_state(1).view(np.int32)[0]
-        self._program = backend.Loop(update, self._prepared(data), self.rows, batch_size, key, _is_sharing.get())
+        self.program = backend.Loop(update, self._prepared(data), self.rows, batch_size, key, reuse)
 
     @property
     def device(self) -> str:
         """Where the latest call really ran."""
-        return self._program.device
+        return self.program.device
 
     def load(self, data: Any) -> None:
         """Put other rows, as many as before, in place of the data."""
-        self._program.load(self._prepared(data))
+        self.program.load(self._prepared(data))
 
     def run(self, updates: int) -> float:
         """Take `updates` steps and return their mean loss. Zero steps only compiles."""
-        if lockstep.is_on():
-            total, seconds, self.company = lockstep.run_with_others(self._program, self.step, updates)
-        else:
-            started = time.perf_counter()
-            total, seconds = self._program.run(self.step, updates), time.perf_counter() - started
+        started = time.perf_counter()
+        total, seconds = self.program.run(self.step, updates), time.perf_counter() - started
         self.step += updates
         if updates:
             self.seconds_an_update = seconds / updates
@@ -74,7 +82,7 @@ class CompiledLoop:
 
     def run_eagerly(self, updates: int) -> float:
         """The same update with no graph, for a debugger or a benchmark. Its batches may not be the compiled ones."""
-        losses = [self._program.update_eagerly(self.step + done) for done in range(updates)]
+        losses = [self.program.update_eagerly(self.step + done) for done in range(updates)]
         self.step += updates
         return float(np.mean(losses))
 

@@ -1,4 +1,4 @@
-"""Random numbers inside a compiled update. A seed gives the same ones under both backends."""
+"""Random numbers inside a compiled update."""
 
 from typing import Any
 

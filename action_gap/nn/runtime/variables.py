@@ -20,7 +20,7 @@ _NUMBERING = re.compile(r"_\d+(?=[_/:]|$)|:0$")
 
 
 def collecting(variables: list[Any]) -> AbstractContextManager[None]:
-    """Append each new variable."""
+    """Append the variables of the updates that are compiled inside. Any that no update touches may be left out."""
     return backend.collecting(variables)
 
 
@@ -29,13 +29,9 @@ def values_of(variables: Sequence[Any]) -> dict[str, np.ndarray]:
     return {name: np.asarray(variable.numpy()) for name, variable in _named(variables).items()}
 
 
-def restore(
-    variables: Sequence[Any], saved: Mapping[str, np.ndarray] | Sequence[np.ndarray], more_to_come: bool = False
-) -> None:
+def restore(variables: Sequence[Any], saved: Mapping[str, np.ndarray], more_to_come: bool = False) -> None:
     """Put back what `values_of` gave. With `more_to_come`, it may hold variables that are not yet made."""
     named = _named(variables)
-    if not isinstance(saved, Mapping):  # the first release stored a list, in the order of making
-        saved = dict(zip([*named, *(f"number {n + 1}" for n in range(len(named), len(saved)))], saved, strict=False))
     if problem := _mismatch(named, saved, more_to_come):
         raise DataError(f"The checkpoint is of other networks or optimizers: {problem}. Start again with --force.")
     for name, variable in named.items():

@@ -142,8 +142,15 @@ class OutcomeFitter:
 
         rows, held_out = ((part.state, part.action, targets(part), weights(part)) for part in parts)
         size = roughly(len(rows[0])) if self.config.members else len(rows[0])
+        constants = name, size, repr(self.model.get_config())
         problem = Problem(
-            self.prefix + name, network, batch_misfit, lambda: _PENALTY * network.penalty(size), rows, held_out
+            self.prefix + name,
+            network,
+            batch_misfit,
+            lambda: _PENALTY * network.penalty(size),
+            rows,
+            held_out,
+            constants,
         )
         self.warnings += fit_likelihood(problem, self.config, self.train)
 
@@ -170,7 +177,7 @@ def residuals(model: StochasticModel, rows: Rows) -> np.ndarray:
 
 
 def roughly(number: float) -> float:
-    """To within 10%. Members that compile the same constants into their updates can share one program."""
+    """To within 10%. Members whose updates have the same constants can share one program."""
     return 1.2 ** round(math.log(number, 1.2))
 
 

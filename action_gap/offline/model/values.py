@@ -13,8 +13,8 @@ import numpy as np
 from keras import ops
 
 from action_gap.nn.descent import Descent, polyak_average
-from action_gap.nn.optimizing import assign_each
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.assigning import assign_each
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.runtime.randomness import RandomStream
 from action_gap.nn.stochastic import Draws, StochasticModel
@@ -72,7 +72,8 @@ def fit_values(
         return loss
 
     noise = residuals[np.arange(len(states)) % len(residuals)]
-    train("values", CompiledLoop(update, (states, allowed, noise), size, config.seed), steps)
+    constants = "values", horizon, config.lr, steps, count, repr(model.get_config())
+    train("values", CompiledLoop(update, (states, allowed, noise), size, config.seed, constants), steps)
 
 
 class _ValueLearner:

@@ -6,9 +6,10 @@ from keras import ops
 from action_gap.metrics import action_gaps
 from action_gap.nn.descent import Descent, smooth_l1
 from action_gap.nn.layers import fit_embedding
+from action_gap.nn.network_policy import NetworkPolicy
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.nn.value_policy import CategoricalValuePolicy, NetworkPolicy
+from action_gap.nn.value_policy import CategoricalValuePolicy
 from action_gap.offline.interface import Train
 from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.planner.policy import PlannerPolicy

@@ -1,19 +1,13 @@
 """Devices, precision, prediction and the cache. A second logical CPU stands for an accelerator."""
 
-import os
-import zlib
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import jax
 import keras
 import numpy as np
-import pyarrow as pa
 import pytest
 from builders import small_logs
-from jax.experimental.compilation_cache import compilation_cache
 
 import action_gap
 from action_gap import DeviceError
@@ -21,7 +15,7 @@ from action_gap.gpus import trial
 from action_gap.nn.runtime import devices
 from action_gap.nn.runtime.compiling import numpy_function
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.nn.runtime.with_jax import cache, prediction
+from action_gap.nn.runtime.with_jax import cache
 from action_gap.nn.runtime.with_jax import devices as jax_devices
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -39,7 +33,7 @@ def test_fitting_evaluating_and_training_happen_on_the_chosen_device(cli, pendul
     assert [places(action_gap.load_policy("run", name).model.weights) for name in ("cpu:1", "auto")] == [{1}, {0}]
     optimizer, options = keras.optimizers.SGD(), {"steps": 24, "warmup": 8, "hidden": (4,), "eval_episodes": 0}
     action_gap.train("dqn", "cartpole", device="cpu:1", critic_optimizer=optimizer, eval_every=100, **options)
-    assert places(optimizer.variables) == {1} and int(optimizer.iterations) > 0
+    assert places([optimizer.iterations]) == {1} and int(optimizer.iterations) > 0
 
 
 @pytest.mark.parametrize(
@@ -78,81 +72,31 @@ def test_products_and_their_gradients_ask_for_full_float32():
 
 
 def test_running_out_of_memory_names_the_ways_out():
-    with pytest.raises(DeviceError, match=r"/CPU:0 ran out of memory.*--batch-size"), devices.device_scope("cpu"):
+    with pytest.raises(DeviceError, match=r"/CPU:0 ran out of memory.*`batch_size"), devices.device_scope("cpu"):
         CompiledLoop(lambda batch: jax.numpy.sort(batch[0][:, None] - batch[0])[3, 3], (np.ones(2),), 2**24, 0).run(1)
 
 
-@pytest.mark.parametrize("batch_size", [1, 127, 128])
-def test_the_least_of_loops_compiles_with_or_without_barriers(batch_size):
-    assert CompiledLoop(lambda batch: batch[0][0], (np.ones(1),), batch_size, 0).run(3) == 1
+def test_prediction_compiles_for_a_few_sizes_and_follows_the_weights():
+    rng, sizes = np.random.default_rng(0), set()
+    kernel = keras.Variable(rng.normal(size=(3, 2)), dtype="float32")
+    predict = numpy_function(lambda rows: sizes.add(len(rows)) or rows @ kernel.value, 3, 64, "/CPU:0")
+    for count in (0, 1, 15, 16, 17, 300, 5000, 9000, 40_000):
+        rows = rng.normal(size=(count, 3))
+        np.testing.assert_allclose(predict(rows), rows @ kernel.numpy(), atol=1e-4)
+        kernel.assign(-kernel)
+    assert len(sizes) == 3
 
 
-def test_prediction_compiles_for_a_few_sizes_and_once_for_networks_of_one_shape(monkeypatch):
-    monkeypatch.setattr(prediction, "_programs", {})
-    rng = np.random.default_rng(0)
-    for scale in (2.0, 3.0):
-        kernel, shift = keras.Variable(rng.normal(size=(3, 2)), dtype="float32"), rng.normal(size=3).astype(np.float32)
-        predict = numpy_function(lambda rows: scale * ((rows - shift) @ kernel.value), 3, 64, "/CPU:0")  # noqa: B023
-        for count in (0, 1, 15, 16, 17, 300, 5000, 9000, 40_000):
-            rows = rng.normal(size=(count, 3))
-            np.testing.assert_allclose(predict(rows), scale * (rows - shift) @ kernel.numpy(), atol=1e-4)
-            kernel.assign(-kernel)
-    assert len(prediction._programs) == 3
-
-
-def test_a_fit_shares_its_programs_and_another_process_finds_them():
-    action_gap.learn(small_logs(), steps=1, hidden=(5,), holdout=0)
-    own, hits = Path(jax.config.jax_compilation_cache_dir), []
-    assert list(own.parent.glob("*-jit_run-*"))
-    jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("/cache_hits")))
-    with devices.device_scope("cpu"):
-        jax.jit(lambda x: x * 17)(np.ones(3))
-    assert not any(hits)
-    compilation_cache.set_cache_dir(str((other := cache.Programs(own.parent)).own))
-    compilation_cache.reset_cache()
-    try:
-        with jax_devices.placed_on("/CPU:0"):
-            assert jax.jit(lambda x: x * 17)(np.ones(3)).sum() == 51 and any(hits)
-    finally:
-        compilation_cache.set_cache_dir(str(own))
-        compilation_cache.reset_cache()
-        other.close()
-
-
-def seen_by_a_new_process(folder):
-    with closing(cache.Programs(folder)) as programs:
-        return {entry.name: entry.read_bytes() for entry in programs.own.iterdir()}
-
-
-@pytest.mark.parametrize("compress", [zlib.compress, partial(pa.compress, codec="zstd", asbytes=True)])
-def test_no_process_meets_a_program_that_is_not_whole(compress, tmp_path):
-    whole, longer = (compress(np.random.default_rng(0).bytes(size)) for size in (300, 301))
-    writer, rival = cache.Programs(tmp_path), cache.Programs(tmp_path)
-    for length in range(len(whole) + 1):  # wherever a kill or a full disk cuts it
-        (writer.own / f"{length}-cache").write_bytes(whole[:length])
-    (rival.own / f"{len(whole)}-cache").write_bytes(longer)
-    (tmp_path / "jit_of_an_older_release-cache").write_bytes(whole[:9])
-    assert not seen_by_a_new_process(tmp_path) and writer.own.is_dir()
-    writer.share()
-    assert seen_by_a_new_process(tmp_path) == {f"{len(whole)}-cache": whole}
-    rival.close()
-    assert list(seen_by_a_new_process(tmp_path).values()) in ([whole], [longer])
-    writer._lock.release()  # as the system does for a process that is killed
-    for entry in tmp_path.glob("*-cache"):  # as a power cut may
-        os.truncate(entry, 9)
-    assert not seen_by_a_new_process(tmp_path) and not list(tmp_path.iterdir())
-
-
-def test_programs_are_kept_within_a_limit_and_only_where_no_other_user_can_write(monkeypatch):
-    (folder := Path("programs")).mkdir(0o700)
-    for age, name in enumerate(["1-new-cache", "1-old-cache"]):
-        (folder / name).write_text("x")
-        os.utime(folder / name, (0, 100 - age))
-    monkeypatch.setattr(cache, "_MOST_BYTES", 1)
-    assert list(seen_by_a_new_process(folder)) == ["new-cache"]
-    assert [path.name for path in folder.iterdir()] == ["1-new-cache"] and cache._is_private(folder)
-    folder.chmod(0o777)
-    assert not cache._is_private(folder)
+@pytest.mark.parametrize(("mode", "is_used"), [(0o700, True), (0o777, False)])
+def test_programs_are_kept_only_where_no_other_user_can_write(mode, is_used, monkeypatch):
+    settings = {"jax_compilation_cache_dir": None}
+    config = SimpleNamespace(values=settings, update=settings.__setitem__)
+    monkeypatch.setattr(cache, "jax", SimpleNamespace(config=config))
+    monkeypatch.setenv("ACTIONGAP_CACHE", ".")
+    Path("jax").mkdir()
+    Path("jax").chmod(mode)
+    cache.keep_programs()
+    assert (settings["jax_compilation_cache_dir"] == "jax") == is_used
 
 
 def test_the_trial_of_a_device_reports_what_jax_raised(monkeypatch):

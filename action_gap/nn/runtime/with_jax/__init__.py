@@ -1,4 +1,4 @@
-"""The door's functions under JAX, and `Stack`, which runs several loops as one."""
+"""The door's functions under JAX."""
 
 from action_gap.nn.runtime.with_jax.compiling import compiled, update_if, update_while
 from action_gap.nn.runtime.with_jax.devices import (
@@ -8,11 +8,9 @@ from action_gap.nn.runtime.with_jax.devices import (
     placed_on,
     present_devices,
     why_absent,
-    working_on,
 )
-from action_gap.nn.runtime.with_jax.gradients import gradients, pull_back, quick_product, quick_relu
+from action_gap.nn.runtime.with_jax.gradients import gradients, pull_back
 from action_gap.nn.runtime.with_jax.loop import Loop
 from action_gap.nn.runtime.with_jax.prediction import predictor
 from action_gap.nn.runtime.with_jax.randomness import integers, normal, uniform
-from action_gap.nn.runtime.with_jax.stack import Stack
-from action_gap.nn.runtime.with_jax.variables import COUNTER, INDEX, collecting, store_anew
+from action_gap.nn.runtime.with_jax.variables import COUNTER, INDEX, collecting

@@ -1,8 +1,7 @@
 """JAX's devices, under the names that TensorFlow gives them."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -10,8 +9,7 @@ import jax
 from action_gap.backends import is_installed
 from action_gap.errors import DeviceError, brief
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.with_jax.alone import leave_tensorflow_unloaded
-from action_gap.nn.runtime.with_jax.cache import keep_programs, share_programs
+from action_gap.nn.runtime.with_jax.cache import keep_programs
 
 
 def present_devices() -> list[str]:
@@ -39,16 +37,6 @@ def error_on(device: str) -> str | None:
     except RuntimeError as error:
         return brief(error)
     return None
-
-
-@contextmanager
-def working_on(device: str) -> Iterator[None]:
-    """What a job compiled is shared as it ends, since its worker will be killed and not asked to exit."""
-    try:
-        with placed_on(device):
-            yield
-    finally:
-        share_programs()
 
 
 def placed_on(device: str) -> AbstractContextManager[Any]:
@@ -86,4 +74,3 @@ def _configure() -> None:
     # Every result is wanted at once, so handing a call to another thread only adds to its time.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     keep_programs()
-    leave_tensorflow_unloaded()

@@ -8,45 +8,38 @@ import jax.numpy as jnp
 import numpy as np
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.quick_dense import quick_gradients
-from action_gap.nn.runtime.with_jax.compiling import jit_for
+from action_gap.nn.runtime.assigning import assign_each
 from action_gap.nn.runtime.with_jax.devices import device_holding, placed_on
 from action_gap.nn.runtime.with_jax.randomness import integers
-from action_gap.nn.runtime.with_jax.state import Stateful, store, stored
-from action_gap.nn.runtime.with_jax.templates import Template
+from action_gap.nn.runtime.with_jax.state import current
+from action_gap.nn.runtime.with_jax.variables import collected_update
 
 
 class Loop:
-    """Batches come from the first `rows` of `data`. Whether it `shares` or not, the cache finds an earlier twin."""
+    """Batches come from the first `rows` of `data`. It needs no `reuse`, as JAX's cache finds an equal program."""
 
     def __init__(
-        self, update: Callable[[Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, shares: bool
+        self, update: Callable[[Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, reuse: object
     ) -> None:
         self.data, self.rows, self.batch_size, self.seed = jax.device_put(data, may_alias=False), rows, batch_size, seed
         self.device = device_holding(self.data[0])
         batch = jax.tree.map(lambda part: jax.ShapeDtypeStruct((batch_size, *part.shape[1:]), part.dtype), data)
-        self.update = _, assigns, reads = Stateful.of(update, batch)
-        with quick_gradients(self.device):
-            self.template = one_update = Template(self.update.pure, stored(assigns), stored(reads), batch)
+        self.update = collected_update(update, batch)
+        self._run = jax.jit(self.pure_run)
 
-        # The seed and the data are arguments, as XLA would copy captured constants into the program.
-        def run(assigned: list[Tensor], read: list[Tensor], data: Any, numbers: Tensor) -> Any:
-            rows, seed, start, updates = numbers
+    def pure_run(
+        self, assigned: list[Tensor], read: list[Tensor], data: Any, rows: Tensor, seed: Tensor, steps: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
+        """The assigned variables' values after the `steps` (start, stop), and the sum of the losses.
 
-            def add_update(done: Tensor, carried: Any) -> Any:
-                values, loss = one_update(
-                    one_update.constants, carried[0], read, draw_batch(data, rows, batch_size, seed, start + done)
-                )
-                return values, carried[1] + loss
+        The seed and the data are arguments, as XLA would copy captured constants into the program.
+        """
 
-            return jax.lax.fori_loop(0, updates, add_update, (assigned, np.float32(0)))
+        def add_update(step: Tensor, carried: Any) -> Any:
+            values, loss = self.update.pure(carried[0], read, self._batch(data, rows, seed, step))
+            return values, carried[1] + loss
 
-        self._run = jit_for(self.device, run)
-
-    @property
-    def kind(self) -> Any:
-        """Loops of one kind can run in a `Stack`."""
-        return self.device, self.template.key
+        return jax.lax.fori_loop(steps[0], steps[1], add_update, (assigned, np.float32(0)))
 
     def load(self, data: Any) -> None:
         with placed_on(self.device):
@@ -56,17 +49,16 @@ class Loop:
         """The sum of the losses."""
         _, assigns, reads = self.update
         with placed_on(self.device):
-            numbers = np.array([self.rows, self.seed, start, updates], np.int32)
-            values, total = self._run(stored(assigns), stored(reads), self.data, numbers)
+            steps = np.array([start, start + updates], np.int32)
+            values, total = self._run(current(assigns), current(reads), self.data, self.rows, self.seed, steps)
         self.device, found = device_holding(total), float(total)
-        store(assigns, values)
+        assign_each(assigns, values)
         return found
 
     def update_eagerly(self, step: int) -> Tensor:
         with placed_on(self.device):
-            return self.update.function(draw_batch(self.data, self.rows, self.batch_size, self.seed, step))
+            return self.update.function(self._batch(self.data, self.rows, self.seed, step))
 
-
-def draw_batch(data: Any, rows: Tensor, size: int, seed: Tensor, step: Tensor) -> Any:
-    drawn = integers([size], jnp.array([seed, step], jnp.int32), rows)
-    return jax.tree.map(lambda column: jnp.take(column, drawn, axis=0, mode="clip"), data)
+    def _batch(self, data: Any, rows: Tensor, seed: Tensor, step: Tensor) -> Any:
+        drawn = integers([self.batch_size], jnp.array([seed, step], jnp.int32), rows)
+        return jax.tree.map(lambda column: jnp.take(column, drawn, axis=0, mode="clip"), data)

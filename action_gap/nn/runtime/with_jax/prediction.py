@@ -5,21 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.programs import earlier_twin
 from action_gap.nn.runtime.with_jax.devices import placed_on
-from action_gap.nn.runtime.with_jax.state import Stateful, stored
-from action_gap.nn.runtime.with_jax.templates import Template
+from action_gap.nn.runtime.with_jax.state import Stateful, current
 
 # And the most that fit in a call. Rows that would fill little of a size go through the one below, in several calls.
 _SIZES = (16, 512)
 _MOST_CALLS = 16
-# Members and other policies of one shape run the same programs, each with its own weights and constants.
-_programs: dict[Any, Callable[..., Tensor]] = {}
-_MOST_KEPT = 64
 
 
 def predictor(
@@ -46,8 +40,5 @@ def predictor(
 
 def _compiled(network: Callable[[Tensor], Tensor], example: Any) -> Callable[[np.ndarray], Tensor]:
     stateful = Stateful.of(network, example)
-    _, assigns, reads = stateful
-    template = Template(lambda *given: stateful.pure(*given)[1], stored(assigns), stored(reads), example)
-    program = earlier_twin(_programs, template.key, jax.jit(template.__call__), _MOST_KEPT)
-    constants = [jnp.asarray(constant) for constant in template.constants]
-    return lambda rows: program(constants, stored(assigns), stored(reads), rows)
+    program = jax.jit(lambda *given: stateful.pure(*given)[1])
+    return lambda rows: program(current(stateful.assigns), current(stateful.reads), rows)

@@ -19,23 +19,19 @@ class Scope(keras.StatelessScope):
     """
 
     def __init__(self, variables: Sequence[Any] = (), values: Iterable[Tensor] = ()) -> None:
-        super().__init__(collect_losses=True, initialize_variables=False)
-        self.state_mapping = {id(variable): value for variable, value in zip(variables, values, strict=True)}
+        super().__init__(list(zip(variables, values, strict=True)), collect_losses=True, initialize_variables=False)
         self.used: dict[int, Any] = {}
         self.assigned: dict[int, Any] = {}
 
-    def get_current_value(self, variable: Any) -> Tensor:
+    def get_current_value(self, variable: Any) -> Tensor | None:
         self.used[id(variable)] = variable
         if (value := super().get_current_value(variable)) is None and self.original_scope is not None:
-            value = self.original_scope.get_current_value(variable)
-        return variable._value if value is None else value
+            return self.original_scope.get_current_value(variable)
+        return value
 
     def add_update(self, update: tuple[Any, Tensor]) -> None:
         self.used[id(update[0])] = self.assigned[id(update[0])] = update[0]
         super().add_update(update)
-
-    def values_of(self, variables: Iterable[Any]) -> list[Tensor]:
-        return [self.get_current_value(variable) for variable in variables]
 
 
 class Stateful(NamedTuple):
@@ -63,9 +59,9 @@ class Stateful(NamedTuple):
         given = {id(variable) for variable in (*self.assigns, *self.reads)}
         with Scope([*self.assigns, *self.reads], [*assigned, *read]) as scope:
             result = self.function(*arguments)
-        # Any other would be compiled in as a constant, or lose its assignment.
-        assert scope.used.keys() <= given and scope.assigned.keys() <= set(map(id, self.assigns))
-        return scope.values_of(self.assigns), result
+            # Any other would be compiled in as a constant, or lose its assignment.
+            assert scope.used.keys() <= given and scope.assigned.keys() <= set(map(id, self.assigns))
+            return current(self.assigns), result
 
 
 def is_rehearsal() -> bool:
@@ -75,18 +71,3 @@ def is_rehearsal() -> bool:
 
 def current(variables: Iterable[Any]) -> list[Tensor]:
     return [variable.value for variable in variables]
-
-
-def assign(variables: Iterable[Any], values: Iterable[Tensor]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
-
-
-def stored(variables: Iterable[Any]) -> list[Tensor]:
-    """`current`, outside any scope. It and `store` skip Keras's checks, which cost more than a small update does."""
-    return [variable._value for variable in variables]
-
-
-def store(variables: Iterable[Any], values: Iterable[Tensor]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable._value = value

@@ -1,41 +1,31 @@
-"""Finding new variables, for which Keras has no hook."""
+"""Finding the variables that a checkpoint needs. Keras has no hook for new ones, so updates report those they touch."""
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from keras.src.backend import Variable
+from action_gap.nn.runtime.with_jax.state import Stateful
 
 # JAX has 64-bit numbers only for a whole process. Its counters reach four billion.
 COUNTER, INDEX = "uint32", "int32"
 
-_collections: ContextVar[tuple[list[Any], ...]] = ContextVar("collections", default=())
+_collection: ContextVar[list[Any] | None] = ContextVar("collection", default=None)
 
 
 @contextmanager
 def collecting(variables: list[Any]) -> Iterator[None]:
-    _announce_variables()
-    token = _collections.set((*_collections.get(), variables))
+    token = _collection.set(variables)
     try:
         yield
     finally:
-        _collections.reset(token)
+        _collection.reset(token)
 
 
-def store_anew(variable: Any) -> None:
-    variable.assign(variable.numpy())
-
-
-@functools.cache
-def _announce_variables() -> None:
-    """Each gets its first value through this method. One that Keras makes only to find a shape never does."""
-    initialize = Variable._initialize
-
-    def announcing(variable: Any, value: Any) -> None:
-        initialize(variable, value)
-        for collection in _collections.get():
-            collection.append(variable)
-
-    Variable._initialize = announcing
+def collected_update(function: Callable[..., Any], *example: Any) -> Stateful:
+    """`Stateful.of` it, with its variables added to any open collection."""
+    update = Stateful.of(function, *example)
+    if (variables := _collection.get()) is not None:
+        known = set(map(id, variables))
+        variables += [variable for variable in (*update.assigns, *update.reads) if id(variable) not in known]
+    return update

@@ -8,9 +8,8 @@ from action_gap.nn.runtime.with_tensorflow.devices import (
     placed_on,
     present_devices,
     why_absent,
-    working_on,
 )
-from action_gap.nn.runtime.with_tensorflow.gradients import gradients, pull_back, quick_product, quick_relu
+from action_gap.nn.runtime.with_tensorflow.gradients import gradients, pull_back
 from action_gap.nn.runtime.with_tensorflow.loop import Loop
 from action_gap.nn.runtime.with_tensorflow.randomness import integers, normal, uniform
-from action_gap.nn.runtime.with_tensorflow.variables import COUNTER, INDEX, collecting, store_anew
+from action_gap.nn.runtime.with_tensorflow.variables import COUNTER, INDEX, collecting

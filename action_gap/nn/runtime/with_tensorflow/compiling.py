@@ -7,16 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.quick_dense import quick_gradients
 
 update_if, update_while = tf.cond, tf.while_loop
 
 
-def compiled(function: Callable[..., Any], example: tuple[Any, ...], quick_on: str | None) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], example: tuple[Any, ...]) -> Callable[..., Any]:
     # Behind a lambda, as a traced function would demand the arguments that were left at their defaults.
     under_xla = tf.function(lambda *given: function(*given), jit_compile=True, autograph=False)
-    with quick_gradients(quick_on):
-        return under_xla.get_concrete_function(*example)
+    return under_xla.get_concrete_function(*example)
 
 
 def predictor(

@@ -12,7 +12,7 @@ from action_gap.errors import DeviceError, brief
 from action_gap.gpus import VISIBLE, trial, visible_gpus
 from action_gap.nn.runtime import Tensor
 
-placed_on = working_on = tf.device
+placed_on = tf.device
 
 _MISSING_LIBRARY = re.compile(r"Could not load dynamic library '(lib(?:cu|nccl|nvidia-ml)[^']*)'")
 _GIVING_UP = re.compile(r"failed call to cuInit.*|Ignoring visible gpu device.*|Cannot dlopen some GPU libraries")

@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.quick_dense import product_gradients, relu_gradient
 
 
 def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, list[Tensor]]:
@@ -23,17 +21,3 @@ def pull_back(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor,
         tape.watch(inputs)
         outputs = function(*inputs)
     return outputs, lambda cotangent: tape.gradient(outputs, inputs, cotangent, unconnected_gradients="zero")
-
-
-@tf.custom_gradient
-def quick_product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-    def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        return product_gradients(inputs, kernel, upstream, lambda tensor: xla.optimization_barrier(tensor)[0])
-
-    return tf.matmul(inputs, kernel), backward
-
-
-@tf.custom_gradient
-def quick_relu(sums: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-    outputs = tf.nn.relu(sums)
-    return outputs, lambda upstream: relu_gradient(outputs, upstream)

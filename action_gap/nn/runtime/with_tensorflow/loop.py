@@ -1,22 +1,27 @@
 """The program behind a `CompiledLoop`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import tensorflow as tf
 
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.quick_dense import quick_gradients
 from action_gap.nn.runtime.with_tensorflow.devices import device_holding
 from action_gap.nn.runtime.with_tensorflow.randomness import integers
-from action_gap.nn.runtime.with_tensorflow.sharing import shared
+from action_gap.nn.runtime.with_tensorflow.reusing import reused
 
 
 class Loop:
-    """Batches come from the first `rows` of `data`."""
+    """Batches come from the first `rows` of `data`. `reuse` has the key and the variables that `reused` takes."""
 
     def __init__(
-        self, update: Callable[[Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, shares: bool
+        self,
+        update: Callable[[Any], Tensor],
+        data: Any,
+        rows: int,
+        batch_size: int,
+        seed: int,
+        reuse: tuple[Hashable, list[Any]] | None,
     ) -> None:
         self._data, self._rows, self._seed = _on_device(data), rows, seed
         self.device = device_holding(self._data[0])
@@ -33,10 +38,12 @@ class Loop:
                 (start, tf.zeros([])),
             )[1]
 
-        compiled, scalar = tf.function(run, jit_compile=True, autograph=False), tf.TensorSpec([], tf.int32)
-        with quick_gradients(self.device):
-            traced = compiled.get_concrete_function(self._data, *[scalar] * 4)
-        self._one_update, self._run = one_update, shared(traced) if shares else traced
+        def trace() -> Any:
+            compiled, scalar = tf.function(run, jit_compile=True, autograph=False), tf.TensorSpec([], tf.int32)
+            return compiled.get_concrete_function(self._data, *[scalar] * 4)
+
+        self._one_update = one_update
+        self._run = reused(trace, (self.device, reuse[0]), reuse[1]) if reuse else trace()
 
     def load(self, data: Any) -> None:
         with tf.device(self.device):

@@ -18,8 +18,3 @@ def collecting(variables: list[Any]) -> Iterator[None]:
 
     with tf.variable_creator_scope(note):
         yield
-
-
-def store_anew(variable: Any) -> None:
-    # Keras has no public way to give a variable other storage.
-    variable._value = tf.Variable(variable.numpy(), trainable=variable.trainable, name=variable.name)
