@@ -16,12 +16,19 @@ from action_gap.inference.estimate import Estimate, clustered_ratio
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.outcome import expected
 from action_gap.inference.overlap import Overlap
+from action_gap.inference.terms import plain_terms, values_of
+from action_gap.inference.value_model import ValueModel
+
+
+class Noise(NamedTuple):
+    def variance(self, squares: np.ndarray, clustered: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        return squares
 
 
 class Scores(NamedTuple):
     """`matrix` [N, A] has the scores, which count only where `shown` [N, A]. `fitted` [N, A] is g.
 
-    `returns` [N] is y, and `residuals` [N] what v and g leave of it.
+    `returns` [N] is y, and `residuals` [N] what v and g leave of it. The `model` is v + g, for new states.
     """
 
     logs: Nuisances
@@ -30,6 +37,11 @@ class Scores(NamedTuple):
     fitted: np.ndarray
     returns: np.ndarray
     residuals: np.ndarray
+    model: ValueModel
+    chances: np.ndarray
+    shifts: np.ndarray
+    unit: float
+    noise: Noise
 
     @classmethod
     def of(cls, overlap: Overlap) -> Self:
@@ -40,8 +52,16 @@ class Scores(NamedTuple):
             returns[later - 1] += rows.discounts[later - 1] * returns[later]
         fitted = np.zeros((len(rows), rows.action_count))
         residuals = returns - expected(rows, logs.folds, returns, np.empty((len(rows), 0)), logs.seed)
-        weights = rows.took / logs.behaviour.taken.clip(min=overlap.least / 4)[:, None]
-        return cls(logs, overlap.shown, fitted + (weights - 1) * residuals[:, None], fitted, returns, residuals)
+        chances = np.where(rows.took, logs.behaviour.taken[:, None], logs.behaviour.chances).clip(1e-3, 1)
+        matrix = (rows.took / chances - 1) * residuals[:, None]
+        terms = plain_terms(rows.features, rows.kinds.is_category)
+        inputs = np.column_stack([values_of(terms, rows.features), np.ones(len(rows))])
+        model = ValueModel(rows.kinds, terms, np.linalg.lstsq(inputs, returns[:, None] + matrix)[0], [])
+        shifts, unit = np.empty((len(rows), 0)), float(residuals.std()) or 1.0
+        return cls(logs, overlap.shown, matrix, fitted, returns, residuals, model, chances, shifts, unit, Noise())
+
+    def ratios(self, rows: np.ndarray) -> np.ndarray:
+        return (self.logs.decisions.actions[rows, None] == np.arange(self.matrix.shape[1])) / self.chances[rows] - 1
 
     def mean(self, weights: np.ndarray, counted: np.ndarray) -> Estimate:
         """The mean, over the `counted` rows [N], of the scores' sum under `weights` [N, A]."""
