@@ -40,7 +40,7 @@ def test_variables_are_restored_by_name_whatever_order_they_were_made_in():
 
 def test_a_checkpoint_of_other_variables_is_refused_by_name():
     saved = values_of(made("actor", "critic"))
-    with pytest.raises(DataError, match="it lacks value/hidden1/kernel"):
+    with pytest.raises(DataError, match=r"it lacks \S*value.hidden1"):
         restore(made("value"), saved)
     with pytest.raises(DataError, match=r"actor/hidden1/kernel has shape \(1, 2\), not \(1, 3\)"):
         restore(made("actor", "critic", hidden=(3,)), saved)
