@@ -1,26 +1,41 @@
 """Changing current practice only where the evidence is strong (after Laroche et al. 2019)."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from action_gap.ensemble.verdicts import DECIDED
+from action_gap.ensemble.verdicts import Evidence
 from action_gap.errors import DataError
 from action_gap.policy import Policy
+from action_gap.spec import Spec
 
-if TYPE_CHECKING:
-    from action_gap.ensemble.policy import MembersPolicy
+
+class Advice(NamedTuple):
+    """For each state [B]: the `action`, or -1 to keep the usual one, and the `finding` that says so, from 1, or 0."""
+
+    action: np.ndarray
+    finding: np.ndarray
+
+
+class Adviser(Protocol):
+    spec: Spec
+    irresolution: int
+    _evidence: Evidence
+
+    def _read(self, observations: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]: ...
+
+    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advice: ...
 
 
 class CautiousPolicy(Policy):
-    """A policy that takes the best action where it is decided, and otherwise does as the logged behaviour does.
+    """A policy that follows the decided verdicts and the findings, and otherwise does as the logged behaviour does.
 
     `MembersPolicy.cautious` makes one.
     """
 
-    def __init__(self, members: "MembersPolicy", level: float, seed: int) -> None:
-        self.spec, self.irresolution = members.spec, members.irresolution
-        self._members, self._level, self._rng = members, level, np.random.default_rng(seed)
+    def __init__(self, adviser: Adviser, level: float, seed: int) -> None:
+        self.spec, self.irresolution = adviser.spec, adviser.irresolution
+        self._adviser, self._level, self._rng = adviser, level, np.random.default_rng(seed)
 
     def act(self, observations: Any, allowed: Any = None, *, usual: Any = None) -> np.ndarray:
         """The policy's actions [B, ...], each ready for the environment's `step`.
@@ -30,9 +45,9 @@ class CautiousPolicy(Policy):
                 takes a DataFrame with the columns that its dataset was imported from.
             allowed: A flag for each action, either [B, A] or one row [A] for all observations.
             usual: The index [B] of the action that current practice would take, which is kept unless another is
-                decided. By default it is drawn from an estimate of the logged behaviour, which may do worse than that.
+                advised. By default it is drawn from an estimate of the logged behaviour, which may do worse than that.
         """
-        (features, mask, unknown), actions = self._members._read(observations, allowed), self.spec.discrete_actions("")
+        (features, mask, unknown), actions = self._adviser._read(observations, allowed), self.spec.discrete_actions("")
         usual = self._drawn(features, mask) if usual is None else np.asarray(usual)
         if usual.shape != (len(features),) or not np.isin(usual, np.arange(actions.count)).all():
             raise DataError(f"usual needs an action's index, from 0 to {actions.count - 1}, for each observation.")
@@ -45,7 +60,7 @@ class CautiousPolicy(Policy):
         return self._overruled(features, allowed, self._drawn(features, allowed))
 
     def _drawn(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        evidence = self._members._evidence
+        evidence = self._adviser._evidence
         chances = evidence.chances(features, allowed)
         totals = np.cumsum(chances * (chances >= np.minimum(evidence.cuts, chances.max(axis=1, keepdims=True))), axis=1)
         return (self._rng.random((len(features), 1)) * totals[:, -1:] >= totals).sum(axis=1)
@@ -54,5 +69,5 @@ class CautiousPolicy(Policy):
         return self.choose(features)
 
     def _overruled(self, features: np.ndarray, allowed: np.ndarray | None, usual: np.ndarray) -> np.ndarray:
-        found = self._members.gap_intervals(features, allowed, level=self._level)
-        return np.where(found.verdict == DECIDED, found.best, usual)
+        advised = self._adviser._advice(features, allowed, self._level).action
+        return np.where(advised >= 0, advised, usual)

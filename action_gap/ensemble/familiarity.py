@@ -42,10 +42,14 @@ class Familiarity(NamedTuple):
         bounds = ends + _MARGIN * np.ptp(ends.astype(np.float64), axis=0) * np.array([[-1], [1]])
         return cls(bounds, np.unique(_categories(rows.spec, states)), centre, factor, landmarks, reach)
 
+    def spans(self, spec: Spec, features: np.ndarray) -> np.ndarray:
+        """Booleans [B] for the states in which each feature, taken alone, is familiar."""
+        is_within = ((self.bounds[0] <= features) & (features <= self.bounds[1])).all(axis=1)
+        return is_within & np.isin(_categories(spec, features), self.seen).all(axis=1)
+
     def knows(self, spec: Spec, features: np.ndarray) -> np.ndarray:
         """Booleans [B]."""
-        known = ((self.bounds[0] <= features) & (features <= self.bounds[1])).all(axis=1)
-        known &= np.isin(_categories(spec, features), self.seen).all(axis=1)
+        known = self.spans(spec, features)
         candidates = np.flatnonzero(known)
         for first in range(0, len(candidates), _ROWS_AT_ONCE):
             rows = candidates[first : first + _ROWS_AT_ONCE]

@@ -8,15 +8,18 @@ from typing import Any, Self
 import numpy as np
 
 from action_gap.documents import typed
-from action_gap.ensemble.cautious import CautiousPolicy
-from action_gap.ensemble.verdicts import Evidence, GapIntervals, MemberValues
+from action_gap.ensemble.cautious import Advice, CautiousPolicy
+from action_gap.ensemble.verdicts import DECIDED, Evidence, GapIntervals, MemberValues
+from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.half_samples import mean_values
+from action_gap.inference.rules import Rule, advised
+from action_gap.inference.value_model import ValueModel
 from action_gap.options import LEVEL
 from action_gap.policy import ValuePolicy
-from action_gap.runs.storage import read_part, write_policy
+from action_gap.runs.storage import read_arrays, read_part, write_policy
 from action_gap.spec import Spec
 
-_LIST, _WHOLE = "members.json", "whole"
+_LIST, _WHOLE, _FINDINGS, _MODEL = "members.json", "whole", "findings.json", "value_model.npz"
 _CELLS_AT_ONCE = 4_000_000
 
 
@@ -24,7 +27,7 @@ class MembersPolicy(ValuePolicy):
     """A policy that says how sure it is of each gap. `fit` and `learn` make one if they are given `members`.
 
     Its values are the mean of its members', each of which was fitted to half of the episodes. A table is fitted once
-    more to all of them instead.
+    more to all of them instead. One that `gaps` made also has that run's findings, and from small logs it has no members.
 
     Attributes:
         members: The members, as value policies.
@@ -42,6 +45,7 @@ class MembersPolicy(ValuePolicy):
     ) -> None:
         self.spec, self.irresolution, self.members = spec, irresolution, list(members)
         self._evidence, self._whole = evidence, whole
+        self._findings: list[Rule] = []
         self.device = getattr(members[0], "device", "/CPU:0") if members else "/CPU:0"
 
     def gap_intervals(self, observations: Any, allowed: Any = None, *, level: float = 0.95) -> GapIntervals:
@@ -64,13 +68,25 @@ class MembersPolicy(ValuePolicy):
         )
 
     def cautious(self, level: float = 0.95, *, seed: int = 0) -> CautiousPolicy:
-        """The policy that departs from the logged behaviour only where the verdict is "decided".
+        """The policy that departs from the logged behaviour only where the verdict is "decided" or a finding applies.
 
         Args:
-            level: The confidence of the verdicts.
+            level: The confidence of the verdicts. Findings keep that of their run.
             seed: The seed of its draws from the estimated behaviour.
         """
         return CautiousPolicy(self, LEVEL.check("--level", level), seed)
+
+    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advice:
+        """A decided verdict speaks for one state, so it comes before a finding, which speaks for a group."""
+        action, finding = np.full(len(features), -1), np.full(len(features), -1)
+        if self._findings:
+            finding = advised(self._findings, features, self._evidence.tried(self.spec, features, allowed))
+            action = np.array([*(rule.action for rule in self._findings), -1])[finding]
+        if self._evidence.rules.decides(level):
+            found = self.gap_intervals(features, allowed, level=level)
+            is_overruled = (found.verdict == DECIDED) & (found.best != action)
+            action, finding = np.where(is_overruled, found.best, action), np.where(is_overruled, -1, finding)
+        return Advice(action, finding + 1)
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self._allowed_values(features, None)
@@ -103,6 +119,7 @@ class MembersPolicy(ValuePolicy):
             (folder / "members" / name).mkdir(parents=True)
         kinds = {name: write_policy(part, folder / "members" / name) for name, part in parts.items()}
         (folder / _LIST).write_text(json.dumps(kinds, indent=2) + "\n")
+        (folder / _FINDINGS).write_text(json.dumps(self._findings) + "\n")
         self._evidence.save(folder)
 
     @classmethod
@@ -113,11 +130,38 @@ class MembersPolicy(ValuePolicy):
             return read_part(folder / "members" / name, kinds[name], spec, irresolution)
 
         members = [part(f"{number}") for number in range(len(kinds) - (_WHOLE in kinds))]
-        return cls(spec, irresolution, members, Evidence.load(folder, spec), part(_WHOLE) if _WHOLE in kinds else None)
+        policy = cls(
+            spec, irresolution, members, Evidence.load(folder, spec), part(_WHOLE) if _WHOLE in kinds else None
+        )
+        if (folder / _FINDINGS).exists():
+            policy._findings = typed(list[Rule], json.loads((folder / _FINDINGS).read_bytes()))
+        return policy
 
 
 class NeuralMembersPolicy(MembersPolicy):
     kind, neural = "neural-members", True
+
+
+class FindingsPolicy(MembersPolicy):
+    """For logs too small to judge state by state. Its values are those that the scores of its findings started from."""
+
+    kind = "findings"
+    _model: ValueModel
+
+    def _member_values_among(self, features: np.ndarray, mask: np.ndarray | None) -> MemberValues:
+        values = np.where(self._evidence.behaviour.within > 0, self._model.values(features), -np.inf)
+        values = values if mask is None else np.where(mask, values, -np.inf)
+        return MemberValues(values, values[None])
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        np.savez_compressed(folder / _MODEL, **self._model.arrays())  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
+        policy = super().load(folder, spec, irresolution)
+        policy._model = ValueModel.from_arrays(FeatureKinds.of(spec), read_arrays(folder / _MODEL))
+        return policy
 
 
 class NoMembersPolicy(MembersPolicy):

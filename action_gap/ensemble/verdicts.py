@@ -116,6 +116,11 @@ class Evidence:
     def chances(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         return self.behaviour.chances(features, allowed)
 
+    def tried(self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        """The actions [B, A] that a finding may advise. It is a claim about a group, which has its unusual states."""
+        is_shown = (self.chances(features, allowed) >= self.cuts) & self.familiarity.spans(spec, features)[:, None]
+        return is_shown if allowed is None else is_shown & allowed
+
     def shown(self, spec: Spec, features: np.ndarray, chances: np.ndarray, member_values: MemberValues) -> np.ndarray:
         """The actions [B, A] of which the logs show enough."""
         is_valued = np.isfinite(member_values.values) & np.isfinite(member_values.members).all(axis=0)
@@ -156,7 +161,7 @@ class Evidence:
     @classmethod
     def load(cls, folder: Path, spec: Spec) -> Self:
         stored, arrays = json.loads((folder / _RULES).read_bytes()), read_arrays(folder / _ARRAYS)
-        rules = typed(VerdictRules, stored | {"noise_p_value": stored[_NOISE_KEY]})
+        rules = typed(VerdictRules, stored | {"noise_p_value": stored.get(_NOISE_KEY, 0.0)})
         familiarity = Familiarity(*(arrays[name] for name in Familiarity._fields))
         behaviour = BehaviourModel.from_arrays(FeatureKinds.of(spec), arrays)
         return cls(rules, arrays["doubts"], behaviour, arrays["cuts"], familiarity)

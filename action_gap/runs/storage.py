@@ -36,6 +36,7 @@ _BUILT_IN = {
     "continuous-model": "action_gap.offline.model.policy:ContinuousModelPolicy",
     "members": "action_gap.ensemble.policy:MembersPolicy",
     "neural-members": "action_gap.ensemble.policy:NeuralMembersPolicy",
+    "findings": "action_gap.ensemble.policy:FindingsPolicy",
     "no-members": "action_gap.ensemble.policy:NoMembersPolicy",
 }
 
