@@ -41,7 +41,7 @@ def splits(features: np.ndarray, is_category: np.ndarray, parts: int) -> list[Sp
         if len(values) < 2:
             continue
         if not is_category[feature]:
-            cuts = {_round_cut(values, counts.cumsum() / len(column), part / parts) for part in range(1, parts)}
+            cuts = {round_cut(values, counts.cumsum() / len(column), part / parts) for part in range(1, parts)}
             found += [(Condition(feature, "<=", cut), Condition(feature, ">", cut)) for cut in sorted(cuts)]
         elif len(values) == 2:
             found.append((Condition(feature, "==", float(values[0])), Condition(feature, "==", float(values[1]))))
@@ -52,7 +52,7 @@ def splits(features: np.ndarray, is_category: np.ndarray, parts: int) -> list[Sp
     return found
 
 
-def _round_cut(values: np.ndarray, shares: np.ndarray, share: float) -> float:
+def round_cut(values: np.ndarray, shares: np.ndarray, share: float) -> float:
     """The roundest number with about that `share` of rows at or under it, by the `shares` of the sorted `values`."""
     first, middle, last = np.searchsorted(shares, share + _LEEWAY * np.arange(-1, 2)).clip(max=len(values) - 2)
     aim, size = float(values[middle]), float(np.abs(values[[first, last + 1]]).max())
