@@ -6,8 +6,10 @@ import numpy as np
 from common import report
 
 import action_gap
-from action_gap.evaluation.improvement import estimate_improvement
-from action_gap.evaluation.logged_chances import LoggedChances
+from action_gap.data.decisions import decisions_of
+from action_gap.evaluation.policy_improvement import estimate_improvement
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap
 
 TIE = 1e-9
 
@@ -33,7 +35,8 @@ def cautious_chances(gaps: action_gap.GapIntervals, usual: np.ndarray) -> np.nda
 
 def improvement_of(policy: action_gap.Policy, held_out: action_gap.Memory, greedy: float, cautious: float) -> dict:
     """Whether each interval of `eval --ope` holds the true gain, or None if it is withheld or claims no change."""
-    found = estimate_improvement(policy, LoggedChances(held_out), policy.record.gamma)
+    gamma = policy.record.gamma
+    found = estimate_improvement(policy, held_out, gamma, Overlap(Nuisances.of(decisions_of(held_out, gamma), 0)))
     ends = {"greedy": found["improvement_interval"], "cautious": found["cautious_improvement_interval"]}
     holds = {
         name: ends[name][0] <= true <= ends[name][1] if ends[name] and any(ends[name]) else None

@@ -19,8 +19,8 @@ from action_gap.ensemble.running import runner_for
 from action_gap.errors import warn
 from action_gap.evaluation import improvement
 from action_gap.evaluation.horizon import Horizon
-from action_gap.evaluation.logged_chances import LoggedChances
 from action_gap.evaluation.logged_paths import in_windows
+from action_gap.evaluation.policy_improvement import estimate_improvement
 from action_gap.files import PathLike
 from action_gap.jobs.fit_job import FitJob
 from action_gap.offline.auto.config import AutoConfig
@@ -34,6 +34,7 @@ from action_gap.runs.workspace import CHECKPOINT_SECONDS, Workspace, refuse_earl
 from action_gap.training.choices import learner_and_config
 from action_gap.training.preparation import Prepared, prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.training.supporting import overlap_of
 from action_gap.wording import options_of, suited
 
 HOLDS = several(COUNT, 16)
@@ -144,17 +145,17 @@ def _advised(jobs: list[FitJob], space: Workspace, device: str, workers: int | N
     fitted, practice = assembly.fitted(asked["level"]), Practice(assembly, asked["level"])
     horizon = Horizon.of(assembly.plan.decisions, job.config.gamma)
     found = practice.summary(horizon.high - horizon.low) | {"drivers": practice.drivers(), "irresolutions": compared}
-    found |= improvement.describe(horizon) | _improvement(fitted, job.data, job.config, asked["level"], horizon)
+    found |= horizon.described() | _improvement(fitted, job.data, job.config, asked["level"])
     first_choice = next(iter(fits.values())).refits.details
     return _written(job, replace(fitted, details=fitted.details | first_choice), found, practice, asked)
 
 
-def _improvement(fitted: Fitted, data: Prepared, config: FitConfig, level: float, horizon: Horizon) -> dict[str, Any]:
+def _improvement(fitted: Fitted, data: Prepared, config: FitConfig, level: float) -> dict[str, Any]:
     if data.held_out is None:
         return dict.fromkeys(("improvement_withheld", "cautious_improvement_withheld"), "no episodes were held out")
     rows = aligned(data.held_out.memory, fitted.policy.spec, None, bool(config.bins))
-    logged = LoggedChances(in_windows(rows, config.irresolution, config.gamma))
-    return improvement.estimate_improvement(fitted.policy, logged, config.gamma, level, horizon.decisions)
+    rows = in_windows(rows, config.irresolution, config.gamma)
+    return estimate_improvement(fitted.policy, rows, config.gamma, overlap_of(rows, config), config.seed, level)
 
 
 def _written(

@@ -1,15 +1,14 @@
 """How far a value from an episode's start looks ahead, and what the logged rewards allow it to be."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.data.stages import last_decision
 from action_gap.data.value_range import value_range
 
-# The chance below which the longest episodes did not all end together by luck.
-_NO_LUCK = 1e-4
 # The share of the allowed range by which noise may carry an estimate outside it.
 _MARGIN = 0.02
 
@@ -27,10 +26,8 @@ class Horizon(NamedTuple):
     measure: str
 
     @classmethod
-    def of(cls, rows: Memory, gamma: float, limit: float = math.inf) -> Self:
-        """`limit` is the `last_decision` of more episodes of the same kind, which these may be too few to show."""
-        data = rows.transitions(gamma)
-        decisions = limit if rows.steps.max() < limit < math.inf else last_decision(rows)
+    def of(cls, rows: Memory, gamma: float) -> Self:
+        data, decisions = rows.transitions(gamma), last_decision(rows)
         longest = float(np.bincount(np.unique(rows.episode_ids, return_inverse=True)[1], rows.durations).max())
         longest *= decisions / (rows.steps.max() + 1) if math.isfinite(decisions) else 1
         low, high = value_range(data)
@@ -40,6 +37,10 @@ class Horizon(NamedTuple):
             low, high = max(low, min(least, least * count)), min(high, max(most, most * count))
         steps = _discounted_count(gamma, longest if math.isfinite(decisions) else math.inf)
         return cls(decisions, steps, low, high, _measure(rows, gamma, decisions, longest))
+
+    def described(self) -> dict[str, Any]:
+        steps = self.steps if math.isfinite(self.steps) else None
+        return {"improvement_horizon": steps, "improvement_measure": self.measure}
 
     def allows(self, value: float) -> bool:
         ends = [abs(end) for end in (self.low, self.high) if math.isfinite(end)]
@@ -53,16 +54,6 @@ class Horizon(NamedTuple):
     def impossible(self) -> str:
         """Why an estimate that it does not allow is withheld."""
         return f"it came out beyond the {self.low:.4g} to {self.high:.4g} that the rewards and the horizon allow"
-
-
-def last_decision(rows: Memory) -> float:
-    """The number of rows at which every episode that gets so far terminates, or inf if the logs show no such limit."""
-    last = rows.steps.max()
-    if not rows.terminated[rows.steps == last].all():
-        return math.inf
-    before = rows.terminated[rows.steps == last - 1]
-    luck = ((before.sum() + 1) / (len(before) + 2)) ** (rows.steps == last).sum()
-    return float(last + 1) if last == 0 or luck < _NO_LUCK else math.inf
 
 
 def _discounted_count(discount: float, count: float) -> float:

@@ -4,10 +4,10 @@ from typing import Self
 
 import numpy as np
 
+from action_gap.data.downsampling import decision_rows
 from action_gap.data.memory import Memory
+from action_gap.inference.behaviour import CERTAIN
 from action_gap.policy import Policy
-
-CERTAIN = 1 - 1e-6
 
 
 class NoEstimate(Exception):
@@ -15,10 +15,13 @@ class NoEstimate(Exception):
 
 
 class LoggedPaths:
-    """Each episode from step 0 to its first flag. `discounts` [N] carry a row's reward back to that start."""
+    """Each episode from step 0 to its first flag. `discounts` [N] carry a row's reward back to that start.
 
-    def __init__(self, memory: Memory, gamma: float) -> None:
-        self.memory, self.gamma = memory, gamma
+    `kept` picks those rows from the ones that were given.
+    """
+
+    def __init__(self, memory: Memory, gamma: float, kept: np.ndarray | slice = slice(None)) -> None:
+        self.memory, self.gamma, self.kept = memory, gamma, kept
         self.first = np.flatnonzero(memory.steps == 0)
         self.last = np.append(self.first[1:], len(memory)) - 1
         self.episode = np.cumsum(memory.steps == 0) - 1
@@ -36,11 +39,31 @@ class LoggedPaths:
         in_place = memory.steps == np.arange(len(memory)) - first[episode]
         if not in_place[kept].all() or flagged[kept].sum() < len(first):
             raise NoEstimate("rows are missing from some episodes")
-        return cls(memory if kept.all() else memory.select(kept), gamma)
+        return cls(memory if kept.all() else memory.select(kept), gamma, kept)
 
     def returns(self) -> np.ndarray:
         """The discounted return [E] of each episode, as far as it was logged."""
         return np.add.reduceat(self.discounts * self.memory.rewards, self.first)
+
+    def chances(self, estimated: np.ndarray) -> np.ndarray:
+        """The chance [N] of each row's action given all that came before it. It is 1 while a decision is held.
+
+        Where the logs do not record it, it is taken from those `estimated` for the rows that were given.
+        """
+        rows, metadata = self.memory, self.memory.metadata
+        if metadata.hold % metadata.irresolution and metadata.irresolution % metadata.hold:
+            raise NoEstimate("the data's windows cut across the behaviour's decisions")
+        chances = rows.extras["action_prob"] if has_chances(rows) else estimated[self.kept]
+        if chances.dtype.kind not in "iuf":
+            raise NoEstimate("action_prob does not hold numbers")
+        chances = np.where(decision_rows(rows.steps, metadata), chances, 1.0)
+        if (bad := ~((chances > 0) & (chances <= 2 - CERTAIN))).any():
+            row = int(bad.argmax())
+            raise NoEstimate(
+                f"action_prob is missing, 0 or above 1 on {bad.sum():,} row(s), such as step {rows.steps[row]} of "
+                f"episode {rows.episode_ids[row]}"
+            )
+        return chances
 
     def stages(self, policy: Policy) -> np.ndarray:
         """For how many rows [N] the policy would already have held its action."""
@@ -68,6 +91,10 @@ class LoggedPaths:
             raise NoEstimate(
                 "the policy departs from the logs where the behaviour had no choice, as inside a held decision"
             )
+
+
+def has_chances(memory: Memory) -> bool:
+    return "action_prob" in memory._columns.extras
 
 
 def refuse_without_values(memory: Memory, gamma: float) -> None:

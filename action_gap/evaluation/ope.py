@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
+from action_gap.data.stages import last_decision
 from action_gap.errors import DivergenceError
-from action_gap.evaluation import improvement, logged_chances
-from action_gap.evaluation.horizon import Horizon, last_decision
-from action_gap.evaluation.logged_chances import LoggedChances
-from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, in_windows, refuse_without_values
+from action_gap.evaluation import improvement
+from action_gap.evaluation.horizon import Horizon
+from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, has_chances, in_windows, refuse_without_values
+from action_gap.evaluation.policy_improvement import estimate_improvement
 from action_gap.evaluation.precedents import Precedents
 from action_gap.evaluation.subject import Subject
-from action_gap.inference.estimate import Estimate, bootstrapped
+from action_gap.inference.estimate import Estimate, bootstrapped, clustered_mean, guarded
 from action_gap.inference.importance import ImportanceWeights, doubly_robust
-from action_gap.metrics import mean_interval
-from action_gap.options import COUNT
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap
+from action_gap.inference.worth import taken_chances
+from action_gap.options import COUNT, USUAL_LEVEL
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
 from action_gap.runs.storage import on_device
@@ -36,7 +40,7 @@ KEYS = (
     *("logged_discounted_return", "logged_discounted_interval", "behaviour_value", "behaviour_value_interval"),
     *("ope_data", "ope_episodes", "ope_longest_episode"),
     *improvement.KEYS,
-    *logged_chances.KEYS,
+    *("probabilities", "overlap"),
 )
 _RESAMPLES, _CHECKPOINTS, _MOST_START_STATES = 10, 20, 20_000
 # Shares: of an estimate's size, by which it may still move; of a return, that is too little to count; of decisions.
@@ -72,7 +76,8 @@ class _Estimates:
         self.warnings: list[str] = []
         self.result: dict[str, Any] = dict.fromkeys(KEYS) | {"notes": self.notes, "warnings": self.warnings}
         self.fitted: FittedEvaluation | None = None
-        self.chances, self.horizon = LoggedChances(self.memory), Horizon.of(self.memory, gamma)
+        self.horizon = Horizon.of(self.memory, gamma)
+        self.overlap = Overlap(Nuisances.of(decisions_of(self.memory, gamma), seed)) if memory.spec.discrete else None
         self._describe()
         for name, measure in (
             ("no fitted Q evaluation, and so no rank", self._fitted_q),
@@ -107,8 +112,10 @@ class _Estimates:
             )
 
     def _improvement(self) -> None:
-        self.result |= improvement.estimate_improvement(self.policy, self.chances, self.gamma)
-        self.result |= self.chances.describe() if self.memory.spec.discrete else {}
+        self.result |= estimate_improvement(self.policy, self.memory, self.gamma, self.overlap, self.seed)
+        if self.overlap:
+            source = "logged" if has_chances(self.memory) else "estimated"
+            self.result |= {"probabilities": source, "overlap": self.overlap.variety._asdict()}
         if reason := self.result["improvement_withheld"]:
             raise NoEstimate(reason)
 
@@ -133,9 +140,13 @@ class _Estimates:
             fitted.values(starts, first_actions)[:, drew_a_start], axis=0, weights=counts[:, drew_a_start]
         )
         interval = None
-        if (episodes := len(starts)) > 1 and len(resampled) > 1:
-            error = np.std(resampled, ddof=1) * np.sqrt(episodes / (episodes - 1))
-            interval = Estimate(float(value), error, min(len(resampled), episodes) - 1).interval(0.95)
+        if (clusters := len(np.unique(memory.clusters[opens]))) > 1 and len(resampled) > 1:
+            error = np.std(resampled, ddof=1) * np.sqrt(clusters / (clusters - 1))
+            # The fit has no weights of its own. At best, it rests evenly on the rows that took the policy's action.
+            alike = chosen == memory.actions if memory.spec.discrete else np.ones(len(memory), bool)
+            decisions = (self.gamma ** (memory.steps * memory.irresolution)).sum() / len(starts)
+            found = Estimate(float(value), error, min(len(resampled), clusters) - 1)
+            interval = _interval(found, alike * decisions / max(alike.sum(), 1), memory)
             if error > max(self._spread_of_returns, abs(value - fitted.offset), fitted.typical_reward):
                 raise NoEstimate("its fits to resamples of the episodes differ by more than the logged returns do")
         self._record("fqe", float(value), interval)
@@ -198,8 +209,9 @@ class _Estimates:
 
     def _weighted(self) -> None:
         paths = LoggedPaths.of(self.memory, self.gamma)
-        memory = paths.memory
-        probabilities = (self.chances if memory is self.memory else LoggedChances(memory)).of_decisions()
+        if not self.overlap:
+            raise NoEstimate("a policy with one continuous action for each state never matches a logged action")
+        memory, probabilities = paths.memory, paths.chances(taken_chances(self.overlap))
         actions = paths.actions_of(self.policy)
         weights = ImportanceWeights((actions == memory.actions) / probabilities, memory.steps)
         paths.refuse_impossible(weights.followed, probabilities)
@@ -210,8 +222,8 @@ class _Estimates:
         rewards = paths.discounts * memory.rewards
 
         def estimated(statistic: Callable[[np.ndarray], float]) -> tuple[float, tuple[float, float] | None]:
-            interval = bootstrapped(statistic, np.arange(weights.episodes), effective, self.seed).interval(0.95)
-            return statistic(np.ones(weights.episodes)), interval
+            found = bootstrapped(statistic, memory.clusters[paths.first], effective, self.seed)
+            return found.value, _interval(found, paths.discounts * weights.shares(), memory)
 
         self.result["wpdis_value"], self.result["wpdis_interval"] = estimated(partial(weights.total, rewards))
         if self.fitted:
@@ -230,7 +242,7 @@ class _Estimates:
         problem = f"the mean importance weight is {mean:.2g}, where it should be 1"
         if mean < 1:
             raise NoEstimate(f"{problem}, so the logs lack much of what the policy would do")
-        if not self.chances.is_recorded:
+        if not has_chances(self.memory):
             raise NoEstimate(f"{problem}, so the behaviour depends on more than the state")
         self.warnings.append(f"Check action_prob, or log more episodes: {problem}.")
 
@@ -261,11 +273,14 @@ class _Estimates:
 
     def _behaviour(self) -> None:
         paths = LoggedPaths.of(self.logs, self.gamma)
-        returns = paths.returns()
-        self.result["logged_discounted_return"], self.result["logged_discounted_interval"] = _with_interval(returns)
-        self.result["behaviour_value"], self.result["behaviour_value_interval"] = _with_interval(
-            returns + self._unlogged_tails(paths)
-        )
+        returns, clusters = paths.returns(), paths.memory.clusters[paths.first]
+        logged = clustered_mean(returns, clusters)
+        self.result |= {
+            "logged_discounted_return": logged.value,
+            "logged_discounted_interval": logged.interval(USUAL_LEVEL),
+        }
+        continued = clustered_mean(returns + self._unlogged_tails(paths), clusters)
+        self.result |= {"behaviour_value": continued.value, "behaviour_value_interval": continued.interval(USUAL_LEVEL)}
 
     def _unlogged_tails(self, paths: LoggedPaths) -> np.ndarray:
         """What the behaviour would have gone on to earn [E] in episodes that were cut short, discounted."""
@@ -285,6 +300,12 @@ class _Estimates:
         return is_cut * paths.discounts[last] * tails
 
 
+def _interval(found: Estimate, weights: np.ndarray, rows: Memory) -> tuple[float, float] | None:
+    """For a sum of the rewards times `weights` [N], whose rows may all have missed an outcome that is rare."""
+    surprises = rows.rewards - rows.rewards.mean(dtype=np.float64)
+    return guarded(found, weights, surprises, np.zeros(len(rows)), rows.clusters).interval(USUAL_LEVEL)
+
+
 def _traced_fit(fitted: "FittedEvaluation", steps: int, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """Run the fit, and return the mean value of those pairs at evenly spaced points along it."""
     trace = []
@@ -297,8 +318,3 @@ def _traced_fit(fitted: "FittedEvaluation", steps: int, states: np.ndarray, acti
             trace.append(fitted.values(states, actions).mean())
             advance(count)
     return np.array(trace)
-
-
-def _with_interval(samples: np.ndarray) -> tuple[float, tuple[float | None, float | None] | None]:
-    mean, low, high = mean_interval(samples)
-    return mean, None if low is None else (low, high)

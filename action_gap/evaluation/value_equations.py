@@ -1,6 +1,7 @@
 """Logged episodes as Bellman equations in a basis, from which the value of any policy that they cover is solved."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.visited import Visited
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
 from action_gap.inference import bases
-from action_gap.inference.decisions import FeatureKinds, distinct_rows
+from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.stationary import Equations, Solution, Starts
 from action_gap.spec import Feature
 
@@ -19,51 +20,58 @@ _ON_SCHEDULE = 0.5
 
 
 class LoggedEquations:
-    """Values are less a `level` that all policies share. `cells` [N] numbers the rows of a table that decide alike."""
+    """Values are less a `level` that all policies share."""
 
-    def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, decisions: float) -> None:
-        self._rows, self._gamma, self.counts = rows, gamma, _counts(rows)
+    def __init__(
+        self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, decisions: float, seed: int
+    ) -> None:
+        self._rows, self._gamma, self._seed, self._counts = rows, gamma, seed, _counts(rows)
         spec, states = _with_clock(rows, visited, decisions)
         kinds = FeatureKinds.of(spec)
         index = bases.table_index(kinds, states) if rows.spec.discrete else None
         basis = bases.smooth_basis(kinds, states, guesses) if index is None else bases.table_basis(index, guesses)
-        self.cells = None if index is None else _with_masks(index[: len(rows)], rows.allowed)
         discounts = np.where(rows.terminated, 0.0, float(gamma) ** rows.durations)
         self.level = level = 0.0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()
         self._rewards, self._here = rows.rewards - level * (1 - discounts), basis[: len(rows)]
         self._later = sparse.diags_array(discounts * (visited.reached >= 0)) @ basis[visited.reached]
-        self._equations = Equations(self._here, self._later, self._rewards, rows.clusters, 0)
+        self._equations = Equations(self._here, self._later, self._rewards, rows.clusters, self._seed)
         self._opens = np.flatnonzero(rows.steps == 0)
 
     def value(self, ratios: np.ndarray) -> Solution:
         """Of the policy whose chance of each logged action is `ratios` [N] times the behaviour's."""
-        return self._equations.solve(ratios * self.counts, Starts(self._opens, self._here[self._opens]))
+        return self._equations.solve(ratios * self._counts, Starts(self._opens, self._here[self._opens]))
 
     def value_apart(self, departures: np.ndarray) -> Solution:
         """Of the policy whose continuous actions differ from the logged ones by `departures` [N, A]."""
         rows = self._rows
         more = bases.departure_basis(FeatureKinds.of(rows.spec), rows.observations, departures)
         later, starts = (np.pad(each, [(0, 0), (0, more.shape[1])]) for each in (self._later, self._here[self._opens]))
-        equations = Equations(np.hstack([self._here, more]), later, self._rewards, rows.clusters, 0)
-        return equations.solve(self.counts, Starts(self._opens, starts))
+        equations = Equations(np.hstack([self._here, more]), later, self._rewards, rows.clusters, self._seed)
+        return equations.solve(self._counts, Starts(self._opens, starts))
 
-    def as_logged(self) -> Solution | None:
-        """The behaviour's value by its own returns, with only what follows a cut solved. None if episodes have holes.
+    @cached_property
+    def by_state(self) -> Solution:
+        """The behaviour's value, as if it chose by the state alone."""
+        return self.value(np.ones(len(self._rows)))
+
+    @cached_property
+    def as_logged(self) -> Solution:
+        """The behaviour's value by its own returns, with only what follows a cut solved, unless episodes have holes.
 
         That holds even if the behaviour depended on more than the state, as when episodes had different operators.
         """
         try:
             paths = LoggedPaths.of(self._rows, self._gamma)
         except NoEstimate:
-            return None
+            return self.by_state
         if paths.memory is not self._rows:
-            return None
+            return self.by_state
         last, shares = paths.last, np.ones(len(self._rows))
-        shares[last] = self.counts[last]
+        shares[last] = self._counts[last]
         earned = np.add.reduceat(paths.discounts * shares * self._rewards, paths.first)
         onward, stayed = (sparse.diags_array((paths.discounts * each)[last]) for each in (shares, 1 - shares))
         return self._equations.solve(
-            self.counts, Starts(last, onward @ self._later[last] + stayed @ self._here[last], earned)
+            self._counts, Starts(last, onward @ self._later[last] + stayed @ self._here[last], earned)
         )
 
 
@@ -87,7 +95,3 @@ def _with_clock(rows: Memory, visited: Visited, decisions: float) -> tuple[Any, 
     clock = Feature(max(rows.spec.feature_names, key=len) + " clock")
     spec = replace(rows.spec, features=(*rows.spec.features, clock), parts=())
     return spec, np.column_stack([visited.states, steps]).astype(np.float32)
-
-
-def _with_masks(index: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-    return index if allowed is None else distinct_rows(np.column_stack([index, distinct_rows(allowed)[2]]))[2]

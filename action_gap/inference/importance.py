@@ -24,16 +24,18 @@ class ImportanceWeights:
         self._running, self._ended = self._scaled(self._rows), self._scaled(self._ends)
 
     def total(self, values: np.ndarray, counts: np.ndarray | None = None) -> float:
-        """The sum over steps of the weighted mean of `values`. Each episode counts `counts` [E] times.
+        """The sum over steps of the weighted mean of `values`. Each episode counts `counts` [E] times."""
+        return float(self.shares(counts) @ values)
 
-        A step to which no episode follows the policy adds nothing.
-        """
+    def shares(self, counts: np.ndarray | None = None) -> np.ndarray:
+        """Each row's share [N] of its step. A step to which no episode follows the policy has none."""
         counts = np.ones(self.episodes) if counts is None else counts
         running, running_logs = self._step_sums(self._rows, self._running, counts)
         ended_logs = np.logaddexp.accumulate(self._step_sums(self._ends, self._ended, counts)[1])
         all_logs = np.logaddexp(running_logs, np.append(-np.inf, ended_logs[:-1]))
-        steps = self._steps[self._rows]
-        return float(running @ (np.exp(self._running[1][steps] - all_logs[steps]) * values[self._rows]))
+        steps, shares = self._steps[self._rows], np.zeros(len(self._steps))
+        shares[self._rows] = running * np.exp(self._running[1][steps] - all_logs[steps])
+        return shares
 
     def effective_episodes(self, step: int | None = None) -> float:
         """(sum w)^2 / sum w^2 at `step`, by default the last: how many plain episodes the weighted ones are worth."""

@@ -22,13 +22,14 @@ _RIDGE_OF_DENSE = 1e-6
 class Solution(NamedTuple):
     """The `value` from the logged starts, and the same [G] with each group of clusters `left_out`.
 
-    The value is the sum of the rewards times `weights` [N]. `stranded` is how often, discounted, the policy would reach
-    a state of a table for which no row shows its action.
+    The value is the sum of the rewards times `weights` [N], and `residuals` [N] are the rows' Bellman errors.
+    `stranded` is how often, discounted, the policy would reach a state of a table for which no row shows its action.
     """
 
     value: float
     left_out: np.ndarray
     weights: np.ndarray
+    residuals: np.ndarray
     stranded: float
 
 
@@ -57,23 +58,23 @@ class Equations:
         def without(group: int, own_matrix: Any, own_vector: Any) -> tuple[float, np.ndarray]:
             counted = self._group[starts.rows] != group
             shares = counted / counted.sum() if counted.any() else np.full(len(counted), np.nan)
-            duals = _duals(matrix - own_matrix, ridge, starts.basis.T @ shares)
+            duals = _solved((matrix - own_matrix).T, ridge, starts.basis.T @ shares)
             return float(np.sum(shares * starts.earned) + duals @ (vector - own_vector)), duals
 
         value, duals = without(-1, 0 * matrix, 0)
         left_out = np.array([without(group, *parts[group])[0] for group in groups])
         stranded = ridge * duals[np.asarray(abs(self._here).T @ ratios) == 0].clip(min=0).sum()
-        return Solution(value, left_out, ratios * (self._here @ duals), float(stranded))
+        residuals = self._rewards - self._change @ _solved(matrix, ridge, vector)
+        return Solution(value, left_out, ratios * (self._here @ duals), residuals, float(stranded))
 
     def _sums(self, rows: np.ndarray, ratios: np.ndarray) -> tuple[Any, np.ndarray]:
         weighted = (sparse.diags_array(ratios[rows]) @ self._here[rows]).T if len(rows) else self._here[rows].T
         return weighted @ self._change[rows], weighted @ self._rewards[rows]
 
 
-def _duals(matrix: Any, ridge: float, start: np.ndarray) -> np.ndarray:
-    """What each equation adds to the value of the basis at `start` [P]."""
+def _solved(matrix: Any, ridge: float, side: np.ndarray) -> np.ndarray:
     # The first function is the constant, which takes up any level of the rewards and so must stay free.
-    penalty = sparse.diags_array(np.append(1e-12, np.full(len(start) - 1, ridge)))
+    penalty = sparse.diags_array(np.append(1e-12, np.full(len(side) - 1, ridge)))
     if sparse.issparse(matrix):
-        return splu(sparse.csc_array((matrix + penalty).T), permc_spec="MMD_AT_PLUS_A").solve(start)
-    return np.linalg.solve((matrix + penalty.toarray()).T, start)
+        return splu(sparse.csc_array(matrix + penalty), permc_spec="MMD_AT_PLUS_A").solve(side)
+    return np.linalg.solve(matrix + penalty.toarray(), side)

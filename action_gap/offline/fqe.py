@@ -1,7 +1,7 @@
 """Fitted Q evaluation (Le et al. 2019): regression on r + gamma Q(s', pi(s')), for a fixed policy pi.
 
 Several networks are fitted side by side, sharing no weights. The first learns from all episodes, and each of the
-others from a bootstrap resample of them (Hao et al. 2021).
+others from a bootstrap resample of their clusters (Hao et al. 2021).
 """
 
 import itertools
@@ -123,9 +123,10 @@ class FittedEvaluation:
         horizon = 1 / max(1 - data.discount.mean(), 1 / len(data.reward))
         self._scale = _SCALED_VALUE * scale_for(self.typical_reward * horizon)
 
-        episodes = memory.episode_count
-        drawn = np.random.default_rng(seed).multinomial(episodes, np.full(episodes, 1 / episodes), resamples)
-        self.counts = np.column_stack([np.ones(episodes), drawn.T])
+        names, cluster = np.unique(memory.clusters, return_inverse=True)
+        drawn = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), resamples)
+        of_episode = cluster[np.unique(memory.episode_ids, return_index=True)[1]]
+        self.counts = np.column_stack([np.ones(len(names)), drawn.T])[of_episode]
         self._counts = keras.Variable(self.counts, dtype="float32", trainable=False, name="counts")
         inputs = embedded_width(spec) + bool(problem.policy) * action_width(spec) + problem.stages - 1
         inputs += problem.has_clock
