@@ -24,6 +24,17 @@ def refuse_above(count: int, limit: int, what: str) -> None:
 
 
 @dataclass(frozen=True)
+class Stages:
+    """The `values` that mark each step of a schedule: those of the imported step `column`, or else a count from 0."""
+
+    values: tuple[float, ...]
+    column: str | None = None
+
+    def describe(self) -> str:
+        return listing([f"{value:g}" for value in self.values])
+
+
+@dataclass(frozen=True)
 class Feature:
     """One column of the observations. It holds real numbers, unless it has `categories`.
 
@@ -32,12 +43,15 @@ class Feature:
         categories: For a categorical feature, how many whole numbers it can take.
         start: The lowest of those numbers.
         labels: The words that the numbers from 1 on stand for, if they are codes of an imported column. 0 is none.
+        stages: Set for the last feature of a policy, if that is the stage of an episode, which `gaps` added. Its
+            `values` are the feature's at each step.
     """
 
     name: str
     categories: int | None = None
     start: int = 0
     labels: tuple[str, ...] = ()
+    stages: Stages | None = None
 
 
 def coded_feature(name: str, labels: Sequence[str]) -> Feature:
@@ -180,6 +194,13 @@ class Spec:
         """Whether actions are discrete."""
         return isinstance(self.actions, DiscreteActions)
 
+    @property
+    def stages(self) -> Stages | None:
+        return self.features[-1].stages
+
+    def without_stage(self) -> "Spec":
+        return Spec(self.features[:-1], self.actions) if self.stages else self
+
     def discrete_actions(self, job: str) -> DiscreteActions:
         if not isinstance(self.actions, DiscreteActions):
             raise DataError(f"{job} needs discrete actions, and these are continuous. Cut them up with --bins N.")
@@ -206,9 +227,10 @@ class Spec:
             with np.errstate(over="ignore"):
                 features = self._batch_features(observations).astype(np.float32, copy=False)
         except (KeyError, IndexError, TypeError, ValueError) as error:
+            stage = self.stages and f" The last is the stage, which you must add: one of {self.stages.describe()}."
             raise DataError(
                 f"Expected a batch of observations, each with {len(self.features)} features "
-                f"({listing(self.feature_names)}): {brief(error)}."
+                f"({listing(self.feature_names)}): {brief(error)}.{stage or ''}"
             ) from error
         if not np.isfinite(features).all():
             raise DataError("The observations hold NaN, or a value too large for float32.")
@@ -239,7 +261,10 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         """The spec as JSON values, in the form that datasets and runs store."""
         return {
-            "features": [{k: v for k, v in vars(feature).items() if k != "labels" or v} for feature in self.features],
+            "features": [
+                {key: value for key, value in asdict(feature).items() if value or key not in ("labels", "stages")}
+                for feature in self.features
+            ],
             "parts": [{"path": list(part.path), "shape": list(part.shape)} for part in self.parts],
             "actions": {"kind": "discrete" if self.discrete else "continuous", **asdict(self.actions)},
         }

@@ -9,6 +9,8 @@ from action_gap.spec import ContinuousActions, DiscreteActions, Spec, feature_or
 
 def check_fit(spec: Spec, task: Task) -> np.ndarray:
     """Refuse a policy's `spec` unless it suits `task`. Returns the environment's feature for each of the policy's."""
+    if spec.stages:
+        raise DataError(f"The policy reads the stage of an episode, which the states of {task.id} do not hold.")
     mine, theirs = spec.feature_names, task.spec.feature_names
     order = feature_order(spec, task.spec)
     if order is None and len(mine) == len(theirs) and not set(mine) & set(theirs):

@@ -20,7 +20,7 @@ def measure_returns(
     """Play a policy in an environment, and return each episode's undiscounted return.
 
     Each action is held for the policy's irresolution. The policy picks among the actions that `info["action_mask"]`
-    allows, if the environment gives one.
+    allows, if the environment gives one. A policy that reads the stage is given it.
 
     Args:
         policy: The policy to play.
@@ -30,14 +30,18 @@ def measure_returns(
         env_kwargs: Arguments of the environment.
     """
     task = env if isinstance(env, Task) else Task.named(env, env_kwargs)
-    order = check_fit(policy.spec, task)
+    order, stages = check_fit(policy.spec.without_stage(), task), policy.spec.stages
     returns, is_cut = np.zeros(COUNT.check("--episodes", episodes)), False
     SEED.check("--seed", seed)
 
     def choose(
         rows: np.ndarray, decision: int, features: np.ndarray, allowed: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        return policy.choose(features[:, order], allowed), np.ones(len(rows))
+        features = features[:, order]
+        if stages:
+            time = decision * policy.irresolution if allowed is None else decision
+            features = np.insert(features, len(order), stages.values[min(time, len(stages.values) - 1)], axis=1)
+        return policy.choose(features, allowed), np.ones(len(rows))
 
     with closing(task.batch()) as batch, progress_bar(f"Playing {task.id}", episodes) as advance:
         for first in range(0, episodes, batch.capacity):

@@ -9,6 +9,7 @@ from action_gap.data.dataset import Dataset
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.reading import Reading
+from action_gap.data.stages import with_stage_for
 from action_gap.errors import ActionGapWarning, DataError
 from action_gap.spec import DiscreteActions, Spec
 
@@ -18,7 +19,7 @@ def aligned(memory: Memory, spec: Spec, environment: str | None, binned: bool) -
     refuse_other_environment(memory.metadata, environment)
     if binned and isinstance(spec.actions, DiscreteActions) and not memory.spec.discrete:
         memory = memory.discretize(spec.actions)
-    return memory.conform(spec)
+    return with_stage_for(memory, spec).conform(spec)
 
 
 def refuse_other_environment(metadata: Metadata, environment: str | None) -> None:
@@ -38,7 +39,13 @@ def refuse_other_import(spec: Spec, reading: Reading | None, time_unit: str | No
             f"{data.metadata.time_unit or 'none'}. Import the table --like the model's dataset."
         )
     if not Reading.common([reading, data.metadata.reading]):
-        matching_features(spec, data.spec)
+        matching_features(spec.without_stage(), data.spec.without_stage())
+    first, theirs = (each and each.first_step for each in (reading, data.metadata.reading))
+    if spec.stages and not spec.stages.column and None not in (first, theirs) and first != theirs:
+        raise DataError(
+            f"The model counts stages from an episode's first row, at step {first:g}, and the dataset's episodes begin "
+            f"at {theirs:g}. Import whole episodes, whose steps are numbered in the same way."
+        )
 
 
 def refuse_without_masks(needs_masks: bool, memory: Memory) -> None:
