@@ -26,6 +26,8 @@ class Rule:
     wanted: str
     metavar: str
     is_list: bool = False
+    # Its flag is given once for each item.
+    repeats: bool = False
 
     def check(self, name: str, value: Any) -> Any:
         """Return the value in plain Python types, or refuse it."""

@@ -121,7 +121,13 @@ def _flag(name: str, keyword: Keyword) -> click.Option:
         return click.Option([flag, name], is_flag=True, default=None, help=keyword.help)
     required = keyword.first.default is dataclasses.MISSING
     callback = _keep_to if name == "device" else None
+    if rule.repeats:
+        return click.Option([flag, name], type=_TextOf(rule), multiple=True, callback=_or_none, help=keyword.help)
     return click.Option([flag, name], type=_TextOf(rule), required=required, callback=callback, help=keyword.help)
+
+
+def _or_none(context: click.Context, flag: click.Parameter, items: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    return items or None
 
 
 class _TextOf(click.ParamType):

@@ -20,9 +20,9 @@ from action_gap.wording import flag_name, opposite
 def command(src: str, out: str | None, force: bool, as_json: bool, **options: Any) -> None:
     """Make a dataset of your own table, or of another tool's files.
 
-    SRC is a CSV, TSV, Excel, JSON Lines or Parquet table, which may be in gzip or zip; a folder or quoted pattern of
-    such files; a Minari, LeRobot or RLlib folder; HDF5 or NPZ arrays from D4RL, d3rlpy or stable-baselines; or an
-    action_gap_rl pickle. Give a table without options to see its columns and a command to fill in.
+    SRC is a CSV, TSV, Excel, Stata, JSON Lines or Parquet table, which may be in gzip or zip; a folder or quoted
+    pattern of such files; a Minari, LeRobot or RLlib folder; HDF5 or NPZ arrays from D4RL, d3rlpy or stable-baselines;
+    or an action_gap_rl pickle. Give a table without options to see its columns and a command to fill in.
 
     COLS is a comma-separated list, and may hold globs such as 'sensor_*'.
     """
@@ -56,6 +56,8 @@ def _command_line(src: str, out: str | None, force: bool, options: dict[str, Any
     for name, value in given(options | {"force": force or None}).items():
         if isinstance(value, bool):
             words.append(flag_name(name) if value else opposite(name))
+        elif name == "stage":
+            words += [word for each in value for word in (flag_name(name), each)]
         else:
             words += [flag_name(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return shlex.join(words)

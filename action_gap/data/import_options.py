@@ -34,6 +34,12 @@ def _are_names(value: Any) -> bool:
     return bool(names) and all(isinstance(name, str) and name.strip(", ") for name in names)
 
 
+def _are_stages(value: Any) -> bool:
+    stages = value if isinstance(value, tuple) else (value,)
+    is_stage = (isinstance(each, str) and re.fullmatch(r"(?s).*:[^:]*[^:\s]\s*", each) for each in stages)
+    return 0 < len(stages) <= _MOST_STAGES and all(is_stage)
+
+
 def _are_bounds(value: Any) -> bool:
     is_pair = isinstance(value, tuple) and len(value) == 2
     return is_pair and all(isinstance(b, int | float) and math.isfinite(b) for b in value) and value[0] < value[1]
@@ -63,6 +69,14 @@ _LABEL = Rule(str, lambda value: isinstance(value, str | int | float) and value 
 _DATASET = Rule(str, lambda value: isinstance(value, str | os.PathLike), "a dataset's path", "DATASET")
 _COLUMN = Rule(str, lambda value: isinstance(value, str) and bool(value.strip()), "a column's name", "COL")
 _COLUMNS = Rule(str, _are_names, "column names or globs", "COLS")
+_MOST_STAGES = 100
+_STAGES = Rule(
+    str,
+    _are_stages,
+    f"columns, a colon and an action's column, up to {_MOST_STAGES} times",
+    "COLS:ACTION",
+    repeats=True,
+)
 _BOUNDS = Rule(lambda text: tuple(map(float, text.split(","))), _are_bounds, "two rising numbers", "LOW,HIGH")
 _ENCODING = Rule(str, _is_text_encoding, "a text encoding, such as cp1252 or utf-16", "NAME")
 _DECIMAL = Rule(str, lambda value: value in (".", ","), "a point or a comma", ".|,")
@@ -71,6 +85,12 @@ _DATE_FORMAT = Rule(str, _is_date_format, "a strftime format, such as '%d/%m/%Y 
 # With --episode-per-file, the column that names the file of each row.
 FILE_COLUMN = "source_file"
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
+
+# A row for each unit already says how its episode runs.
+_NOT_WITH_STAGES = (
+    "obs", "action", "step", "order", "episode_per_file", "duration", "time", "terminated", "truncated", "done",
+    "next_obs", "allowed", "history", "horizon", "shift_rewards", "shift_actions", "ignore_gaps", "bounds",
+)  # fmt: skip
 
 Names = str | Sequence[str] | None
 
@@ -83,6 +103,16 @@ class ImportOptions(Options):
     cost: Names = option(None, _COLUMNS, "Cost column, or several with --weights. Costs are taken from the reward.")
     weights: tuple[float, ...] | None = option(None, _WEIGHTS, "A factor for each column of --reward, then of --cost.")
     outcome: str | None = option(None, _COLUMN, "One result for each episode, which its last action earns.")
+    stage: Names = option(
+        None,
+        _STAGES,
+        "Once for each decision, if a row holds all of a unit's: the columns first known before it, and its action.",
+    )
+    cluster: str | None = option(
+        None, _COLUMN, "Rows that share it are not independent. [default: an unused id that they depend on, or none]"
+    )
+    count: str | None = option(None, _COLUMN, "How many rows, or episodes, each one stands for.")
+    drop_incomplete: bool = option(False, SWITCH, "Leave out each episode in which an action or a reward is blank.")
     episode: str | None = option(None, _COLUMN, "Episode ids: numbers or text.")
     step: str | None = option(None, _COLUMN, "Order within an episode: numbers or dates.")
     order: str | None = option(
@@ -99,7 +129,9 @@ class ImportOptions(Options):
     next_obs: Names = option(None, _COLUMNS, "Next-observation columns. Without them, the following row's.")
     action_prob: str | None = option(None, _COLUMN, "The logged action's probability, or a list with one per action.")
     prob_of: str | int | None = option(None, _LABEL, "Of two actions, the one whose chance --action-prob always holds.")
-    allowed: Names = option(None, _COLUMNS, "Flags of the allowed actions: one for each action, in the actions' order.")
+    allowed: Names = option(
+        None, _COLUMNS, "Flags of the allowed actions: one for each action, in their order, or one for having a choice."
+    )
     next_allowed: Names = option(
         None, _COLUMNS, "The same flags for the next state. Without them, the following row's."
     )
@@ -136,6 +168,8 @@ class ImportOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.stage:
+            self._refuse_beside_stages()
         if self.done and self.terminated:
             raise UsageError("Give --done or --terminated, not both.")
         if self.order and self.step:
@@ -156,6 +190,23 @@ class ImportOptions(Options):
             raise UsageError(
                 "With --shift-actions, each next observation is the following row's. Leave out --next-obs."
             )
+
+    def _refuse_beside_stages(self) -> None:
+        if name := next((name for name in _NOT_WITH_STAGES if getattr(self, name)), None):
+            raise UsageError(
+                f"{flag_name(name)} does not go with --stage, which names each decision's features and action in turn. "
+                "Leave it out."
+            )
+        if self.missing == "carry":
+            raise UsageError("With --stage a column has no earlier reading to carry. Pass --missing indicate.")
+        if self.discrete is False:
+            raise UsageError("--stage is for discrete actions. For amounts, write a row for each decision.")
+
+    @property
+    def stages(self) -> list[tuple[str, str]]:
+        """For each decision, the patterns of the columns that become known before it, and its action's column."""
+        given = [self.stage] if isinstance(self.stage, str) else self.stage or ()
+        return [(columns.strip(), action.strip()) for columns, _, action in (each.rpartition(":") for each in given)]
 
     @property
     def allows_blanks(self) -> bool:

@@ -27,7 +27,8 @@ class Source:
     """One `column` of the observations, named as the user wrote it. Its features' names start with the `stem`.
 
     It holds `width` numbers, or else one of the `labels`, each of which has a 0-or-1 feature. A blank becomes `fill`.
-    If `coded`, it has too many labels for that, and is one feature that lists them.
+    If `coded`, it has too many labels for that, and is one feature that lists them. In a table with a row for each
+    unit, it is first known at that `stage`.
     """
 
     column: str
@@ -36,6 +37,7 @@ class Source:
     labels: tuple[str, ...] | None = None
     fill: tuple[float, ...] | None = None
     coded: bool = False
+    stage: int = 0
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +59,8 @@ class Reading:
     """`options` are those of the import, with each role's columns spelt out. The rest is what it found.
 
     That is the discrete `actions`, the `decimal` mark, the `first_step` if all episodes share one, and the `tick` of
-    the step column if a longer interval meant missing rows.
+    the step column if a longer interval meant missing rows. Where stages were unfolded, `arms` has each one's actions.
+    Where one flag says whether there was a choice, the `forced_action` is the one taken if not.
     """
 
     sources: tuple[Source, ...]
@@ -66,6 +69,8 @@ class Reading:
     decimal: str | None = None
     first_step: float | None = None
     tick: float | None = None
+    arms: tuple[tuple[Any, ...], ...] = ()
+    forced_action: Any = None
 
     @property
     def action_labels(self) -> tuple[str, ...]:
@@ -115,5 +120,5 @@ class Reading:
         return replace(known[0], sources=tuple(sources), actions=tuple(sorted(words)) or known[0].actions)
 
     def _shape(self) -> tuple[Any, ...]:
-        columns = frozenset((source.stem, source.width, source.labels is None) for source in self.sources)
+        columns = frozenset((each.stem, each.width, each.labels is None, each.stage) for each in self.sources)
         return columns, *(self.options.get(name) for name in _SHAPING)

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
 from action_gap.data.columns import Columns
 from action_gap.data.episodes import continued, episode_starts, positions
-from action_gap.data.import_options import ImportOptions
+from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.masks import with_masks
 from action_gap.data.notes import Notes, counted
 from action_gap.data.transitions import lacks_next_state
 from action_gap.errors import DataError
 
 _LED_TO = "If each row holds the action and the reward that led to it, pass --shift-actions."
+LEAVE_OUT = {"what is incomplete should be left out": {"drop_incomplete": True}}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,8 @@ class Log:
     `ends` marks each episode's last row; without it the flags do. `done` says that `terminated` is also set at time
     limits. `counter` numbers the rows, so that a jump shows missing ones: if jumps are few, or it
     `counts_gaps` anyway. An `actionless` row holds only the state
-    in which its episode ended. `where` names a row as the user would find it.
+    in which its episode ended. `where` names a row as the user would find it. A log that `is_table` can have
+    its incomplete episodes left out.
     """
 
     observation: np.ndarray
@@ -45,6 +47,10 @@ class Log:
     next_allowed: np.ndarray | None = None
     extras: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     where: Callable[[int], str] = "row {}".format
+    is_table: bool = False
+
+    def refuse_blank(self, fault: str) -> NoReturn:
+        raise ChoiceNeeded(fault, LEAVE_OUT if self.is_table else {})
 
     def mask(self, name: str) -> np.ndarray:
         """A copy of one of the boolean fields, all false if the source lacks it."""
@@ -65,6 +71,8 @@ class Converted(NamedTuple):
 
 def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
     """One row per transition. Actions stay as logged, and values are not yet validated."""
+    if (actionless := log.mask("actionless")).any() and are_lone_decisions(actionless, options):
+        log.refuse_blank(f"There is no action at {log.where(int(actionless.argmax()))}.")
     episode, step = _episodes_and_steps(log, options, notes)
     observation = log.observation.reshape(len(step), -1)
     columns = Columns(
@@ -94,6 +102,12 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
         log.done and log.truncated is None and options.horizon is None and options.ends is None,
         lambda row, of_reward: log.where(np.flatnonzero(~closing)[row] + (of_reward and options.pays_late)),
     )
+
+
+def are_lone_decisions(actionless: np.ndarray, options: ImportOptions) -> bool:
+    """Whether each row [N] is an episode. With a horizon of 1 it is, unless an end state follows every action."""
+    alternates = len(actionless) % 2 == 0 and actionless[1::2].all() and not actionless[::2].any()
+    return options.horizon == 1 and not options.pays_late and not alternates
 
 
 def whole_episodes(log: Log, options: ImportOptions) -> int:
@@ -148,7 +162,7 @@ def _marked_ends(log: Log, options: ImportOptions, notes: Notes) -> np.ndarray:
             )
     ends[-1] = True
     if (stray := np.flatnonzero(actionless & ~ends)).size:
-        raise DataError(
+        log.refuse_blank(
             f"There is no action at {log.where(stray[0])}. Only an episode's last row may lack one, "
             "to hold the end state. "
             + (_LED_TO if stray[0] == 0 or ends[stray[0] - 1] else "Fill it in, or remove the row.")
@@ -203,9 +217,9 @@ def _without_closing_rows(
             notes.tally(template, unearned.size, "non-zero reward", log.where(unearned[0]), caution=True)
         reward, hint = np.roll(reward, -1), "Fill it in, or remove the row."
     elif closing.any() and (unearned := np.flatnonzero(closing & (np.nan_to_num(reward) != 0))).size:
-        raise DataError(f"There is a reward but no action at {log.where(unearned[0])}. {hint}")
+        log.refuse_blank(f"There is a reward but no action at {log.where(unearned[0])}. {hint}")
     if (missing := np.flatnonzero(np.isnan(reward) & ~closing)).size:
-        raise DataError(f"The reward is missing or NaN at {log.where(missing[0] + options.pays_late)}. {hint}")
+        log.refuse_blank(f"The reward is missing or NaN at {log.where(missing[0] + options.pays_late)}. {hint}")
     if not closing.any():
         return columns
     if closing.all():

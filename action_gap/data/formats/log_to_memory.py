@@ -109,11 +109,15 @@ def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None
     """Validate, and record what was decided. `metadata` is a table's, or that of one of our exports."""
     reserved = {*required_names(spec, columns.masked), *([] if metadata and not metadata.reading else [PLAIN_REWARD])}
     extras: dict[str, pa.ChunkedArray] = {}
-    for name, column in columns.extras.items():
+    cluster = metadata and metadata.cluster
+    for logged, column in columns.extras.items():
+        name = logged
         while name in reserved:
             name = f"source_{name}"
             reserved |= {name} & {*columns.extras, *extras}
         extras[name] = column
+        if metadata and logged == cluster:
+            metadata = replace(metadata, cluster=name)
     if extras:
         notes.append(f"Kept as extras: {listing(list(extras), 24)}.")
     memory = Memory(replace(columns, extras=extras), spec, metadata)

@@ -121,7 +121,8 @@ class Cells:
 
     def flags(self) -> np.ndarray:
         """1 or 0 [N], and NaN where blank."""
-        values = self._flag_values() if is_text(self.column) and not self.holds_lists() else self.scalars()
+        is_worded = is_text(self.column) and not self.holds_lists() and not self.label_codes()
+        values = self._flag_values() if is_worded else self.scalars()
         self.refuse_any((values != 0) & (values != 1) & ~np.isnan(values), "A flag is true or false (1 or 0).")
         return values
 
@@ -167,6 +168,22 @@ class Cells:
         """As `missing`, for a column of any type."""
         return self.missing() if is_text(self.column) else blank_cells(self.column)
 
+    def answered(self) -> "Cells":
+        """With null for a word such as NA, which marks a missing value. "None" stays, as it may be an arm."""
+        if not is_text(self.column):
+            return self
+        is_none = pc.match_substring_regex(self.column, r"(?i)^\s*none\s*$")
+        return self.holding(pc.if_else(pc.and_not(self.missing(), is_none), None, self.column))
+
+    def holding(self, column: pa.ChunkedArray) -> "Cells":
+        return replace(self, source=replace(self.source, columns={self.name: column}))
+
+    def label_codes(self) -> dict[str, float]:
+        """The numbers behind value labels, unless the labels say more than those do, as numbers or as yes and no."""
+        codes = found.codes if (found := self.source.value_labels.get(self.name)) else {}
+        are_numbers = all(re.fullmatch(_PLAIN_NUMBER, label) for label in codes)
+        return {} if are_numbers or any(label.lower() in _FLAG_WORDS for label in codes) else codes
+
     def sample(self) -> Any:
         """The first value that is not missing, if there is one."""
         if is_text(self.column):
@@ -175,7 +192,7 @@ class Cells:
 
     def as_extra(self) -> pa.ChunkedArray:
         """Text from a file without types becomes numbers or flags if every cell plainly is one."""
-        if not self.source.untyped or self.name in self.source.known_text:
+        if not (self.source.untyped and is_text(self.column)) or self.name in self.source.known_text:
             return self.column
         if _all_match(self._plain(self.column[:64]), f"{_PLAIN_NUMBER}|{_WHOLE}|{_TRUTH}"):
             text = self._plain(self.column)
@@ -241,6 +258,9 @@ class Cells:
         return column.to_numpy()
 
     def _parsed(self, text: pa.ChunkedArray, advice: str, width: int) -> np.ndarray:
+        if codes := self.label_codes():
+            numbers = pa.array(map(str, codes.values())).take(pc.index_in(text, pa.array(list(codes), text.type)))
+            text = pc.coalesce(numbers.cast(text.type), text)
         if self.decimal != ",":
             with suppress(pa.ArrowInvalid):
                 return text.cast(pa.float64()).to_numpy()

@@ -17,6 +17,7 @@ from action_gap.data.formats.tables.archives import unpacked
 from action_gap.data.formats.tables.delimited import read_delimited
 from action_gap.data.formats.tables.json_lines import read_json_lines
 from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSource, natural_order
+from action_gap.data.formats.tables.stata import read_stata
 from action_gap.data.formats.tables.workbook import write_sheet_as_csv
 from action_gap.data.import_options import FILE_COLUMN, ImportOptions
 from action_gap.data.notes import Notes
@@ -25,13 +26,14 @@ from action_gap.spec import listing
 
 TEXT, JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
 WORKBOOK, PARQUET, PACKED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".gz", ".zip")
-TABLES = (*TEXT, *JSON, *WORKBOOK, *PARQUET)
+STATA = ".dta"
+TABLES = (*TEXT, *JSON, *WORKBOOK, *PARQUET, STATA)
 
 
 def table_files(path: Path) -> list[Path]:
     """The file itself, the tables in a folder, or those that a pattern matches. A folder's Parquet files come first."""
     if path.is_dir():
-        for suffixes in ((".parquet",), (".csv", ".tsv", *WORKBOOK, *PACKED), JSON):
+        for suffixes in ((".parquet",), (".csv", ".tsv", *WORKBOOK, *PACKED), JSON, (STATA,)):
             if found := [file for suffix in suffixes for file in arrow_files.files_under(path, suffix)]:
                 return sorted((file for file in found if not file.name.startswith("~$")), key=natural_order)
         return []
@@ -74,6 +76,8 @@ def _blocks(
     suffix = path.suffix.lower()
     if suffix in PARQUET:
         return TableSource.blocks(arrow_files.read_tables([path], blocking.rows), blocking=blocking)
+    if suffix == STATA:
+        return read_stata(path, blocking)
     if suffix in JSON:
         return read_json_lines(path, options, notes, blocking)
     if suffix not in WORKBOOK:

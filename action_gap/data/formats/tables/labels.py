@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ def distinct_labels(
 ) -> tuple[list[str], np.ndarray]:
     """A `known` label is spelt as before. With `as_codes`, among other numbers 20.0 is 20, and NaN is a blank."""
     if as_codes and pa.types.is_floating(cells.column.type):
-        cells = replace(cells, source=replace(cells.source, columns={cells.name: _float_codes(cells.column)}))
+        cells = cells.holding(_float_codes(cells.column))
     (written, codes), spelt = cells.labels(), {label_key(label): label for label in known}
     are_numbers = as_codes and (not is_text(cells.column) or bool(cells.looks_numeric().all()))
     had_numbers = all(re.fullmatch(r"[-+.,\d]+", label) for label in known)

@@ -21,7 +21,10 @@ Roles = dict[str, dict[str, str]]
 
 # A column with one of these names has that role unasked.
 _STANDARD = ("reward", "episode", "step", "terminated", "truncated", "action_prob", "action")
-_ONE_COLUMN = ("episode", "step", "terminated", "truncated", "done", "action_prob", "outcome", "duration", "time")
+_ONE_COLUMN = (
+    "episode", "step", "terminated", "truncated", "done", "action_prob", "outcome", "duration", "time",
+    "cluster", "count",
+)  # fmt: skip
 # A glob takes only what the roles before it have left.
 ROLES = ("reward", "cost", *_ONE_COLUMN, "next_allowed", "allowed", "action", "next_obs", "obs")
 SHOWN = ("obs", "action", "reward", "cost", *_ONE_COLUMN, "next_obs", "allowed", "next_allowed")
@@ -36,24 +39,31 @@ _LIKELY_NAMES = {
         "(episode|eps?|traj|trajectory|rollout)(_?(id|index|number))?",
         "(session|stay|game|run)(_?id)?",
         "(patient|user|customer|subject)(_?id)?",
+        "id",
     ),
     "step": (
         "(time_?)?step|(step|transition|frame)_(id|index|number)",
-        "t|visit|turn",
+        "t|visit|turn|stage|decision_point",
         "timestamp|time|datetime|date|day",
     ),
     "terminated": ("terminateds?|terminals?|terminations?|is_terminal|game_over",),
     "truncated": ("truncateds?|truncations?|time_?outs?",),
     "done": (r"(next\.)?dones?|is_done|is_last",),
-    "action_prob": ("action_prob|propensity", "(all_)?action_probabilit(y|ies)", "prob|probability|chance"),
-    "allowed": (r"(allowed|action_mask|legal_actions?)([_.].+|\d*)", "can_.+"),
+    "action_prob": ("action_prob|propensity", "(all_)?action_probabilit(y|ies)", "(rand_)?prob|probability|chance"),
+    "allowed": (r"(allowed|action_mask|legal_actions?)([_.].+|\d*)", "can_.+", "avail"),
     "next_allowed": (r"next_(allowed|action_mask|legal_actions?)([_.].+|\d*)", "next_can_.+"),
-    "action": ("actions?|act|a", r"(actions?|act|a)[_.]?\d+", "actions?[_.].+", "dose|treatment|decision|choice|arm"),
+    "action": (
+        "actions?|act|a",
+        r"(actions?|act|a|treatment|trt|arm)[_.]?\d+",
+        "actions?[_.].+",
+        "dose|treat(ment|ed)?|trt|intervention|decision|choice|arm",
+    ),
 }
 # Roles that one column may have together: a clock that is also a feature, a trait that stays as it is, a success that
-# pays and ends the episode, or a wait that is chosen or costs.
+# pays and ends the episode, a wait that is chosen or costs, or a site that is a feature as well as the cluster.
 _MAY_SHARE = (
     {"step", "time", "obs"}, {"obs", "next_obs", "allowed", "next_allowed"}, {"action", "duration"},
+    *({"cluster", other} for other in ("obs", "next_obs", "episode", "step", "time")),
     *({paid, other} for paid in ("reward", "cost", "outcome") for other in ("terminated", "done", "duration")),
 )  # fmt: skip
 
@@ -63,9 +73,28 @@ def given_roles(source: TableSource, options: ImportOptions) -> Roles:
     by_key = {match_key(name): name for name in source.columns}
     roles: Roles = {}
     for role in ROLES[:-2]:
-        if (patterns := getattr(options, role)) is not None:
-            roles[role] = _select(role, patterns, by_key, _taken(roles))
+        if (patterns := getattr(options, role)) is not None and (role, patterns) != ("cluster", NO_COLUMNS):
+            roles[role] = _select(
+                role, patterns, by_key, _taken(roles), len(options.stages) if role == "action_prob" else 0
+            )
+    if options.stage:
+        actions = [_select("stage", [action], by_key, (), 1) for _, action in options.stages]
+        roles["action"] = {name: spelt for each in actions for name, spelt in each.items()}
+        if len(roles["action"]) < len(actions):
+            raise UsageError("Two stages have the same action's column. Give each --stage its own.")
     return roles
+
+
+def stage_columns(source: TableSource, roles: Roles, options: ImportOptions) -> list[dict[str, str]]:
+    """The columns that become known before each decision, without the earlier actions, which always do."""
+    by_key, stages = {match_key(name): name for name in source.columns}, []
+    taken, known = _taken({role: each for role, each in roles.items() if role != "obs"}), set[str]()
+    for (patterns, _), action in zip(options.stages, roles["action"], strict=True):
+        is_empty = patterns in ("", NO_COLUMNS) and patterns not in by_key
+        chosen = {} if is_empty else _select("stage", patterns, by_key, taken)
+        stages.append({name: spelt for name, spelt in chosen.items() if name not in known})
+        known |= {*chosen, action}
+    return stages
 
 
 def lacks_features(source: TableSource, options: ImportOptions) -> bool:
@@ -77,6 +106,9 @@ def _with_standard(source: TableSource, options: ImportOptions, layout: Mapping[
     by_key, roles = {match_key(name): name for name in source.columns}, given_roles(source, options)
     wanted = {role for role in ROLES if getattr(options, role) is not None}
     standard = {role: [by_key[role]] for role in _STANDARD if role in by_key}
+    if options.stage:
+        roles["obs"] = {name: spelt for each in stage_columns(source, roles, options) for name, spelt in each.items()}
+        standard, layout = {role: standard[role] for role in ("reward",) if role in standard}, {}
     named = {*_taken(roles), *(by_key.get(match_key(p)) for p in _split(options.obs or (), by_key))}
     for role, columns in {**standard, **layout}.items():
         overruled = (role == "terminated" and "done" in wanted) or (role == "next_obs" and "obs" in wanted)
@@ -111,13 +143,17 @@ def assign_roles(
     if "next_allowed" in roles:
         roles["next_allowed"] = _paired(roles.get("allowed", {}), roles["next_allowed"])
     notes.append("Columns: " + "; ".join(f"{r} from {listing(list(roles[r]))}" for r in SHOWN if roles.get(r)) + ".")
-    _note_overlooked(source, roles, options, bool(layout), notes)
+    if not options.stage:
+        _note_overlooked(source, roles, options, bool(layout), notes)
     return roles
 
 
-def select_categorical(roles: Roles, options: ImportOptions) -> Collection[str]:
-    by_key = {match_key(name): name for name in roles["obs"]}
-    return _select("categorical", options.categorical, by_key, ()) if options.categorical else ()
+def select_categorical(source: TableSource, roles: Roles, options: ImportOptions) -> list[str]:
+    """Those that are named, and those in which every value has a label. An earlier stage's action always is."""
+    by_key = {match_key(name): name for name in (*roles["obs"], *(roles["action"] if options.stage else ()))}
+    named = _select("categorical", options.categorical, by_key, ()) if options.categorical else {}
+    labelled = [name for name, each in source.value_labels.items() if each.complete and not options.trusts([name])]
+    return [name for name in dict.fromkeys([*named, *labelled]) if name in roles["obs"]]
 
 
 def spelt_out(options: ImportOptions, roles: Roles, categorical: Collection[str]) -> ImportOptions:
@@ -127,7 +163,9 @@ def spelt_out(options: ImportOptions, roles: Roles, categorical: Collection[str]
     named: dict[str, Any] = {role: each[0] if each and role in _ONE_COLUMN else each for role, each in chosen.items()}
     after_outcome = ("terminated" if "truncated" in roles else "all-terminated") if options.outcome else None
     named |= {"obs": named["obs"] or NO_COLUMNS, "ends": options.ends or after_outcome}
-    return replace(options, **named)
+    if options.stage:  # which names its own columns, and ends its own episodes
+        named = {role: each for role, each in named.items() if role not in ("obs", "action", "action_prob", "ends")}
+    return replace(options, **named | {"cluster": named["cluster"] or options.cluster})
 
 
 def _taken(roles: Roles) -> set[str]:
@@ -141,8 +179,9 @@ def _split(patterns: str | Sequence[str], by_key: Mapping[str, str]) -> list[str
 
 
 def _select(
-    role: str, patterns: str | Sequence[str], by_key: Mapping[str, str], taken: Collection[str]
+    role: str, patterns: str | Sequence[str], by_key: Mapping[str, str], taken: Collection[str], count: int = 0
 ) -> dict[str, str]:
+    """`count` is how many columns there must be, if the role does not tell."""
     chosen: dict[str, str] = {}
     for pattern in _split(patterns, by_key):
         key = match_key(pattern)
@@ -160,8 +199,9 @@ def _select(
         if len({re.sub(r"\d+", "", name) for name in found}) == 1:
             found.sort(key=natural_order)
         chosen |= {name: name for name in found}
-    if role in _ONE_COLUMN and len(chosen) > 1:
-        raise UsageError(f"{flag_name(role)} takes one column, not {listing(list(chosen))}.")
+    if (count := count or role in _ONE_COLUMN) and len(chosen) != count:
+        wanted = "one column" if count == 1 else "a column for each stage"
+        raise UsageError(f"{flag_name(role)} takes {wanted}, not {listing(list(chosen))}.")
     return chosen
 
 
@@ -196,6 +236,11 @@ def _refuse_shared(roles: Roles, options: ImportOptions) -> None:
                 advice = "A feature must be known before the action, so leave it out of --obs."
             if "obs" in pair and pair & {"reward", "cost"}:
                 advice += " If it is a state, and an action earns its next value, pass --shift-rewards."
+            if options.stage and "obs" in pair:
+                raise UsageError(
+                    f"Column {shared[0]} is among the features of a --stage, and is also the {min(pair - {'obs'})}. "
+                    "A feature must be known before that stage's action, so leave it out there."
+                )
             raise UsageError(f"Column {shared[0]} is both {flag_name(first)} and {flag_name(second)}. {advice}")
 
 
@@ -206,10 +251,9 @@ def _note_overlooked(source: TableSource, roles: Roles, options: ImportOptions, 
     settled = {*roles, *(["done"] if "terminated" in roles else []), *(["terminated"] if "done" in roles else [])}
     settled |= {"duration"} if "time" in roles else set()
     is_open = not (is_known or options.ends or options.outcome or options.horizon == 1)
-    for role in ("episode", "terminated", "truncated", "done", "next_obs", "duration"):
+    for role in ("terminated", "truncated", "done", "next_obs", "duration"):
         found = likely(role, [*spare, *roles["obs"]] if role == "next_obs" else spare)
-        # Spare ids are checked against the episodes later, unless each row is one.
-        if role in settled or not found or (role == "episode" and options.horizon != 1):
+        if role in settled or not found:
             continue
         if is_open and role in ("terminated", "done") and _marks_real_ends(Cells(source, found[0])):
             raise ChoiceNeeded(

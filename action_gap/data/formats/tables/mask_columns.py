@@ -16,13 +16,17 @@ from action_gap.data.formats.tables.source import is_text
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, with_flags
-from action_gap.spec import MAX_ACTIONS, ContinuousActions, DiscreteActions, listing, refuse_above
+from action_gap.options import plain_json
+from action_gap.spec import MAX_ACTIONS, DiscreteActions, listing, refuse_above
 
 _TICKS = {"x", "X", "\N{CHECK MARK}", "\N{HEAVY CHECK MARK}"}
 
 
 def read_mask(columns: Sequence[Cells]) -> np.ndarray | None:
-    """Flags [N, A], from a column for each action or a column of lists. A blank row allows nothing."""
+    """Flags [N, A], from a column for each action or a column of lists. A blank row allows nothing.
+
+    One column of single flags says where there was a choice. It gives [N, 2]: the action that needs none, and the rest.
+    """
     if not columns:
         return None
     parts = [_flags(cells).reshape(len(cells.source), -1) for cells in columns]
@@ -32,7 +36,37 @@ def read_mask(columns: Sequence[Cells]) -> np.ndarray | None:
         has_flags = ~np.isnan(values).all(axis=1, keepdims=True)
         for cells, part in zip(columns, parts, strict=True):
             cells.refuse_any(np.isnan(part) & has_flags, "Other flags say true or false, so this one must too.")
+    if flags_a_choice(columns):
+        return np.hstack([~np.isnan(values) | (values != 0).all(), values == 1])
     return values == 1
+
+
+def flags_a_choice(columns: Sequence[Cells]) -> bool:
+    return len(columns) == 1 and not columns[0].holds_lists()
+
+
+def by_choice(
+    columns: Columns, space: DiscreteActions, name: str, known: Any, where: Callable[[int], str], notes: Notes
+) -> tuple[Columns, Any]:
+    """The rows with a flag for each action, and the one action of rows without a choice, which may be `known`."""
+    assert columns.allowed is not None and columns.next_allowed is not None
+    is_forced = columns.allowed[:, 0] & ~columns.allowed[:, 1]
+    taken = plain_json([space.values[index] for index in np.unique(columns.action[is_forced])])
+    if len(taken := [*taken, *([] if known is None or known in taken else [known])]) > 1:
+        raise DataError(
+            f"As the only column of --allowed, {name} says where there was a choice. But the rows without one take "
+            f"several actions ({listing(taken)}). Correct it, or give a flag for each action."
+        )
+    if (forced := taken[0] if taken else None) is not None:
+        notes.append(f"Where {name} is false, the only allowed action is {forced}.")
+    allowed, following = (for_each_action(flags, space, forced) for flags in (columns.allowed, columns.next_allowed))
+    refuse_bad_masks(columns := replace(columns, allowed=allowed, next_allowed=following), where)
+    return columns, forced
+
+
+def for_each_action(flags: np.ndarray, space: DiscreteActions, forced: Any) -> np.ndarray:
+    """Flags [N, A] from the [N, 2] of a column that says where there was a choice."""
+    return flags[:, [int(value != forced) for value in plain_json(list(space.values))]]
 
 
 def _flags(cells: Cells) -> np.ndarray:
@@ -41,7 +75,7 @@ def _flags(cells: Cells) -> np.ndarray:
         column = cells.column
         for word, digit in (("true", "1"), ("false", "0")) if is_text(column) else ():
             column = pc.replace_substring_regex(column, f"(?i){word}", digit)
-        values = replace(cells, source=replace(cells.source, columns={cells.name: column})).numbers()
+        values = cells.holding(column).numbers()
         cells.refuse_any((values != 0) & (values != 1) & ~np.isnan(values), "A flag is true or false (1 or 0).")
         return values
     if is_text(cells.column) and set((found := cells.labels())[0]) <= _TICKS:
@@ -51,17 +85,13 @@ def _flags(cells: Cells) -> np.ndarray:
 
 def matched(
     columns: Columns,
-    logged: DiscreteActions | ContinuousActions,
+    logged: DiscreteActions,
     names: Sequence[str],
     where: Callable[[int], str],
     notes: Notes,
 ) -> tuple[Columns, DiscreteActions]:
     """Every action that has a flag, in rising order, and the rows in those terms. `names` are the flags' columns."""
     assert columns.allowed is not None
-    if not isinstance(logged, DiscreteActions):
-        raise DataError(
-            "--allowed is for discrete actions, and these are continuous. If they are not, pass --discrete."
-        )
     count = columns.allowed.shape[1]
     flagged = named_actions(names, logged) if len(names) == count else None
     advice = "" if flagged else " If they are not, name each flag's column after its action."

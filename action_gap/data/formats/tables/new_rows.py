@@ -15,14 +15,17 @@ from action_gap.data.conforming import recoded
 from action_gap.data.formats.tables import mask_columns
 from action_gap.data.formats.tables.cells import Cells, refuse_absent, required_cells
 from action_gap.data.formats.tables.direction import may_be_clock
-from action_gap.data.formats.tables.observations import Observed, read_observations, without_blanks
+from action_gap.data.formats.tables.layouts import TIME_UNIT
+from action_gap.data.formats.tables.observations import Observed, as_known_at, read_observations, without_blanks
 from action_gap.data.formats.tables.source import Blocking, TableSource, is_text
-from action_gap.data.formats.tables.timeline import ORDER_ROLES, Timeline
+from action_gap.data.formats.tables.stages import next_stages
+from action_gap.data.formats.tables.timeline import ORDER_ROLES, Timeline, stage_places
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes, counted
 from action_gap.data.ranges import Ranges
 from action_gap.data.reading import Reading, Source, match_key
 from action_gap.errors import DataError, warn
+from action_gap.options import plain_json
 from action_gap.spec import Feature, Spec, listing, outside_categories
 
 if TYPE_CHECKING:
@@ -33,13 +36,14 @@ class NewRows(NamedTuple):
     """`features` [B, D] are valid throughout, but mean little in the rows that are `unknown` [B].
 
     Those have a new category, a blank where training had none, or a value far outside the training range, in the
-    features that are `to_blame`.
+    features that are `to_blame`. In a table with a row for each unit, `stages` [B] says which decision they are for.
     """
 
     features: np.ndarray
     allowed: np.ndarray | None
     unknown: np.ndarray
     to_blame: list[str]
+    stages: np.ndarray | None = None
 
 
 def warn_of_unknown(count: int, to_blame: list[str], first: str, consequence: str) -> None:
@@ -65,7 +69,7 @@ class RowReader:
 
     def needs_all_rows(self, source: TableSource) -> bool:
         """Whether a row's features depend on other rows."""
-        return self._own_columns(source) is None and self._looks_back
+        return bool(self.spec.stages) or (self._own_columns(source) is None and self._looks_back)
 
     @property
     def _looks_back(self) -> bool:
@@ -92,8 +96,10 @@ class RowReader:
         columns = [each.column for each in self.reading.sources] if self.reading else features
         names: list[Any] = [*columns, *(f"obs_{name}" for name in features), *mask_names(len(self._own_flags) + 1)]
         names += [*(options.allowed or ()), *(options.action or ()), *(getattr(options, r) for r in ORDER_ROLES)]
+        names += [action for _, action in options.stages]
+        names += ["step", "source_step", "duration", TIME_UNIT] if self.spec.stages else []
         frame = with_named_index(frame)
-        if self._looks_back:
+        if self._looks_back or self.spec.stages:
             names += [str(name) for name, column in frame.items() if may_be_clock(str(name), column.iloc[0])]
         wanted = {match_key(name).partition(".")[0] for name in names if name}
         table = table_from_frame(frame.loc[:, [match_key(str(n)).partition(".")[0] in wanted for n in frame.columns]])
@@ -103,9 +109,25 @@ class RowReader:
         return TableSource.joined(list(TableSource.blocks([table], blocking=Blocking(keeps_blank_rows=True))))
 
     def read(self, source: TableSource) -> NewRows:
-        own = self._own_columns(source)
+        if not (stages := self.spec.stages):
+            return self._read(source)
+        reader, feature = replace(self, spec=self.spec.without_stage()), self.spec.features[-1]
+        found, is_own = reader._read(source), reader._own_columns(source) is not None
+        places = stage_places(source, feature, self.reading, is_own) if found.stages is None else found.stages
+        is_past, column = places >= len(stages.values), np.array(stages.values, np.float32).take(places, mode="clip")
+        return found._replace(
+            features=np.column_stack([found.features, column]),
+            unknown=found.unknown | is_past,
+            to_blame=found.to_blame + [feature.name] * bool(is_past.any()),
+        )
+
+    def _read(self, source: TableSource) -> NewRows:
+        own, stages = self._own_columns(source), None
         if own is not None or self.reading is None:
             named = _named(self._observed(source, own or [Source(n, n) for n in self.spec.feature_names], False))
+        elif self.options.stage:
+            stages = next_stages(source, self.options)
+            named = self._at_stages(source, self.reading, stages)
         else:
             named = self._by_reading(source, self.reading, self.options)
         features, unknown = np.zeros((len(source), len(self.spec.features)), np.float32), np.zeros(len(source), bool)
@@ -121,6 +143,10 @@ class RowReader:
         for name, values in named.items():  # what is left marks things that training lacked
             if values.any():
                 unknown, to_blame = unknown | (values != 0), [*to_blame, name]
+        if stages is not None and self.reading:
+            actions = plain_json(list(self.spec.discrete_actions("").values))
+            offered = np.array([[action in arms for action in actions] for arms in self.reading.arms])
+            return NewRows(features, offered[stages], unknown, to_blame, stages)
         return NewRows(features, self._allowed(source), unknown, to_blame)
 
     @property
@@ -161,6 +187,16 @@ class RowReader:
         states = recoded(found.states, found.features, [each for each in self.spec.features if each.name in coded])
         return replace(found, features=tuple(map(Feature, names)), states=states)
 
+    def _at_stages(self, source: TableSource, reading: Reading, stages: np.ndarray) -> history.Named:
+        """Columns that no row's stage knows yet may be absent."""
+        present, blank = set(map(match_key, source.columns)), pa.chunked_array([pa.nulls(len(source))])
+        later = [each.column for each in reading.sources if each.stage > stages.max()]
+        source = replace(source, columns=source.columns | {n: blank for n in later if match_key(n) not in present})
+        found, allows_blanks = self._observed(source, reading.sources, True), self.options.allows_blanks
+        columns = required_cells(source, [each.column for each in reading.sources], "its features")
+        found = as_known_at(found, columns, np.arange(len(source)), stages, allows_blanks)
+        return _named(without_blanks(found, None, Notes()) if allows_blanks else found)
+
     def _by_reading(self, source: TableSource, reading: Reading, options: ImportOptions) -> history.Named:
         found = self._observed(source, reading.sources, options.allows_blanks)
         if not self.needs_all_rows(source):
@@ -176,7 +212,8 @@ class RowReader:
             actions = timeline.actions(source, reading, options)
             past = history.past_features(named, actions, timeline.stretches, options.history)
             amounts = [name for name in named if f"{name}_change" in self.spec.feature_names]
-            named |= past | history.changes(named, past, amounts) | {"earlier rows that it lacks": timeline.too_early}
+            too_early = timeline.is_late & (timeline.steps < options.history)
+            named |= past | history.changes(named, past, amounts) | {"earlier rows that it lacks": too_early}
         back = np.argsort(timeline.rows)
         return {name: column[back] for name, column in named.items()}
 
@@ -199,8 +236,12 @@ class RowReader:
             raise DataError(f"There are more flags of allowed actions than the run's {space.count}. Pass the dataset.")
         columns = required_cells(source, names, "the allowed actions")
         allowed = np.asarray(mask_columns.read_mask(columns))
+        if self.reading and mask_columns.flags_a_choice(columns):
+            allowed = mask_columns.for_each_action(allowed, space, self.reading.forced_action)
+        elif names is not own:
+            allowed = allowed[:, mask_columns.flag_order(names, space, allowed.shape[1])]
         columns[0].refuse_any(allowed.sum(axis=1) == 0, "This row allows no action.")
-        return allowed if names is own else allowed[:, mask_columns.flag_order(names, space, allowed.shape[1])]
+        return allowed
 
 
 def _named(found: Observed) -> history.Named:
@@ -215,6 +256,4 @@ def _coded(cells: Cells) -> Cells:
         cells.looks_numeric()
         | pc.match_substring_regex(cells.column, "(?i)^(true|false|yes|no)$").fill_null(True).to_numpy()
     )
-    return replace(
-        cells, source=replace(cells.source, columns={cells.name: pc.if_else(is_known, cells.column, "1e30")})
-    )
+    return cells.holding(pc.if_else(is_known, cells.column, "1e30"))

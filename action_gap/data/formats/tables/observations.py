@@ -150,6 +150,22 @@ def without_blanks(found: Observed, starts: np.ndarray | None, notes: Notes) -> 
     return Observed(tuple(sources), (*found.features, *features), both[0], reached, found.blurred)
 
 
+def as_known_at(
+    found: Observed, columns: Sequence[Cells], rows: np.ndarray, stages: np.ndarray, allows_blanks: bool
+) -> Observed:
+    """Those `rows` [M] as they were at their `stages` [M]. Until its own stage, a column holds its fill for all."""
+    states, sources = found.states[rows], []
+    for (source, part), cells in zip(found.parts(), columns, strict=True):
+        if source.stage:
+            is_categorical = bool(found.features[part][0].categories)
+            source = replace(source, fill=source.fill or _fill(source, is_categorical, found.states[:, part]))
+            states[stages < source.stage, part] = source.fill or 0.0
+        if not allows_blanks and len(blank := rows[np.isnan(states[:, part]).any(axis=1)]):
+            cells.refuse(blank[0], f"Stage {source.stage} needs it. Fill it in, or import with --missing indicate.")
+        sources.append(source)
+    return replace(found, sources=tuple(sources), states=states)
+
+
 def _carried(states: np.ndarray, starts: np.ndarray | None, notes: Notes) -> np.ndarray:
     if starts is None:
         return states

@@ -37,12 +37,15 @@ def with_outcomes(log: Log, outcomes: np.ndarray, name: str, starts: np.ndarray,
     """Add each episode's outcome to what its last action earned. It may stand on any of its rows [N], or on all."""
     first = np.flatnonzero(starts)
     low, high = np.fmin.reduceat(outcomes, first), np.fmax.reduceat(outcomes, first)
-    for is_bad, problem in ((np.isnan(low), "is blank throughout"), (low != high, "has more than one value in")):
-        if is_bad.any():
-            raise DataError(
-                f"Column {name} {problem} the episode that starts at {log.where(first[is_bad.argmax()])}. Each episode "
-                "needs one outcome. For an amount that each row earns, use --reward."
-            )
+    if (is_blank := np.isnan(low)).any():
+        place = log.where(first[is_blank.argmax()])
+        log.refuse_blank(f"Column {name} is blank throughout the episode that starts at {place}.")
+    if (differs := low != high).any():
+        place = log.where(first[differs.argmax()])
+        raise DataError(
+            f"Column {name} has more than one value in the episode that starts at {place}. "
+            "Each episode needs one outcome. For an amount that each row earns, use --reward."
+        )
     last = np.append(first[1:], len(starts)) - 1
     paid = last if options.shift_rewards else np.maximum(last - log.mask("actionless")[last], first)
     reward = log.reward.copy()

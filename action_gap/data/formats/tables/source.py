@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,13 @@ class Blocking:
     usual_decimal: str | None = None
 
 
+class ValueLabels(NamedTuple):
+    """The `codes` that a column's labels stand for as numbers. It is `complete` if every value has a label."""
+
+    codes: dict[str, float]
+    complete: bool
+
+
 def is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
@@ -60,7 +67,7 @@ class TableSource:
     `untyped` says that the file has no types, so that text may stand for numbers, save in the columns `known_text`.
     Those numbers have the `decimal` mark, if it is known. `headers` has the names as they were written, where they
     differ, and `place` names a row of a table that is several files. For each column in which a sheet has merged the
-    cells of several rows, `merged` has one such range.
+    cells of several rows, `merged` has one such range. A Stata file's columns may have `value_labels`.
     """
 
     columns: dict[str, pa.ChunkedArray]
@@ -72,6 +79,7 @@ class TableSource:
     headers: dict[str, str] = field(default_factory=dict)
     place: Callable[[int], str] | None = None
     merged: dict[str, str] = field(default_factory=dict)
+    value_labels: dict[str, ValueLabels] = field(default_factory=dict)
 
     @classmethod
     def blocks(

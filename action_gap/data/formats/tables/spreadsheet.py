@@ -52,6 +52,8 @@ def _table(part: Memory, notes: Notes) -> pa.Table:
         notes.append("action_prob is 1 on rows that held an earlier decision, as CSV cannot record the hold.")
     if metadata.gamma not in (None, 1):
         notes.caution(f"Rewards were discounted by {metadata.gamma:g} inside each row, which CSV cannot record.")
+    if metadata.cluster:
+        notes.append(f"CSV cannot record that {metadata.cluster} is the cluster, so an import needs --cluster again.")
     table = to_table(columns, spec)
     for feature in (feature for feature in spec.features if feature.labels):  # a bare code would pass for an amount
         for name in (f"obs_{feature.name}", f"next_obs_{feature.name}"):

@@ -18,7 +18,7 @@ from action_gap.wording import flag_name
 _NUMBERED_STATE = re.compile(r"(obs|observations?|states?)([_.]features?)?[_.]?\d+|observations?(\.state)?|obs")
 _NO_FEATURE = re.compile(r"(^|[_.])(id|index|weights?|after|post|final|outcome)($|[_.])")
 _MARKS = ("terminated", "truncated", "done", "next_obs", "outcome", "duration", "time")
-_MOST_ROWS, _MOST_COLUMNS, _LEAST_RELATED = 10_000, 64, 0.2
+_MOST_ROWS, _MOST_COLUMNS, _MOST_ARMS, _LEAST_RELATED = 10_000, 64, 8, 0.2
 
 
 def suggest(source: TableSource, given: Mapping[str, list[str]], options: ImportOptions) -> tuple[dict[str, Any], str]:
@@ -43,6 +43,9 @@ def suggest(source: TableSource, given: Mapping[str, list[str]], options: Import
     is_one_step = not has_marks and _has_one_decision_a_row(source, found)
     if is_one_step and "step" not in given:
         found["step"] = []
+    is_unmarked = not (has_marks or any(found[role] for role in ("episode", "step", *_MARKS)))
+    if (is_one_step or is_unmarked) and not (options.obs or options.action) and _are_arms(source, found["action"]):
+        return _by_stages(found, spare)
     blanks = {"obs": options.obs or (PLACEHOLDER if spare else NO_COLUMNS), "action": PLACEHOLDER}
     blanks |= {} if found["cost"] or found["outcome"] else {"reward": PLACEHOLDER}
     suggestion: dict[str, Any] = {
@@ -50,7 +53,31 @@ def suggest(source: TableSource, given: Mapping[str, list[str]], options: Import
         for role in (*SHOWN, "categorical")
         if found[role] or role in blanks
     }
-    return suggestion | ({"horizon": 1} if is_one_step else {}), _what_to_fill(source, suggestion, spare)
+    lack = _what_to_fill(source, suggestion, spare)
+    if is_unmarked and not is_one_step:
+        lack += "\nIf each row is a whole decision, add --horizon 1. If not, name the episodes' ids with --episode."
+    return suggestion | ({"horizon": 1} if is_one_step else {}), lack.lstrip()
+
+
+def _are_arms(source: TableSource, actions: Sequence[str]) -> bool:
+    head = source.take(np.arange(min(len(source), _MOST_ROWS)))
+    columns = (Cells(head, name) for name in actions)
+    return len(actions) > 1 and all(not each.holds_lists() and len(each.labels()[0]) <= _MOST_ARMS for each in columns)
+
+
+def _by_stages(found: Mapping[str, list[str]], spare: Sequence[str]) -> tuple[dict[str, Any], str]:
+    """Several actions on a unit's one row were more likely taken in turn than together."""
+    suggestion: dict[str, Any] = {"stage": tuple(f"{PLACEHOLDER}:{name}" for name in found["action"])}
+    suggestion |= {role: ",".join(found[role]) for role in ("reward", "cost", "outcome", "episode") if found[role]}
+    if not {"reward", "cost", "outcome"} & set(suggestion):
+        suggestion["reward"] = PLACEHOLDER
+    return suggestion, (
+        f"Put a column's name for {PLACEHOLDER} after --reward.\n"
+        * (suggestion.get("reward") == PLACEHOLDER)
+        + f"For {PLACEHOLDER} in each --stage, put the columns that first became known before that decision, with commas "
+        f"between, or {NO_COLUMNS}. Choose from: {listing([repr(name) for name in spare], 40)}.\n"
+        f"If the actions were chosen together, pass --action {','.join(found['action'])} with --obs and --horizon 1 instead."
+    )
 
 
 def _declared_features(spare: Sequence[str], following: Sequence[str]) -> list[str]:

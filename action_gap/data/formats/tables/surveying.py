@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from action_gap.data.formats.limits import resumed
+from action_gap.data.formats.limits import resumed, within_limit
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.direction import is_newest_first, spare_clocks
 from action_gap.data.formats.tables.grouping import Shelf
 from action_gap.data.formats.tables.mapping import Roles, select_categorical
 from action_gap.data.formats.tables.observations import surveyed_source
+from action_gap.data.formats.tables.parsing import logged_actions
 from action_gap.data.formats.tables.source import TableSource
-from action_gap.data.formats.tables.table_values import OBSERVATION_PREFIX, read_actions, stems
+from action_gap.data.formats.tables.table_values import OBSERVATION_PREFIX, stems
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import Reading, match_key
@@ -28,6 +29,9 @@ def surveyed(
     """The blocks with their oldest rows first, and what is `known` with the whole table's labels and fills."""
     blocks = (_without_merged_amounts(block, roles) for block in blocks)
     read = list(itertools.islice(blocks, 2))
+    if options.stage:  # a row for each unit is small enough to read whole, and in any order
+        yield iter([TableSource.joined(list(within_limit(resumed(read, blocks))))]), known
+        return
     clocks, is_reversed = spare_clocks(read[0], roles, options), options.order == "newest-first"
     is_large, has_words = len(read) > 1, len(read) > 1 and _action_labels(read[0], roles, options, known)
     learns = is_large and (has_words or options.allows_blanks or options.categorical)
@@ -59,15 +63,14 @@ def _without_merged_amounts(block: TableSource, roles: Roles) -> TableSource:
 
 
 def _action_labels(source: TableSource, roles: Roles, options: ImportOptions, known: Reading) -> tuple[str, ...]:
-    source = replace(source, decimal=source.decimal or options.decimal)
-    columns, discrete = [Cells(source, name) for name in roles["action"]], False if options.bounds else options.discrete
-    labels = read_actions(columns, roles["action"], discrete, known.action_labels).labels
+    labels = logged_actions(source, roles, options, known).labels
     return () if labels is None else tuple(sorted({*known.action_labels, *labels.tolist()}))
 
 
 def _with_sources(table: Shelf, roles: Roles, options: ImportOptions, known: Reading) -> Reading:
     """One column at a time is held in memory."""
-    categorical, sources = select_categorical(roles, options), {match_key(each.column): each for each in known.sources}
+    categorical = select_categorical(next(iter(table)), roles, options)
+    sources = {match_key(each.column): each for each in known.sources}
     partners = dict(zip(roles["obs"], roles.get("next_obs", ()), strict=False))
     for name, stem in zip(roles["obs"], stems(list(roles["obs"].values()), OBSERVATION_PREFIX), strict=True):
         if name in categorical or options.allows_blanks:
