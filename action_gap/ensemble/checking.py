@@ -55,7 +55,7 @@ class GapChecks(NamedTuple):
         }
         if claim:
             beyond = FAILED if claim.has_run_away else INCONCLUSIVE
-            results["values"] = PASSED if claim.value <= claim.most else beyond
+            results["values"] = PASSED if claim.is_borne_out else beyond
             failures |= {"values": claim.in_words()} if results["values"] == FAILED else {}
         return {
             "validated": all_passed([*results.values(), INCONCLUSIVE if is_distorted else PASSED]),

@@ -7,7 +7,6 @@ import numpy as np
 from action_gap.ensemble.jobs import Member, Refusal
 from action_gap.ensemble.plan import Plan
 from action_gap.ensemble.running import MemberRunner
-from action_gap.inference.checks import usual_values
 from action_gap.metrics.gaps import unwidened
 from action_gap.offline import LEARNERS
 from action_gap.offline.auto import choosing
@@ -66,8 +65,9 @@ def _chosen(plan: Plan, config: AutoConfig, runner: MemberRunner) -> Refits:
     while True:
         if not candidates:
             runner.give_up()
-        best, details, warnings = choosing.choose(candidates, refused, plan.probe.clusters[rows])
+        best, details = choosing.choose(candidates, refused, plan.probe.clusters[rows])
         if isinstance(found := _refits(plan, best, runner), Refits):
+            warnings = choosing.kept_despite(best, candidates[best].fitted.warnings)
             return found._replace(details=details, warnings=warnings)
         refused[best] = found.message
         del candidates[best]
@@ -84,7 +84,5 @@ def _residuals(plan: Plan, member: Member, rows: np.ndarray) -> Residuals:
         return Residuals(*np.zeros((2, rows.sum())))
     probe, objective = plan.probe, member.objective
     values = unwidened(plan.view(member)[0], objective.alpha, objective.clip)
-    usual = usual_values(values[: len(probe)], plan.probed_logs.behaviour.chances)[1]
-    taken = values[np.arange(len(probe)), probe.actions]
     outcomes = plan.visited.outcomes(probe, values, objective.gamma, objective.horizon)
-    return Residuals.of(taken[rows], outcomes[rows], usual[rows])
+    return Residuals.of_values(plan.probed_logs.select(rows), values[: len(probe)][rows], outcomes[rows])

@@ -96,13 +96,9 @@ def fit_member(job: MemberJob, packs: bool, monitor_class: type[Monitor] = Monit
 
 
 def _fitted(job: MemberJob, monitor_class: type[Monitor]) -> Member:
-    started, whole = time.perf_counter(), job.data.traced["train"]
-    rows = whole.select(job.chosen)
-    data = replace(job.data, traced=job.data.traced | {"train": rows})
-    monitor = monitor_class(data, None)
-    is_alike = rows.terminated.any() == whole.terminated.any()  # or the whole's scales would not suit these rows
-    trainer = Trainer(job.algo, job.config, rows, data, monitor, whole=whole if is_alike else None)
-    fitted = trainer.run() if job.learner == job.algo else trainer.fit(job.learner, rows)
+    started, monitor = time.perf_counter(), monitor_class(job.data, None)
+    trainer = Trainer.of(job.algo, job.config, job.data, monitor).as_member(job.chosen)
+    fitted = trainer.run() if job.learner == job.algo else trainer.fit(job.learner, trainer.memory)
     if not isinstance(policy := fitted.policy, ValuePolicy) or fitted.objective is None:
         raise UsageError(f"{job.learner} does not learn action values, so it has no gaps. Fit a value learner.")
     object.__setattr__(policy, "_support", None)  # the policy that the members make up applies it once
@@ -116,4 +112,4 @@ def _fitted(job: MemberJob, monitor_class: type[Monitor]) -> Member:
 def lightened(data: Prepared) -> Prepared:
     """As little as a worker needs. Its one row of the source says whether rows had masks."""
     source = replace(data.source, memory=data.source.memory.select(np.arange(1)))
-    return replace(data, source=source, held_out=None, unrestricted=None, overlap=None)
+    return replace(data, source=source, held_out=None, unrestricted=None)

@@ -57,7 +57,7 @@ class Plan:
 
     def __init__(self, algo: str, config: FitConfig, data: Prepared, device: str) -> None:
         self.algo, self.config, self.data, self.device = algo, config, data, device
-        self.count, self._light = config.members or 0, lightened(data)
+        self.count = config.members or 0
         rows = data.unrestricted or data.traced["train"]
         self._rows, actions = rows, rows.spec.discrete_actions("").count
         self.cluster_count = rows.cluster_count
@@ -65,6 +65,7 @@ class Plan:
         windows = decision_windows(rows, config.irresolution, config.gamma, config.mixed)
         self.decisions, self.has_outcomes = windows or rows, windows is not None
         self.overlap = data.overlap if data.overlap and self.decisions is rows else overlap_of(self.decisions, config)
+        self._light = lightened(replace(data, overlap=self.overlap) if self.decisions is rows else data)
         self.variety = Overlap(self.overlap.nuisances).variety
         most = min(_MOST_NEURAL_ROWS if LEARNERS[algo].neural else _MOST_ROWS, _MOST_VALUES // (actions * self.count))
         # Very long episodes give only their first rows, to leave room for others.

@@ -53,6 +53,11 @@ def usual_values(values: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, n
     return chances, np.sum(chances * np.where(np.isfinite(values), values, 0), axis=1)
 
 
+def modelled_over_logged(logs: Nuisances) -> np.ndarray:
+    """Weights [N] under which actions are as if drawn by the behaviour's `chances`, whatever else a logged one knew."""
+    return logs.decisions.of_taken(logs.behaviour.chances).clip(min=1e-12) / logs.behaviour.taken.clip(min=1e-12)
+
+
 class Advantages(NamedTuple):
     """For the rows of `logs`: `predicted` [N, A], which is 0 for an action with no value, and `realised` [N].
 
@@ -72,11 +77,10 @@ class Advantages(NamedTuple):
         if not (is_judged := np.isfinite(outcomes) & np.isfinite(logs.decisions.of_taken(values))).any():
             return None
         logs, values, outcomes = logs.select(is_judged), values[is_judged], outcomes[is_judged]
-        weights = logs.decisions.of_taken(logs.behaviour.chances).clip(min=1e-12) / logs.behaviour.taken.clip(min=1e-12)
         chances, usual = usual_values(values, logs.behaviour.chances)
         realised = logs.unexplained(outcomes - usual, np.column_stack([usual, values.max(axis=1) - usual]))
         predicted = np.where(np.isfinite(values), values - usual[:, None], 0.0)
-        return cls(logs, chances, weights, predicted, realised, gaps[is_judged])
+        return cls(logs, chances, modelled_over_logged(logs), predicted, realised, gaps[is_judged])
 
 
 class Calibration(NamedTuple):

@@ -1,10 +1,14 @@
 """The one seeded split. `clusters` [N] names the rows that belong together, and a split never parts them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 # A fit leaves out one fold. With few rows it can spare only a small one, and with many, fewer fits save time.
 _FOLDS_OF_FEW_ROWS, _FOLDS_OF_MANY_ROWS, _MANY_ROWS = 5, 2, 20_000
 _STRETCHES = 20
+# Fewer clusters can spare none, and one with this share of the rows is too large to spare.
+FEWEST_TO_SPARE, _TOO_LARGE = 5, 0.3
 
 
 def ranks(clusters: np.ndarray, seed: int) -> np.ndarray:
@@ -17,6 +21,18 @@ def held_out(clusters: np.ndarray, share: float, seed: int) -> np.ndarray:
     """Booleans [N] for that share of the clusters. Of two or more, neither side gets none."""
     order = ranks(clusters, seed)
     return order < np.clip(round(share * (order.max() + 1)), 1, order.max())
+
+
+def spared(clusters: np.ndarray, share: float, seed: int, wanted: Sequence[int] = ()) -> np.ndarray:
+    """`held_out` for a fit that never asked for it: no very large cluster goes, nor, if possible, a `wanted` row's."""
+    _, index, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    may_go = sizes <= _TOO_LARGE * len(index)
+    if (is_ordinary := may_go & ~np.isin(np.arange(len(sizes)), index[list(wanted)])).any():
+        may_go = is_ordinary
+    goes = may_go.copy()
+    if may_go.sum() > 1:
+        goes[may_go] = held_out(np.flatnonzero(may_go), share * len(sizes) / may_go.sum(), seed)
+    return goes[index]
 
 
 def folds(clusters: np.ndarray, seed: int, count: int | None = None) -> np.ndarray:

@@ -47,7 +47,7 @@ def learn(
 
     Args:
         memory: The logged episodes.
-        eval_dataset: Held-out episodes, for the learner to check itself on.
+        eval_dataset: Held-out episodes, on which the fit is checked. They never steer it.
         options: Those of a learner that is not built in.
     """
     choose_backend(backend, device)
@@ -74,7 +74,7 @@ def run_learner(algo: str, config: FitConfig, data: Prepared, monitor: Monitor) 
             stack.enter_context(collecting(monitor.variables))
         if data.feed:
             stack.enter_context(closing(data.feed))
-        fitted = Trainer(algo, config, data.traced["train"], data, monitor).run()
+        fitted = Trainer.of(algo, config, data, monitor).run()
     for message in fitted.warnings:
         warn(message)
     return fitted

@@ -21,6 +21,10 @@ def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) ->
     return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 
+def _plain(function: str, config: type[configs.FitConfig] = configs.FitConfig, **abilities: Any) -> Learner:
+    return Learner(f"{__name__}.{function}", config, durations=True, masks=True, uses_held_out=False, **abilities)
+
+
 _EITHER = ("discrete", "continuous")
 _BUILT_IN = {
     "fqi": _neural("operators:fit_fqi", configs.FqiConfig),
@@ -30,12 +34,14 @@ _BUILT_IN = {
     "munchausen": _neural("operators:fit_munchausen", configs.MunchausenConfig),
     "dau": _neural("operators:fit_dau", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
-    "planner": _neural("planner.fitting:fit", PlannerConfig, repeats=True, streams=False, durations=False),
+    "planner": _neural(
+        "planner.fitting:fit", PlannerConfig, repeats=True, streams=False, durations=False, uses_held_out=False
+    ),
     "model": _neural("model.fitting:fit", ModelConfig, actions=_EITHER, streams=False),
-    "auto": _neural("auto.fitting:fit", AutoConfig, actions=_EITHER, streams=False, repeats=True, needs_held_out=True),
-    "tabular": Learner(f"{__name__}.table:fit", real_features=False, durations=True, masks=True, centers=True),
-    "trees": Learner(f"{__name__}.trees.fitting:fit", TreesConfig, durations=True, masks=True, centers=True),
-    "effects": Learner(f"{__name__}.effects:fit", sequences=False, durations=True, masks=True),
+    "auto": _neural("auto.fitting:fit", AutoConfig, actions=_EITHER, streams=False, repeats=True, uses_held_out=False),
+    "tabular": _plain("table:fit", real_features=False, centers=True),
+    "trees": _plain("trees.fitting:fit", TreesConfig, centers=True),
+    "effects": _plain("effects:fit", sequences=False),
     "bc": _neural("bc:fit", configs.BcConfig, actions=_EITHER, centers=False),
     "cql": _neural("cql:fit", configs.CqlConfig),
     "bcq": _neural("bcq:fit", configs.BcqConfig),

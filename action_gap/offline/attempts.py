@@ -8,23 +8,20 @@ from typing import Any
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
-from action_gap.nn.actor_critic import embedded_width
 from action_gap.nn.constraint import LeaningValues
 from action_gap.nn.network_policy import NetworkPolicy
 from action_gap.nn.value_policy import CategoricalValuePolicy
 from action_gap.offline.bc import cloned_behaviour
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates, value_scale
-from action_gap.offline.configs import BcConfig, BootstrapConfig, TrainingConfig
+from action_gap.offline.configs import BcConfig, BootstrapConfig
 from action_gap.offline.earnings import Earnings
-from action_gap.offline.habits import Habits
+from action_gap.offline.habits import Habits, Leaning
 from action_gap.offline.interface import Fitted, RunawayError, Train
 from action_gap.offline.objective import Objective
 from action_gap.offline.value_networks import build_model
 
 MakeLearner = Callable[[Any, CategoricalValuePolicy, Restraints], BootstrapLearner]
 
-# For each input. With fewer, another layer fits more noise than detail.
-_PLENTY_OF_ROWS = 5_000
 _MOST_CLONING_EPOCHS = 200
 _PENALISED = "include a penalty on actions that the logs seldom take, so the gaps are not estimates of the true gaps."
 _CAVEATS = {
@@ -111,14 +108,13 @@ class _Attempts:
         run_updates(learner, config, self.memory, self.train, f"{self.phase}, more firmly", fitted)
         return fitted
 
-    def leaning_needed_by(self, fitted: Fitted) -> list[Any] | None:
+    def leaning_needed_by(self, fitted: Fitted) -> Leaning | None:
         policy = fitted.policy
         assert isinstance(policy, NetworkPolicy) and fitted.objective is not None
         # Any other model keeps to the logs already.
         if self._trusts_extrapolation or not isinstance(policy.model, CategoricalValuePolicy):
             return None
-        needed = self._habits.leaning(policy, fitted.objective, self.train.held_out)
-        return needed and list(needed)
+        return self._habits.leaning(policy, fitted.objective, self.train.held_out)
 
     def with_ties_broken(self, fitted: Fitted, strength: float) -> Fitted:
         assert isinstance(fitted.policy, NetworkPolicy)
@@ -128,18 +124,16 @@ class _Attempts:
         return _penalised(fitted, "ties")
 
     def check(self, fitted: Fitted, step: int) -> None:
-        """Values start near 0, and are judged once they have had the time to look one horizon ahead."""
+        """Values start near 0, and are judged once they have had the time to take in all the steps that count."""
         policy: Any = fitted.policy
-        horizons = step * self.config.polyak / self._horizon
-        is_last, yet_to_add = step == self.config.steps, math.exp(-horizons / 2)
-        if horizons < 1 and not is_last:
+        lookaheads = step * self.config.polyak / self._lookahead
+        is_last, yet_to_add = step == self.config.steps, math.exp(-lookaheads / 2)
+        if lookaheads < 1 and not is_last:
             return
         claim = self._earnings.claim(policy)
-        # Below 0, the rewards cap the values already, and a good policy may be far ahead of any that the logs show.
-        is_far = claim is not None and claim.is_far_despite(1.0)
         # Only a finished policy's departures from the logs are fit to be judged.
-        is_judged = is_last and horizons >= 1 and not self._trusts_extrapolation
-        if is_far or (is_judged and self._habits.promises_too_much(policy, yet_to_add)):
+        is_judged = is_last and lookaheads >= 1 and not self._trusts_extrapolation
+        if (claim and claim.has_run_away) or (is_judged and self._habits.promises_too_much(policy, yet_to_add)):
             raise RunawayError(f"The values ran away by step {step:,}.")
 
     def _leaning(self, model: CategoricalValuePolicy) -> LeaningValues:
@@ -147,12 +141,8 @@ class _Attempts:
         return LeaningValues(model, clone)
 
     def _model(self) -> CategoricalValuePolicy:
-        is_ours = self.config.guards and self.config.network is None
-        head: dict[str, Any] = self.head | ({"linear_part": True} if is_ours else {})
-        is_plentiful = is_ours and self._rows >= _PLENTY_OF_ROWS * embedded_width(self.memory.spec)
-        hidden = self.config.hidden or TrainingConfig.hidden + TrainingConfig.hidden[-1:] * is_plentiful
-        config, scale = replace(self.config, hidden=hidden), value_scale(self._scaling_data)
-        return build_model(config, self._whole or self.memory, self._data.action, scale, **head)
+        scale = value_scale(self._scaling_data)
+        return build_model(self.config, self._whole or self.memory, self._data.action, scale, self._rows, **self.head)
 
     def _restraints(self) -> Restraints:
         return Restraints(*next_value_bounds(self.config, self._scaling_data, self.objective.slack), self._rows)
@@ -183,16 +173,17 @@ class _Attempts:
         return len(self._scaling_data.action) // (2 if self._whole else 1)
 
     @cached_property
-    def _horizon(self) -> float:
+    def _lookahead(self) -> float:
+        """About how many steps count towards a value."""
         return 1 / (1 - float(self._data.discount.mean()))
 
     @cached_property
     def _earnings(self) -> Earnings:
-        return Earnings(self.memory, self.config.gamma, self.objective.slack)
+        return Earnings(self.memory, self.config.gamma, self.objective.slack, self.config.seed)
 
     @cached_property
     def _habits(self) -> Habits:
-        return Habits(self._earnings, self.train.behaviour, self._horizon)
+        return Habits(self._earnings, self.train.behaviour, self._lookahead)
 
 
 def _penalised(fitted: Fitted, cause: str) -> Fitted:

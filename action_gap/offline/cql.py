@@ -19,23 +19,23 @@ from action_gap.offline.objective import Objective
 from action_gap.offline.operators import bellman
 
 # A penalty larger than the gaps copies the behaviour, and gaps are rarely as large as a reward.
-_ALPHA_PER_REWARD = 0.1
+_WEIGHT_PER_REWARD = 0.1
 _CAVEAT = "cql's values include its penalty on rarely logged actions, so its gaps are not estimates of the true gaps."
 
 
 class ConservativeLearner(BootstrapLearner):
-    """Minimises (Q(s, a) - target)^2 / 2 + alpha (T logsumexp(Q(s) / T) - Q(s, a)), all in reward units."""
+    """Minimises (Q(s, a) - target)^2 / 2 + weight (T logsumexp(Q(s) / T) - Q(s, a)), all in reward units."""
 
     def __init__(
         self,
         config: CqlConfig,
         model: CategoricalValuePolicy,
         restraints: Restraints,
-        alpha: float,
+        weight: float,
         temperature: float = 1.0,
     ) -> None:
         super().__init__(config, model, restraints, bellman)
-        self._alpha, self._temperature = alpha, temperature
+        self._weight, self._temperature = weight, temperature
 
     def step(self, batch: Transitions, masks: Masks) -> Tensor:
         scale, targets = self.model.scale, self.targets(batch, masks)
@@ -46,7 +46,7 @@ class ConservativeLearner(BootstrapLearner):
             logged = taken(values, batch.action)
             penalty = self._temperature * ops.logsumexp((values - logged[:, None]) / self._temperature, axis=1)
             errors = scale * (logged - targets[:, 0])
-            return ops.mean(ops.square(errors) + (2 * self._alpha * scale) * (scale * penalty))
+            return ops.mean(ops.square(errors) + (2 * self._weight * scale) * (scale * penalty))
 
         return self.descend(loss)
 
@@ -57,15 +57,15 @@ def _penalty(config: CqlConfig, memory: Memory) -> tuple[float, float]:
         return config.alpha, 1.0
     size = float(np.sqrt(np.mean(memory.rewards**2)))
     if not config.guards:
-        return _ALPHA_PER_REWARD * size, 1.0
+        return _WEIGHT_PER_REWARD * size, 1.0
     constant_counts = memory.terminated.any() and not memory.terminated.all()
-    alpha = _ALPHA_PER_REWARD * (size if constant_counts else float(memory.rewards.std()) or size)
-    return alpha, alpha or 1.0
+    weight = _WEIGHT_PER_REWARD * (size if constant_counts else float(memory.rewards.std()) or size)
+    return weight, weight or 1.0
 
 
 def fit(config: CqlConfig, memory: Memory, train: Train) -> Fitted:
-    alpha, temperature = _penalty(config, memory)
-    learner = partial(ConservativeLearner, alpha=alpha, temperature=temperature)
-    objective = Objective(operator="cql", gamma=config.gamma, slack=alpha, caveat=_CAVEAT)
+    weight, temperature = _penalty(config, memory)
+    learner = partial(ConservativeLearner, weight=weight, temperature=temperature)
+    objective = Objective(operator="cql", gamma=config.gamma, slack=weight, caveat=_CAVEAT)
     fitted = fit_values(config, memory, train, learner, objective)
-    return replace(fitted, details=fitted.details | {"alpha": alpha})
+    return replace(fitted, details=fitted.details | {"alpha": weight})

@@ -14,6 +14,8 @@ import numpy as np
 from action_gap.data.episodes import trace_ends
 from action_gap.data.memory import Memory
 from action_gap.data.targets import horizon_returns
+from action_gap.inference.folds import some_rows
+from action_gap.offline.objective import states_at
 from action_gap.policy import ContinuousValuePolicy
 
 _MOST_ROWS, _MOST_STATES = 100_000, 2_000
@@ -32,13 +34,14 @@ class Claim(NamedTuple):
     margin: float
 
     @property
-    def has_run_away(self) -> bool:
-        return self.is_far_despite(0.0)
+    def is_borne_out(self) -> bool:
+        return self.value <= self.most
 
-    def is_far_despite(self, yet_to_add: float) -> bool:
-        """Whether values that began near 0, and still lack that share of their return, have run away."""
+    @property
+    def has_run_away(self) -> bool:
+        """Only above 0. Values begin there, and below it a good policy may be far ahead of any that the logs show."""
         # Episodes that all earned nothing leave no margin, and any rounding would pass it.
-        return self.margin > 0 and self.value > max(self.most, self.most * (1 - yet_to_add)) + self.margin
+        return self.margin > 0 and self.value > max(self.most, 0.0) + self.margin
 
     def in_words(self, offset: float = 0.0) -> str:
         return (
@@ -50,16 +53,16 @@ class Claim(NamedTuple):
 class Earnings:
     """Each row's discounted return, to its episode's end or to where the log was cut. `slack` is `Objective`'s."""
 
-    def __init__(self, rows: Memory, gamma: float, slack: float = 0.0) -> None:
-        self.rows, ends = rows, trace_ends(rows._columns)
-        self._lost = np.where(rows.terminated, 1.0, 1 - gamma**rows.durations)
+    def __init__(self, rows: Memory, gamma: float, slack: float = 0.0, seed: int = 0) -> None:
+        self.rows, self.seed, ends = rows, seed, trace_ends(rows._columns)
+        self._shares = undiscounted_share(rows, gamma)
         self._rewards = rows.rewards + slack
 
         def summed(amounts: np.ndarray) -> np.ndarray:
             return horizon_returns(replace(rows._columns, reward=amounts, truncated=ends), gamma, np.inf)
 
         # The share of a value that the logged rewards cover. A cut episode is taken to have gone on as it did.
-        self.returns, covered = summed(self._rewards), summed(self._lost)
+        self.returns, covered = summed(self._rewards), summed(self._shares)
         self._is_telling = covered >= _least_cover(covered)
         self._whole = self.returns / np.where(self._is_telling, covered, np.nan)
 
@@ -86,8 +89,7 @@ class Earnings:
         return Claim(value, most, max(_SPREAD_FOR_ERROR * spread, _LEVEL_FOR_ERROR * abs(most)))
 
     def sample(self, count: int) -> np.ndarray:
-        """Random rows, in their order."""
-        return np.sort(np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), count), replace=False))
+        return some_rows(len(self.rows), count, self.seed)
 
     def _sustained(self, policy: Any) -> float:
         """The most that the policy's most highly valued rows would earn, beyond luck, if they came round for ever."""
@@ -100,9 +102,9 @@ class Earnings:
         order = rows[np.argsort(-values, kind="stable")]
         rewards, counts = self._rewards[order], np.arange(1, len(order) + 1)
         luck = _STANDARD_ERRORS * np.sqrt(np.maximum(np.square(rewards).cumsum() - rewards.cumsum() ** 2 / counts, 0))
-        lost = self._lost[order].cumsum()
-        tells = (counts >= min(_FEWEST_SUSTAINING, len(order))) & (lost > 0)
-        return float(np.max((rewards.cumsum() - luck)[tells] / lost[tells], initial=-np.inf))
+        shares = self._shares[order].cumsum()
+        tells = (counts >= min(_FEWEST_SUSTAINING, len(order))) & (shares > 0)
+        return float(np.max((rewards.cumsum() - luck)[tells] / shares[tells], initial=-np.inf))
 
 
 def _least_cover(covered: np.ndarray) -> float:
@@ -114,10 +116,15 @@ def _least_cover(covered: np.ndarray) -> float:
     return min(float(np.median(covered[(covered > 0) & ~np.isclose(covered, 1)])), 0.5)
 
 
+def undiscounted_share(memory: Memory, gamma: float) -> np.ndarray:
+    """How much of a constant in every value each row's reward must supply, as the next value does not."""
+    return np.where(memory.terminated, 1.0, 1 - gamma**memory.durations)
+
+
 def state_values(policy: Any, memory: Memory, rows: np.ndarray) -> np.ndarray:
     """The value of the policy's own action at those rows that have one. Operators that widen gaps leave it alone."""
-    states = memory.observations[rows]
+    states, allowed = states_at(memory, rows)
     if not memory.spec.discrete:
         return policy.action_values(states, policy.decide(states))
-    values = policy.q_values(states, None if memory.allowed is None else memory.allowed[rows]).max(axis=1)
+    values = policy.q_values(states, allowed).max(axis=1)
     return values[~np.isneginf(values)]

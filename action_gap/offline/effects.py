@@ -10,13 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
 from action_gap.inference.boosting import boost, lightgbm
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.folds import folds
-from action_gap.inference.nuisances import Nuisances
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.objective import Objective
@@ -77,7 +75,7 @@ def fit(config: FitConfig, memory: Memory, train: Train) -> Fitted:
             f"--algo effects needs two actions, {_FEWEST_ROWS} rows and a feature that varies. Log more, or use --algo "
             "tabular."
         )
-    logs, kinds = Nuisances.of(decisions_of(memory, config.gamma), config.seed), FeatureKinds.of(memory.spec)
+    logs, kinds = train._nuisances(memory), FeatureKinds.of(memory.spec)
     table, rows, categorical = kinds.coded(memory.observations), np.arange(len(memory)), kinds.categories
     surprises = np.eye(len(actions))[taken] - logs.behaviour.chances[:, actions]
     left = logs.unexplained(memory.rewards, _products(memory))

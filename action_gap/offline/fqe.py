@@ -120,8 +120,8 @@ class FittedEvaluation:
         self._problem, self._bounds = problem, value_range(data)
         self._embedding = fit_embedding("standard", spec, memory.observations)
         self._range = None if spec.discrete or not problem.policy else ActionRange(*logged_range(memory))
-        horizon = 1 / max(1 - data.discount.mean(), 1 / len(data.reward))
-        self._scale = _SCALED_VALUE * scale_for(self.typical_reward * horizon)
+        lookahead = 1 / max(1 - data.discount.mean(), 1 / len(data.reward))
+        self._scale = _SCALED_VALUE * scale_for(self.typical_reward * lookahead)
 
         names, cluster = np.unique(memory.clusters, return_inverse=True)
         drawn = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), resamples)

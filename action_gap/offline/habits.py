@@ -8,11 +8,11 @@ import numpy as np
 from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
 from action_gap.inference.estimate import clustered_mean
-from action_gap.inference.folds import folds, stretches
+from action_gap.inference.folds import folds, some_rows, stretches
 from action_gap.inference.outcome import expected
 from action_gap.inference.overlap import Support
 from action_gap.offline.earnings import Earnings, state_values
-from action_gap.offline.objective import Objective
+from action_gap.offline.objective import Objective, known_errors, states_at
 from action_gap.policy import ValuePolicy, best_allowed
 
 # Logs are narrow if the usual action's chance is this share of the way from an even chance to certainty.
@@ -26,7 +26,7 @@ _BEYOND_THE_BEST = 0.2
 _LONG = 12
 # A tie, in standard errors of a mean return. Breaking ties is worth losing the true gaps if it changes enough choices.
 _TIE, _ENOUGH_CHOICES = 3.0, 0.05
-# A fit whose held-out errors are this many times its own has learned its rows by heart, and guesses at the rest.
+# A fit that errs this many times more on rows set aside has learned its rows by heart, and guesses at the rest.
 _BY_HEART, _PER_GUESS = 10.0, 4.0
 _EXACT = 1e-3
 
@@ -39,10 +39,10 @@ class Leaning(NamedTuple):
 
 
 class Habits:
-    """`behaviour` is a model of the `earnings`' rows, in which about `horizon` steps count towards a value."""
+    """`behaviour` is a model of the `earnings`' rows, in which about `lookahead` steps count towards a value."""
 
-    def __init__(self, earnings: Earnings, behaviour: Support, horizon: float) -> None:
-        self._earnings, self._behaviour, self._horizon = earnings, behaviour, horizon
+    def __init__(self, earnings: Earnings, behaviour: Support, lookahead: float) -> None:
+        self._earnings, self._behaviour, self._lookahead = earnings, behaviour, lookahead
         self._sample = earnings.sample(_MOST_STATES)
 
     def promises_too_much(self, policy: ValuePolicy, yet_to_add: float) -> bool:
@@ -61,7 +61,7 @@ class Habits:
         if promised <= earned.max() or not self.is_narrow or promised <= earned.mean() + self._cost_of_slips:
             return False
         rows, chances, _ = self._tested
-        states, allowed = self._states(rows)
+        states, allowed = states_at(self._earnings.rows, rows)
         chosen = best_allowed(policy.q_values(states, allowed), allowed)
         gain, error = self._mean_gain(self._weights(chosen) - self._weights(chances.argmax(axis=1)))
         return gain <= _SIGNIFICANT * error
@@ -71,17 +71,19 @@ class Habits:
         earned = self._earnings.of_rows
         return float(max(earned.max(), earned.mean() + self._cost_of_slips)) if len(earned) else np.inf
 
-    def leaning(self, policy: ValuePolicy, objective: Objective, held_out: Memory | None) -> Leaning | None:
+    def leaning(self, policy: ValuePolicy, objective: Objective, set_aside: Memory | None) -> Leaning | None:
         """What is needed where a good rule's logs leave the choice of action to the fit's errors."""
-        if self._horizon < _LONG or not self.is_narrow:
+        if self._lookahead < _LONG or not self.is_narrow:
             return None
-        values, rows = policy.q_values(*self._states(self._sample)), self._earnings.rows
+        values, rows = policy.q_values(*states_at(self._earnings.rows, self._sample)), self._earnings.rows
         shortfalls = np.ma.masked_invalid(values).max(axis=1, keepdims=True) - np.ma.masked_invalid(values)
         if not shortfalls[np.arange(len(values)), self._chances.argmax(axis=1)].mean() < shortfalls.mean():
             return None
-        seen, unseen = (_typical_error(policy, objective, each) for each in (rows, held_out or rows))
+        seen, unseen = (self._typical_error(policy, objective, each) for each in (rows, set_aside or rows))
         is_guessing = unseen > _BY_HEART * seen
-        strength = _PER_GUESS * unseen if is_guessing else _TIE * max(seen, unseen) * (self._horizon / len(rows)) ** 0.5
+        strength = (
+            _PER_GUESS * unseen if is_guessing else _TIE * max(seen, unseen) * (self._lookahead / len(rows)) ** 0.5
+        )
         leaned = values + strength * np.log(self._chances.clip(_LEAST_CHANCE))
         changed = np.mean(leaned.argmax(axis=1) != values.argmax(axis=1))
         # An exact fit's ties are real ones.
@@ -92,7 +94,7 @@ class Habits:
     def _cost_of_slips(self) -> float:
         """At most how much more the usual action would earn, if it were always taken, than the logs did."""
         gain, error = self._mean_gain(self._weights(self._tested[1].argmax(axis=1)) - 1)
-        return self._horizon * (gain + _SIGNIFICANT * error)
+        return self._lookahead * (gain + _SIGNIFICANT * error)
 
     def _weights(self, actions: np.ndarray) -> np.ndarray:
         """Importance weights of the tested rows, for taking those actions."""
@@ -113,24 +115,20 @@ class Habits:
         rows = earnings.sample(_MOST_TESTED_ROWS)
         # The step stands for the time that was left, which would otherwise be most of the noise in a cut episode.
         tested, returns = decisions_of(earnings.rows, 1.0).select(rows), earnings.returns[rows]
-        surprises = returns - expected(tested, folds(tested.clusters, 0, 2), returns, tested.steps[:, None], 0)
-        return rows, self._behaviour.probabilities(*self._states(rows)), surprises
+        split = folds(tested.clusters, earnings.seed, 2)
+        surprises = returns - expected(tested, split, returns, tested.steps[:, None], earnings.seed)
+        return rows, self._behaviour.probabilities(*states_at(self._earnings.rows, rows)), surprises
 
     @cached_property
     def _chances(self) -> np.ndarray:
-        return self._behaviour.probabilities(*self._states(self._sample))
+        return self._behaviour.probabilities(*states_at(self._earnings.rows, self._sample))
 
     @cached_property
     def is_narrow(self) -> bool:
         even = np.mean(1 / np.count_nonzero(self._chances, axis=1).clip(1))
         return bool(self._chances.max(axis=1).mean() - even >= _NARROW * (1 - even))
 
-    def _states(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        memory = self._earnings.rows
-        return memory.observations[rows], None if memory.allowed is None else memory.allowed[rows]
-
-
-def _typical_error(policy: ValuePolicy, objective: Objective, rows: Memory) -> float:
-    picked = slice(None, None, len(rows) // _MOST_TESTED_ROWS + 1)
-    errors = np.subtract(*objective.predictions_and_targets(policy, rows, picked))
-    return float(np.sqrt(np.square(errors[np.isfinite(errors)]).sum() / max(np.isfinite(errors).sum(), 1)))
+    def _typical_error(self, policy: ValuePolicy, objective: Objective, rows: Memory) -> float:
+        picked = some_rows(len(rows), _MOST_TESTED_ROWS, self._earnings.seed)
+        errors = known_errors(*objective.predictions_and_targets(policy, rows, picked))
+        return errors[1] ** 0.5 if errors else 0.0

@@ -11,6 +11,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DivergenceError, UsageError
+from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Support
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.objective import Objective
@@ -55,7 +56,10 @@ class Train(Protocol):
 
     @property
     def held_out(self) -> Memory | None:
-        """Episodes that are not among the learner's rows, with the same features, actions and irresolution, or None."""
+        """Training episodes that were set aside from the learner's rows, for it to steer by, or None.
+
+        They are never the run's own held-out episodes, which are left untouched for `eval`.
+        """
 
     @property
     def whole(self) -> Memory | None:
@@ -102,10 +106,13 @@ class Train(Protocol):
     ) -> None:
         """Run the loop for `steps` more updates, tracing its loss and the errors of `watch` at about `points` steps.
 
-        If the Keras models that `watch`'s policy holds overfit, they end with the weights that did best on held-out
-        episodes. `rows` makes the loop's data of other episodes, for a dataset that is streamed. By default, it gives
+        If the Keras models that `watch`'s policy holds overfit, they end with the weights that did best on
+        `held_out`. `rows` makes the loop's data of other episodes, for a dataset that is streamed. By default, it gives
         their transitions. `check` is called with each traced step, and can end the phase with a `DivergenceError`.
         """
+
+    def _nuisances(self, rows: Memory) -> Nuisances:
+        """The run's one cross-fitted behaviour, at those of its training rows. Other rows get a fit of their own."""
 
     def remember(self, compute: Callable[[], T]) -> T:
         """Call `compute`, which gives JSON values or arrays and does not use `train`. A resumed fit gets that result.
@@ -136,6 +143,8 @@ class Learner:
         chooses_irresolution: Whether it takes an irresolution of "auto". It must also repeat actions by itself.
         centers: Whether its values rise by a constant when all rewards do. A large constant is then taken out of its
             rewards, held-out ones too, and added back to its policy's values.
+        uses_held_out: Whether it steers by `train.held_out`, or has `train` keep its best weights. If not, it is given
+            all the training rows.
         needs_held_out: Whether it cannot do without `train.held_out`.
         neural: Whether it makes Keras variables. They are then placed on the device, and saved for resuming.
     """
@@ -151,6 +160,7 @@ class Learner:
     repeats: bool = field(default=False, kw_only=True)
     chooses_irresolution: bool = field(default=False, kw_only=True)
     centers: bool = field(default=False, kw_only=True)
+    uses_held_out: bool = field(default=True, kw_only=True)
     needs_held_out: bool = field(default=False, kw_only=True)
     neural: bool = field(default=False, kw_only=True)
 

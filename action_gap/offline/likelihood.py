@@ -8,6 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from action_gap.inference.estimate import clustered_mean
+from action_gap.inference.folds import some_rows, stretches
 from action_gap.nn.descent import Descent
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.loop import CompiledLoop
@@ -28,7 +30,7 @@ _OVERFIT_RATIO, _NEGLIGIBLE = 2.0, 0.01
 class Problem(NamedTuple):
     """`rows` and `held_out` are tuples of arrays, as `misfit` takes them. There may be no held-out row.
 
-    `constants` are those of `misfit` and `penalty`, as `CompiledLoop` takes them.
+    `clusters` are the held-out rows'. `constants` are those of `misfit` and `penalty`, as `CompiledLoop` takes them.
     """
 
     name: str
@@ -37,6 +39,7 @@ class Problem(NamedTuple):
     penalty: Callable[[], Tensor]
     rows: Any
     held_out: Any
+    clusters: np.ndarray
     constants: Hashable = None
 
 
@@ -46,8 +49,9 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
     Each error is weighed by its own running variance, so the penalty fades where the targets are not noisy. A batch's
     own variance would not do: it would discount the very batches that hold a rare event.
     """
-    seen, unseen = _sample(problem.rows), _sample(problem.held_out)
-    width = problem.misfit(_sample(problem.rows, 1))[0].shape[1]
+    own, others = (some_rows(len(part[0]), _CHECKED_ROWS, config.seed) for part in (problem.rows, problem.held_out))
+    seen, unseen = _tensors(problem.rows, own), _tensors(problem.held_out, others)
+    width = problem.misfit(_tensors(problem.rows, own[:1]))[0].shape[1]
     variance = keras.Variable(np.ones(width, np.float32), trainable=False, name="error_variance")
     descent = Descent(problem.network, config.lr, config.steps, 0.99)
 
@@ -76,11 +80,11 @@ def fit_likelihood(problem: Problem, config: TrainingConfig, train: Train) -> li
             train(problem.name, loop, steps, points=1)
             least, best = train.remember(partial(if_better, least)) or (least, best)
             advance(steps)
-    _go_back_if_overfit(problem, best, seen, unseen)
+    _go_back_if_overfit(problem, best, seen, unseen, problem.clusters[others])
     return _overfit_warnings(problem, seen, unseen)
 
 
-def _go_back_if_overfit(problem: Problem, best: list[np.ndarray], seen: Any, unseen: Any) -> None:
+def _go_back_if_overfit(problem: Problem, best: list[np.ndarray], seen: Any, unseen: Any, clusters: np.ndarray) -> None:
     """Only beyond chance. Held-out rows that happen to lack a rare event would favour weights that deny it."""
     network, (squares, nats) = problem.network, _measured(problem.misfit, unseen)
     if _loss(squares, nats) <= _loss(*_measured(problem.misfit, seen)):
@@ -89,7 +93,8 @@ def _go_back_if_overfit(problem: Problem, best: list[np.ndarray], seen: Any, uns
     network.set_weights(best)
     best_squares, best_nats = _measured(problem.misfit, unseen)
     gains = ((squares - best_squares) / (squares.mean(axis=0) + _LEAST_VARIANCE)).sum(axis=1) / 2 + nats - best_nats
-    if gains.mean() <= 2 * gains.std() / len(gains) ** 0.5:
+    gain = clustered_mean(gains, stretches(clusters))
+    if not gain.value > 2 * gain.error:
         network.set_weights(last)
 
 
@@ -108,8 +113,7 @@ def _overfit_warnings(problem: Problem, seen: Any, unseen: Any) -> list[str]:
     ]
 
 
-def _sample(rows: Any, most: int = _CHECKED_ROWS) -> Any:
-    chosen = np.random.default_rng(0).permutation(len(rows[0]))[:most]
+def _tensors(rows: Any, chosen: np.ndarray) -> Any:
     return keras.tree.map_structure(
         lambda column: ops.convert_to_tensor(column[chosen], "int32" if column.dtype.kind == "i" else "float32"), rows
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.metrics import l1_l2
 from action_gap.metrics.gaps import unwidened
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 
@@ -44,8 +45,7 @@ class Objective:
         self, policy: ValuePolicy, memory: Memory, rows: slice | np.ndarray = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's value and its target, [N] each in reward units. NaN where a row has none."""
-        allowed = None if memory.allowed is None else memory.allowed[rows]
-        values = unwidened(policy.q_values(memory.observations[rows], allowed), self.alpha, self.clip)
+        values = unwidened(policy.q_values(*states_at(memory, rows)), self.alpha, self.clip)
         predictions = values[np.arange(len(values)), memory.actions[rows]]
         if self.horizon is not None:
             return _finite(predictions), memory.returns(self.gamma, self.horizon)[rows]
@@ -72,6 +72,18 @@ def bellman_targets(
         elif np.isfinite(actions := np.asarray(policy.decide(reached), np.float32)).all():
             next_values[goes_on] = policy.action_values(reached, actions)
     return memory.rewards[rows] + gamma ** memory.durations[rows] * next_values
+
+
+def known_errors(predictions: np.ndarray, targets: np.ndarray) -> tuple[float, float] | None:
+    """The L1 and L2 at the rows that have both, if any has."""
+    with np.errstate(invalid="ignore"):
+        residuals = predictions - targets
+    return l1_l2(known) if len(known := residuals[np.isfinite(residuals)]) else None
+
+
+def states_at(memory: Memory, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Those rows' features and allowed actions, as a policy takes them."""
+    return memory.observations[rows], None if memory.allowed is None else memory.allowed[rows]
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -7,18 +7,29 @@ import numpy as np
 from keras import ops
 
 from action_gap.data.memory import Memory
+from action_gap.nn.actor_critic import embedded_width
 from action_gap.nn.descent import LOSSES, Descent
 from action_gap.nn.layers import embed, fit_embedding
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.user_networks import private_network
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
-from action_gap.offline.configs import ValueConfig
+from action_gap.offline.configs import TrainingConfig, ValueConfig
+
+# For each input. With fewer, another layer fits more noise than detail.
+_PLENTY_OF_ROWS = 5_000
 
 
 def build_model(
-    config: ValueConfig, memory: Memory, actions: np.ndarray, scale: float, **head: Any
+    config: ValueConfig, memory: Memory, actions: np.ndarray, scale: float, rows: int | None = None, **head: Any
 ) -> CategoricalValuePolicy:
-    """`actions` are those of the rows that will be learned from. Any other action gets no value."""
+    """`actions` are those of the rows that will be learned from. Any other action gets no value.
+
+    With guards, a model that will iterate targets on that many `rows` gets a linear part, and layers to suit them.
+    """
+    is_guarded = rows is not None and config.guards and config.network is None
+    is_deep = is_guarded and (rows or 0) >= _PLENTY_OF_ROWS * embedded_width(memory.spec)
+    hidden = config.hidden or TrainingConfig.hidden + TrainingConfig.hidden[-1:] * is_deep
+    head |= {"linear_part": True} if is_guarded else {}
     count = memory.spec.discrete_actions("This learner").count
     embedding, network = fit_embedding(config.embedding, memory.spec, memory.observations), None
     if config.network is not None:
@@ -28,7 +39,7 @@ def build_model(
     return CategoricalValuePolicy(
         memory.spec,
         embedding,
-        config.hidden,
+        hidden,
         scale=scale,
         unseen=np.setdiff1d(np.arange(count), actions).tolist(),
         wide_start=config.init == "wide",

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,12 +21,15 @@ from action_gap.errors import DataError, UsageError, warn
 from action_gap.files import PathLike
 from action_gap.files.kinds import is_dataset
 from action_gap.files.paths import shortest
+from action_gap.inference.folds import FEWEST_TO_SPARE, spared
 from action_gap.options import BELOW_ONE
 from action_gap.runs.places import concealed, ends_of, revealed, way_to
 
 HELD_OUT_FILE, TRUTH_PREFIX = "held_out.parquet", "true_q_"
 _TRAIN_SUFFIX, _EVAL_SUFFIX = "_train.parquet", "_eval.parquet"
-_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS, _FEWEST_EPISODES = 0.1, 200_000, 5
+_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS = 0.1, 200_000
+# Not the run's: runs that are compared should be judged on the same episodes.
+_HELD_OUT_SEED = 0
 _SCORING_EXTRA = re.compile(rf"action_prob|{PLAIN_REWARD}|return_h\d+_a\d+|{TRUTH_PREFIX}.+")
 
 
@@ -121,17 +125,19 @@ def with_sibling(dataset: object) -> list[object]:
     return [dataset, eval_sibling(Path(dataset))] if isinstance(dataset, str | os.PathLike) else [dataset]
 
 
-def default_share(episodes: int, rows: int) -> float:
-    return min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / rows) if episodes >= _FEWEST_EPISODES else 0.0
+def usually_held_out(memory: Memory, steps: int, wanted: Sequence[int] = ()) -> np.ndarray:
+    """Booleans [N] for rows that last that many `steps` in all. The clusters of `wanted` rows stay if others can go."""
+    if memory.cluster_count < FEWEST_TO_SPARE:
+        return np.zeros(len(memory), bool)
+    return spared(memory.clusters, min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / steps), _HELD_OUT_SEED, wanted)
 
 
 def split(memory: Memory, holdout: float | None) -> tuple[Memory, DatasetSource | None]:
-    if holdout is None:
-        holdout = default_share(memory.episode_count, len(memory))
-    if not BELOW_ONE.check("--holdout", holdout):
+    if holdout is None and (rows := usually_held_out(memory, len(memory))).any():
+        return memory.select(~rows), part_of(memory, memory.episode_ids[rows])
+    if holdout is None or not BELOW_ONE.check("--holdout", holdout):
         return memory, None
-    # Not the run's seed: runs that are compared should be judged on the same episodes.
-    training, held_out = memory.split(holdout, seed=0)
+    training, held_out = memory.split(holdout, seed=_HELD_OUT_SEED)
     return training, part_of(memory, held_out.episode_ids)
 
 

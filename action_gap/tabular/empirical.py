@@ -6,6 +6,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, warn
+from action_gap.inference.folds import ranks
 from action_gap.spec import refuse_above
 from action_gap.tabular.logged import LoggedProblem
 from action_gap.tabular.shrinkage import state_means, trust_in_pairs, unseen_variance
@@ -33,7 +34,7 @@ def max_q_iteration(memory: Memory, gamma: float = 0.99) -> TablePolicy:
     return table.policy(fixed_point(lambda q: rewards + moves @ table.arrival_values(q, 0.0), np.zeros(len(rewards))))
 
 
-def shrunken_max_q_iteration(memory: Memory, gamma: float, for_intervals: bool = False) -> TablePolicy:
+def shrunken_max_q_iteration(memory: Memory, gamma: float, for_intervals: bool = False, seed: int = 0) -> TablePolicy:
     """The same, but a pair with few, noisy visits is drawn toward its state's mean, so that luck is not maximised."""
     table = _Table(memory, gamma, "the average of the logged pairs'")
     problem = table.problem
@@ -58,20 +59,22 @@ def shrunken_max_q_iteration(memory: Memory, gamma: float, for_intervals: bool =
         return table.policy(values)
     outcomes = problem.centred_reward + problem.discount * arrival_values(q)[problem.arrival]
     means = problem.pair_means(outcomes) + problem.level
-    return table.policy(values, [means, unseen_variance(problem, outcomes), means - _luck(table, q, trust, outcomes)])
+    luck = _luck(table, q, trust, outcomes, ranks(memory.clusters[memory.usable], seed))
+    return table.policy(values, [means, unseen_variance(problem, outcomes), means - luck])
 
 
-def _luck(table: "_Table", q: np.ndarray, trust: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def _luck(table: "_Table", q: np.ndarray, trust: np.ndarray, outcomes: np.ndarray, order: np.ndarray) -> np.ndarray:
     """How much of each pair's value [P] comes from later states' best actions having been lucky.
 
-    At each state, half of the visits choose the best action and the other half value it (van Hasselt 2010).
+    At each state, half of the visits choose the best action and the other half value it (van Hasselt 2010). A pair's
+    visits are halved in their clusters' `order` [N], which parts at most one cluster.
     """
     problem = table.problem
-    order = np.lexsort((np.random.default_rng(0).random(len(outcomes)), problem.pair))
-    is_odd, has_two = np.argsort(order) % 2 == 1, problem.visits > 1
+    place = np.argsort(np.lexsort((order, problem.pair))) - (problem.visits.cumsum() - problem.visits)[problem.pair]
+    is_early, has_two = place < problem.visits[problem.pair] / 2, problem.visits > 1
     halves = [
         np.bincount(problem.pair, outcomes * half) / np.bincount(problem.pair, half).clip(min=1)
-        for half in (is_odd, ~is_odd)
+        for half in (is_early, ~is_early)
     ]
     best, fair = table.best_pairs(q), []
     for choosing, valuing in (halves, halves[::-1]):

@@ -8,6 +8,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.data.value_range import is_far_from_zero, value_level
+from action_gap.offline.earnings import undiscounted_share
 
 # Of a reward's seven digits in float32, a constant this many times its spread leaves too few for values and gaps.
 _SWAMPING = 1000
@@ -62,11 +63,6 @@ def precision_warnings(memory: Memory, centering: Centering) -> list[str]:
         f"Rewards vary by only {spread:.3g} around {taken:.6g}, and this fit takes them as they are, so its gaps are "
         "lost in rounding. Subtract that constant from the rewards."
     ]
-
-
-def undiscounted_share(memory: Memory, gamma: float) -> np.ndarray:
-    """How much of a constant in every value each row's reward must supply, as the next value does not."""
-    return np.where(memory.terminated, 1.0, 1 - gamma**memory.durations)
 
 
 def _discounted_steps(memory: Memory, gamma: float) -> np.ndarray:

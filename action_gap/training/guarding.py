@@ -7,9 +7,10 @@ import numpy as np
 
 from action_gap.data.value_range import value_range
 from action_gap.errors import DivergenceError
-from action_gap.offline.earnings import Earnings, state_values
+from action_gap.offline.earnings import Claim, Earnings, state_values, undiscounted_share
 from action_gap.offline.interface import Fitted
-from action_gap.training.centering import undiscounted_share
+from action_gap.offline.objective import states_at
+from action_gap.tabular.table import TablePolicy
 from action_gap.training.watching import Kept, Watch, error_ratio
 
 CHECKED_ROWS = 2_000
@@ -19,7 +20,7 @@ _FAR_ABOVE_L2, _FAR_ABOVE_L1 = 3, 1.5
 _NEGLIGIBLE = 0.05
 # In widths of the allowed range: the margin that only a few values may pass, that none may, and that means divergence.
 _MARGIN, _FAR_OUTSIDE, _DIVERGED = 0.02, 0.5, 100
-_FEW, _LITTLE_ADDED = 0.05, 0.2
+_FEW, _LITTLE_ADDED, _MOST_UNVALUED = 0.05, 0.2, 0.25
 _WAY_OUT = "Log more episodes, or try --algo auto or a smaller model."
 
 
@@ -36,12 +37,14 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool, guards: bool) -> F
         warnings += _runaway_warnings(watch, guards) if compounds else []
     if kept and went_back and (kept.ratio or 0) > _FAR_ABOVE_L2:
         warnings.append(
-            f"The fit overfitted: by step {kept.last:,}, its held-out L2 was {kept.ratio:,.1f} times its training L2. "
-            f"It keeps the weights of step {kept.step:,}, which did best on held-out episodes but may be rough. "
-            + _WAY_OUT
+            f"The fit overfitted: by step {kept.last:,}, its L2 on training rows that it had set aside was "
+            f"{kept.ratio:,.1f} times that on the others. It keeps the weights of step {kept.step:,}, which did best "
+            f"there but may be rough. {_WAY_OUT}"
         )
-    elif watch.can_compare:
+    elif watch.unseen and "train" in watch.samples:
         warnings += _overfitting_warnings(watch)
+    if watch.unseen and isinstance(watch.policy, TablePolicy):
+        warnings += _unvalued_warnings(watch, watch.unseen)
     details = fitted.details | ({"kept_step": kept.step, "last_step": kept.last} if kept else {})
     return replace(fitted, details=details, warnings=fitted.warnings + warnings)
 
@@ -55,6 +58,15 @@ def _overfitting_warnings(watch: Watch) -> list[str]:
     return [
         f"The fit has overfitted, or held-out episodes are unlike the others: their L2 is {errors['held_out_l2']:.3g}, "
         f"against {errors['train_l2']:.3g} on the training rows. {_WAY_OUT}"
+    ]
+
+
+def _unvalued_warnings(watch: Watch, unseen: str) -> list[str]:
+    if (share := np.isnan(watch.outcomes(unseen)[0]).mean()) <= _MOST_UNVALUED:
+        return []
+    return [
+        f"The table has no value for {share:.0%} of held-out rows, as it never saw their state and action. "
+        "Log more episodes, or use a learner that carries over between states, such as --algo trees."
     ]
 
 
@@ -72,16 +84,16 @@ def _allowed_range(watch: Watch) -> tuple[float, float]:
 
 
 def _runaway_warnings(watch: Watch, is_fatal: bool) -> list[str]:
-    """Held-out episodes may lack a rare reward, so the training ones must fail to bear the values out too."""
-    objective = watch.fitted.objective
-    samples = reversed(watch.samples.values())
-    claims = [
-        Earnings(rows, watch.gamma, objective.slack if objective else 0.0).claim(watch.policy) for rows, _ in samples
-    ]
-    # A brief fit's values are still near 0, where they began.
-    if not all(claim and claim.is_far_despite(1.0) for claim in claims) or not claims[0]:
+    """Neither the training rows nor any that were set aside may bear the values out."""
+    slack = watch.fitted.objective.slack if watch.fitted.objective else 0.0
+
+    def runaway(name: str) -> Claim | None:
+        claim = Earnings(watch.samples[name][0], watch.gamma, slack, watch.seed).claim(watch.policy)
+        return claim if claim and claim.has_run_away else None
+
+    if not (claim := runaway("train")) or (watch.can_steer and not runaway("set_aside")):
         return []
-    problem = f"The fit has run away: {claims[0].in_words(watch.offset)}."
+    problem = f"The fit has run away: {claim.in_words(watch.offset)}."
     if is_fatal:
         raise DivergenceError(f"{problem} Log more episodes, or try --algo auto or --algo bc.")
     return [problem]
@@ -96,8 +108,7 @@ def _completed_values(watch: Watch, kept: Kept, low: float, high: float) -> list
     predictions, targets = watch.outcomes("train")
     known = np.isfinite(lacking := (targets - predictions)[:, 0])
     if (objective := watch.fitted.objective) and objective.caveat:  # other actions' values may hold a penalty
-        allowed = None if memory.allowed is None else memory.allowed[rows]
-        known &= memory.actions[rows] == watch.policy.choose(memory.observations[rows], allowed)
+        known &= memory.actions[rows] == watch.policy.choose(*states_at(memory, rows))
     if not len(values) or not (shares := undiscounted_share(memory, watch.gamma)[rows][known].sum()):
         return []
     room = min(low - values.min(), 0.0), max(high - values.max(), 0.0)

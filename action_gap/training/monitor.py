@@ -95,9 +95,7 @@ class Monitor:
                 return Kept(**progress.kept[number]) if number in progress.kept else Kept(end, end)
         loop.step = progress.step
         best = (
-            BestWeights(watch, progress.best)
-            if keeps_best and watch and watch.can_compare and watch.weights()
-            else None
+            BestWeights(watch, progress.best) if keeps_best and watch and watch.can_steer and watch.weights() else None
         )
         stops = [start + step for step in checked_steps(steps, every, early=best is not None)]
         try:

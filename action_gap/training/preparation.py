@@ -17,6 +17,7 @@ from action_gap.inference.overlap import Overlap, Support
 from action_gap.offline import LEARNERS, alternatives, learners_that, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import objection
+from action_gap.offline.setting_aside import telling_rows
 from action_gap.runs import sources
 from action_gap.runs.alignment import aligned, refuse_finer, refuse_other_import, refuse_without_masks
 from action_gap.runs.sources import DatasetSource
@@ -26,7 +27,8 @@ from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes
 
 @dataclass(frozen=True)
 class Prepared:
-    """`traced` has the rows to learn from as "train", and any "held_out" ones. With a `feed`, "train" is a sample.
+    """`traced` has the rows to learn from as "train", and any "held_out" ones, which steer nothing. With a `feed`,
+    "train" is a sample. With `learns_from_all`, a learner that can do without sets none of those rows aside.
 
     `support` excludes `unsupported_share` of the allowed state-action pairs, and leaves `forced_share` of the states
     with no choice. It masks the rows in `traced`, and `unrestricted` has the training rows from before that,
@@ -37,6 +39,7 @@ class Prepared:
     held_out: DatasetSource | None
     traced: dict[str, Memory]
     feed: ShardFeed | None = None
+    learns_from_all: bool = False
     support: Support | None = None
     unsupported_share: float = 0.0
     forced_share: float = 0.0
@@ -76,8 +79,7 @@ def prepare(
     (training,) = downsampled([training], windows)
     refuse_unsuitable(algo, training)
     refuse_ignored_masks(algo, training)
-    _refuse_without_held_out(algo, held_out, holdout, training)
-    return Prepared(source, held_out, {"train": training, **traced})
+    return Prepared(source, held_out, {"train": training, **traced}, learns_from_all=holdout == 0)
 
 
 def _streamed(
@@ -99,47 +101,24 @@ def _streamed(
     survey = Survey(data, config.gamma)
     for part in downsampled(map(binned, survey.parts()), windows):
         survey.keep(part)
-    sample, excluded = survey.sample(), np.empty(0, np.int64)
+    sample = training = survey.sample()
     refuse_unsuitable(algo, sample)
     refuse_ignored_masks(algo, sample)
     if held_out is None and holdout is None:
-        held_out = _some_episodes(data, survey, sample)
-        excluded = np.unique(held_out.memory.episode_ids) if held_out else excluded
-    _refuse_without_held_out(algo, held_out, holdout, sample)
+        rows = sources.usually_held_out(sample, len(sample) * sample.irresolution, telling_rows(sample, config.gamma))
+        if rows.any():
+            training, held_out = sample.select(~rows), sources.part_of(data, sample.episode_ids[rows])
 
     def for_learning(part: Memory) -> Memory | None:
         columns = windows(without_other_extras(binned(part)._columns, part.metadata.cluster))
-        if (is_excluded := np.isin(columns.episode, excluded)).any():
-            columns = columns.take(np.flatnonzero(~is_excluded))
         return Memory(columns, sample.spec, sample.metadata) if len(columns) else None
 
-    training = sample.select(~np.isin(sample.episode_ids, excluded))
+    feed = ShardFeed(data, sample, survey.draws, for_learning, config.seed)
+    feed.keep_to(training)
     like_training = Memory(training._columns, training.spec, data.metadata)
     traced = {"train": training, **_held_out_in_terms_of(like_training, held_out, config)}
     source = DatasetSource(like_training, data.path, survey.fingerprint, len(data))
-    return Prepared(source, held_out, traced, ShardFeed(data, training, survey.draws, for_learning, config.seed))
-
-
-def _refuse_without_held_out(algo: str, held_out: DatasetSource | None, holdout: float | None, rows: Memory) -> None:
-    if held_out or not LEARNERS[algo].needs_held_out:
-        return
-    if holdout == 0:
-        raise UsageError(f"--algo {algo} needs held-out episodes, so --holdout must be above 0.")
-    share = "--holdout 0.5 or " if rows.episode_count > 1 else ""
-    others = learners_that(lambda other: not other.needs_held_out and not objection(other, rows))
-    raise DataError(
-        f"--algo {algo} needs held-out episodes, and these {len(rows):,} rows are only {rows.episode_count} "
-        f"episode(s), too few to hold any out. Give {share}--eval-dataset. {alternatives(others)}"
-    )
-
-
-def _some_episodes(data: Dataset, survey: Survey, sample: Memory) -> DatasetSource | None:
-    """Random episodes as they are stored. The extreme ones stay, since the model's bounds come from them."""
-    ordinary = np.setdiff1d(sample.episode_ids, survey.extreme_episodes)
-    count = int(len(ordinary) * sources.default_share(len(ordinary), len(sample) * sample.irresolution))
-    if not count:
-        return None
-    return sources.part_of(data, np.random.default_rng(0).permutation(ordinary)[:count])
+    return Prepared(source, held_out, traced, feed, holdout == 0)
 
 
 def _levels(data: Dataset, bins: int) -> Any:

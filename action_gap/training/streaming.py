@@ -12,7 +12,9 @@ from action_gap.data.clusters import without_other_extras
 from action_gap.data.columns import Columns, Fingerprint
 from action_gap.data.dataset import Dataset, part_count, read_part
 from action_gap.data.memory import Memory
+from action_gap.inference.folds import some_rows
 from action_gap.offline.interface import Rows
+from action_gap.offline.setting_aside import extreme_rows
 from action_gap.progress import progress_bar
 from action_gap.training.pool import PARTS_AT_ONCE, Pool, Slice
 
@@ -62,12 +64,12 @@ class Survey:
     def keep(self, part: Memory) -> None:
         columns, ids = part._columns, part.episode_ids
         episodes = ids[np.append(True, np.diff(ids) != 0)]
-        # The model's scales and the held-out set follow from this draw, so an unfinished fit resumes only with it.
         count = math.ceil(len(episodes) * PARTS_AT_ONCE / part_count(self._dataset))
-        drawn = np.random.default_rng(len(self._drawn)).permutation(episodes)[:count]
+        # Not the run's seed, since the held-out set is taken from this draw.
+        drawn = episodes[some_rows(len(episodes), count, self._index)]
         self.draws[self._index] = Draw(np.sort(drawn), len(episodes))
         self._drawn.append(columns.take(np.flatnonzero(np.isin(ids, drawn))))
-        for name, (score, row) in self._scores(part).items():
+        for name, (score, row) in extreme_rows(part, self._gamma).items():
             if name not in self._extremes or score > self._extremes[name][0]:
                 self._extremes[name] = score, columns.take(_around(ids, row))
         self._last = part
@@ -78,34 +80,12 @@ class Survey:
         missing = [rest[number] for number in np.setdiff1d(list(rest), drawn.episode)]
         return Memory(Columns.concatenate([drawn, *missing]), self._last.spec, self._last.metadata)
 
-    @property
-    def extreme_episodes(self) -> list[int]:
-        return [int(episode.episode[0]) for _, episode in self._extremes.values()]
-
-    def _scores(self, part: Memory) -> dict[Any, tuple[float, int]]:
-        rows = np.flatnonzero(part.usable) if part.usable.any() else np.arange(len(part))
-        discount = np.where(part.terminated, 0.0, self._gamma**part.durations)
-        measures = [part.rewards / np.maximum(1 - discount, 1e-9), part.terminated.astype(float)]
-        scores: dict[Any, tuple[float, int]] = {}
-        if part.spec.discrete:
-            for action in np.flatnonzero(np.bincount(part.actions)).tolist():
-                if self._extremes.get(action, (0,))[0] < 2:
-                    score = (part.actions == action) * (1.0 + part.usable)
-                    scores[action] = score.max(), int(score.argmax())
-        else:
-            measures += list(part.actions.T)
-        for index, measure in enumerate(measures):
-            for sign in (1, -1):
-                row = int(rows[np.argmax(sign * measure[rows])])
-                scores[index, sign] = sign * float(measure[row]), row
-        return scores
-
 
 class ShardFeed:
     """Shards of a `Pool` of all the parts, made ahead in a thread. Which one an update sees depends on its step alone.
 
-    The pool starts as the survey's `draws`, less any episodes that `sample` lacks. `prepare` makes of a part the
-    episodes to learn from, or None. `restrict` may then narrow their masks.
+    The pool starts as the survey's `draws`, which are in the `sample`. `prepare` makes of a part the rows to learn
+    from. `restrict` may then narrow their masks.
     """
 
     def __init__(
@@ -118,10 +98,17 @@ class ShardFeed:
     ) -> None:
         self._dataset, self._sample, self._draws, self._prepare, self._seed = dataset, sample, draws, prepare, seed
         self.restrict: Callable[[Memory], Memory] = lambda episodes: episodes
+        self._episodes_left_out = self._clusters_left_out = np.empty(0, np.int64)
         self._reader = ThreadPoolExecutor(1)
         self._loop: Any = None
         self._number = -1
         self._next: Future | None = None
+
+    def keep_to(self, kept: Memory) -> None:
+        """Leave out the sample's other episodes, and all of any cluster that has none among the `kept`."""
+        sample = self._sample
+        self._episodes_left_out = np.setdiff1d(sample.episode_ids, kept.episode_ids)
+        self._clusters_left_out = np.setdiff1d(sample.clusters, kept.clusters)
 
     def serve(self, loop: Any, rows: Rows) -> int:
         """Give the loop the shard for its step, and return the step at which the next is due."""
@@ -149,18 +136,23 @@ class ShardFeed:
         ids = self._sample.episode_ids
         first, end = np.searchsorted(ids, [draw.episodes[0], draw.episodes[-1] + 1])
         kept = first + np.flatnonzero(np.isin(ids[first:end], draw.episodes))
-        if not len(kept):
-            return None
         sample = self._sample
-        episodes = Memory(
-            without_other_extras(sample._columns, sample.metadata.cluster).take(kept), sample.spec, sample.metadata
-        )
-        held_out = len(draw.episodes) - episodes.episode_count
-        return Slice(rows(self.restrict(episodes)), (draw.among - held_out) / episodes.episode_count)
+        columns = without_other_extras(sample._columns, sample.metadata.cluster).take(kept)
+        if not len(kept) or not (episodes := self._learned(Memory(columns, sample.spec, sample.metadata))):
+            return None
+        drawn, left = len(draw.episodes), episodes.episode_count
+        # A cluster that is left out takes as large a share of the part's other episodes as of those drawn.
+        weight = draw.among / drawn if sample.metadata.cluster else (draw.among - drawn + left) / left
+        return Slice(rows(episodes), weight)
 
     def _read(self, rows: Rows, part: int) -> Any:
         episodes = self._prepare(read_part(self._dataset, part))
-        return None if episodes is None else rows(self.restrict(episodes))
+        return rows(learned) if episodes and (learned := self._learned(episodes)) else None
+
+    def _learned(self, episodes: Memory) -> Memory | None:
+        is_out = np.isin(episodes.episode_ids, self._episodes_left_out)
+        is_out |= np.isin(episodes.clusters, self._clusters_left_out)
+        return None if is_out.all() else self.restrict(episodes.select(~is_out) if is_out.any() else episodes)
 
 
 def _around(ids: np.ndarray, row: int) -> np.ndarray:

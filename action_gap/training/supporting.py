@@ -7,6 +7,7 @@ import numpy as np
 
 from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
+from action_gap.inference.decisions import distinct_rows
 from action_gap.inference.folds import some_rows
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Overlap, Support
@@ -23,6 +24,24 @@ _MOSTLY_FORCED = 0.5
 def overlap_of(rows: Memory, config: FitConfig) -> Overlap:
     """This is where a fit's behaviour is estimated."""
     return Overlap(Nuisances.of(decisions_of(rows, config.gamma), config.seed), config.min_support)
+
+
+def nuisances_at(logs: Nuisances, rows: Memory) -> Nuisances | None:
+    """At those rows, if they are all among the rows of `logs`, and unchanged."""
+    known = logs.decisions
+    places = places_among(known.episodes, known.steps, rows)
+    is_same = (
+        np.array_equal(known.features[places], rows.observations) and (known.actions[places] == rows.actions).all()
+    )
+    return logs.select(places) if is_same and places.min() >= 0 else None
+
+
+def places_among(episodes: np.ndarray, steps: np.ndarray, rows: Memory) -> np.ndarray:
+    """Where each of the `rows` [N] is among those with these `episodes` and `steps`, or -1."""
+    names = np.concatenate([np.column_stack([episodes, steps]), np.column_stack([rows.episode_ids, rows.steps])])
+    _, first, place = distinct_rows(names)
+    places = first[place[len(episodes) :]]
+    return np.where(places < len(episodes), places, -1)
 
 
 def with_support(data: Prepared, config: FitConfig) -> Prepared:

@@ -1,29 +1,33 @@
 """Calling a learner, and the `Train` that it is given."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
 
 from action_gap.data.dataset import downsampled
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
-from action_gap.inference.overlap import Support
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap, Support
 from action_gap.offline import LEARNERS, refuse_ignored_masks, refuse_unsuitable
 from action_gap.offline.configs import FitConfig, RegressionConfig
 from action_gap.offline.interface import Fitted, Rows
 from action_gap.offline.objective import Objective
+from action_gap.offline.setting_aside import set_aside
 from action_gap.options import plain_json
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
-from action_gap.runs.alignment import held_windows
 from action_gap.training.centering import Centering, centering_for, precision_warnings
 from action_gap.training.choices import learner_config
 from action_gap.training.guarding import CHECKED_ROWS, guarded
 from action_gap.training.monitor import Monitor
 from action_gap.training.preparation import Prepared, windows_for
-from action_gap.training.supporting import apply_support, overlap_of
+from action_gap.training.supporting import apply_support, nuisances_at, overlap_of, places_among
 from action_gap.training.watching import Kept, Watch
 
 if TYPE_CHECKING:
@@ -37,7 +41,8 @@ _TRACED_ROWS = 5_000
 class Trainer:
     """The `Train` of one learner. Those that it calls get their own, with the same monitor and a longer `prefix`.
 
-    Its rows have been through the `centerings`, its own and its callers'.
+    It learns from `memory`, steers by `held_out`, and only reports on the `reported` episodes. All have been through
+    the `centerings`, its own and its callers'. `overlap` gives the run's, which is estimated at most once.
     """
 
     algo: str
@@ -45,20 +50,51 @@ class Trainer:
     memory: Memory
     data: Prepared
     monitor: Monitor
+    overlap: Callable[[], Overlap]
+    reported: Memory | None
+    held_out: Memory | None = None
     prefix: str = ""
     centerings: tuple[Centering, ...] = ()
     whole: Memory | None = None
     _watched: list[tuple[Policy, Kept]] = field(default_factory=list, init=False)
     _called: list[Policy] = field(default_factory=list, init=False)
 
+    @classmethod
+    def of(cls, algo: str, config: FitConfig, data: Prepared, monitor: Monitor) -> Self:
+        rows = data.traced["train"]
+        overlap = cache(lambda: data.overlap or overlap_of(rows, config))
+        return cls(algo, config, rows, data, monitor, overlap, data.traced.get("held_out"))
+
+    def as_member(self, chosen: np.ndarray) -> Self:
+        """For those of the rows [N]. It reports on the others."""
+        rows, rest = self.memory.select(chosen), self.reported if chosen.all() else self.memory.select(~chosen)
+        is_alike = rows.terminated.any() == self.memory.terminated.any()  # or the whole's scales would not suit them
+        return replace(self, memory=rows, reported=rest, whole=self.memory if is_alike else None)
+
     def run(self) -> Fitted:
-        learner = LEARNERS[self.algo]
-        if learner.needs_held_out and self.held_out is None:
-            raise DataError(
-                f"--algo {self.algo} needs held-out episodes, and there is none that holds an action for "
-                f"{self.memory.irresolution} step(s). Name others with --eval-dataset."
-            )
         horizon = self.config.horizon if isinstance(self.config, RegressionConfig) else None
+        # A stream leaves out only whole episodes, and a sum to an episode's end needs all of it.
+        return self._with_rows_set_aside(may_cut=not self.data.feed and horizon != math.inf)._centered_fit(horizon)
+
+    def _with_rows_set_aside(self, may_cut: bool) -> Self:
+        learner, config, memory = LEARNERS[self.algo], self.config, self.memory
+        may_steer = config.guards and (bool(config.members) or not self.data.learns_from_all)
+        if not (learner.needs_held_out or (learner.uses_held_out and may_steer)):
+            return self
+        rows = set_aside(memory, config.gamma, config.seed, must=learner.needs_held_out, may_cut=may_cut)
+        if rows.any():
+            learned = memory.select(~rows)
+            if self.data.feed:
+                self.data.feed.keep_to(learned)
+            return replace(self, memory=learned, held_out=memory.select(rows))
+        if learner.needs_held_out:
+            raise DataError(
+                f"--algo {self.algo} sets some rows aside, and these {len(memory):,} are too few. Log more."
+            )
+        return self
+
+    def _centered_fit(self, horizon: float | None) -> Fitted:
+        learner = LEARNERS[self.algo]
         centering = centering_for(self.whole or self.memory, self.config.gamma, horizon)
         # A user's operator is promised the rewards as they are.
         if centering and learner.centers and self.config.guards and not getattr(self.config, "operator", None):
@@ -70,11 +106,15 @@ class Trainer:
             warnings = precision_warnings(self.memory, centering) if centering and is_at_risk else []
         return apply_support(replace(fitted, warnings=fitted.warnings + warnings), self.data)
 
-    def _centered(self, centering: Centering) -> "Trainer":
-        rows = centering(self.memory)
-        traced = {name: rows if part is self.memory else centering(part) for name, part in self.data.traced.items()}
-        data, whole = replace(self.data, traced=traced), self.whole and centering(self.whole)
-        return replace(self, memory=rows, data=data, centerings=(*self.centerings, centering), whole=whole)
+    def _centered(self, centering: Centering) -> Self:
+        return replace(
+            self,
+            memory=centering(self.memory),
+            held_out=self.held_out and centering(self.held_out),
+            reported=self.reported and centering(self.reported),
+            whole=self.whole and centering(self.whole),
+            centerings=(*self.centerings, centering),
+        )
 
     def _checked_fit(self) -> Fitted:
         fitted = LEARNERS[self.algo]._function()(self.config, self.memory, self)
@@ -90,21 +130,23 @@ class Trainer:
         return any(policy is fitted.policy for policy in self._called)
 
     def _watch(self, fitted: Fitted, most_rows: int) -> Watch:
-        return Watch(fitted, self.data.traced | {"train": self.memory}, self.config, self.value_offset, most_rows)
+        parts = {"train": self.memory, "set_aside": self.held_out, "held_out": self.reported}
+        return Watch(
+            fitted, {name: part for name, part in parts.items() if part}, self.config, self.value_offset, most_rows
+        )
 
     @property
     def value_offset(self) -> float:
         return sum((centering.offset for centering in self.centerings), 0.0)
 
-    @cached_property
-    def held_out(self) -> Memory | None:
-        if (episodes := self.data.traced.get("held_out")) is None:
-            return None
-        return held_windows(episodes, self.memory.irresolution, self.config.gamma, self.config.mixed)
-
-    @cached_property
+    @property
     def behaviour(self) -> Support:
-        return self.data.support or overlap_of(self.data.traced["train"], self.config).support
+        return self.data.support or self.overlap().support
+
+    def _nuisances(self, rows: Memory) -> Nuisances:
+        is_alike = rows.irresolution == self.data.traced["train"].irresolution
+        found = nuisances_at(self.overlap().nuisances, rows) if is_alike else None
+        return found or overlap_of(rows, self.config).nuisances
 
     def progress(self, description: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         return progress_bar(self.prefix + description, total)
@@ -119,9 +161,17 @@ class Trainer:
         refuse_ignored_masks(learner, self.data.source.memory)  # as logged: `rows` may have masks from support alone
         whole = self.whole if memory is self.memory and rows.irresolution == memory.irresolution else None
         called = replace(self, algo=learner, config=config, memory=rows, whole=whole)
-        fitted = replace(called, prefix=f"{self.prefix}{learner}: ").run()
+        reported = self._kept_from(memory)
+        fitted = replace(called, held_out=None, reported=reported, prefix=f"{self.prefix}{learner}: ").run()
         self._called.append(fitted.policy)
         return fitted
+
+    def _kept_from(self, memory: Memory) -> Memory | None:
+        """What a called learner reports on. Its warnings may sway its caller, so the run's own set comes last."""
+        is_part = len(memory) < len(self.memory) and memory.irresolution == self.memory.irresolution
+        if is_part:
+            return self.memory.select(places_among(memory.episode_ids, memory.steps, self.memory) < 0)
+        return self.held_out or self.reported
 
     def __call__(
         self,

@@ -9,7 +9,7 @@ from action_gap.data.memory import Memory
 from action_gap.errors import DataError
 from action_gap.offline.auto.scores import Residuals, lead, score
 
-# Where the held-out rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here. The
+# Where the compared rows cannot tell two apart, the one with fewer warnings is kept, and then the earlier here. The
 # planner gains by a fine mesh between real states, and a table loses nothing where states have no order to exploit.
 _FOR_REALS = ("planner", "model", "effects", "trees", "fqi")
 _FOR_COUNTS = ("model", "effects", "trees", "planner", "tabular", "fqi")
@@ -46,15 +46,19 @@ def suited(memory: Memory) -> list[str]:
 
 def choose(
     candidates: Mapping[str, Candidate], refused: Mapping[str, str], clusters: np.ndarray
-) -> tuple[str, dict[str, Any], list[str]]:
-    """The winner's name, with the details and warnings to add to its own. Residuals are of rows in `clusters` [N]."""
+) -> tuple[str, dict[str, Any]]:
+    """The winner's name, with the details to add to its own. Residuals are of rows in `clusters` [N]."""
     if not candidates:
         raise DataError("No learner could be fitted. " + " ".join(f"{name}: {why}" for name, why in refused.items()))
     best = _winner(candidates, clusters)
     details = {"comparison": [_row(name, candidates, best, clusters) for name in candidates], "refused": dict(refused)}
-    # The winner's warnings may advise trying auto.
-    warning = f"auto kept {best} despite that, as no other learner did clearly better on held-out episodes."
-    return best, details, [warning] if candidates[best].fitted.warnings else []
+    return best, details
+
+
+def kept_despite(name: str, warnings: list[str]) -> list[str]:
+    """What to add to the winner's `warnings`, which may advise trying auto."""
+    warning = f"auto kept {name} despite that, as no other learner did clearly better on episodes that none saw."
+    return [warning] if warnings else []
 
 
 def _winner(candidates: Mapping[str, Candidate], clusters: np.ndarray) -> str:

@@ -31,12 +31,14 @@ def fit(config: ModelConfig, memory: Memory, train: Train) -> Fitted:
         config = replace(config, steps=(config.steps + 1) // 2)
     rng, units = np.random.default_rng(config.seed), Units.of(memory, config.gamma)
     rows = units.rows(memory, config.gamma)
-    held_out = rows.where(np.arange(0)) if train.held_out is None else units.rows(train.held_out, config.gamma)
+    held_out, clusters = rows.where(np.arange(0)), np.arange(0)
+    if aside := train.held_out:
+        held_out, clusters = units.rows(aside, config.gamma), aside.clusters[modelled(aside)]
     categories = [count for count in category_counts(memory).tolist() if count]
     count = memory.spec.discrete_actions("").count if memory.spec.discrete else 1
     model = model_for(rows, categories, count, config)
 
-    outcomes = OutcomeFitter(model, rows, held_out, config, train)
+    outcomes = OutcomeFitter(model, rows, held_out, clusters, config, train)
     outcomes.fit_motion()
     residuals = outcomes.fit_noise()
     outcomes.fit_reward()
@@ -53,8 +55,8 @@ def fit(config: ModelConfig, memory: Memory, train: Train) -> Fitted:
     warnings = outcomes.warnings
     if len(held_out.state) < _FEWEST_CHECKED_ROWS:
         warnings.append(
-            f"Only {len(held_out.state)} rows are held out, which is too few to tell whether the model has learned "
-            "noise. Log more episodes, or raise --holdout."
+            f"Only {len(held_out.state)} training rows were set aside, which is too few to tell whether the model has "
+            "learned noise. Log more episodes, and leave out --holdout 0 and --no-guards."
         )
     return Fitted(policy, Objective(operator="model", gamma=config.gamma), warnings=warnings)
 

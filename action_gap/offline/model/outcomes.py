@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from action_gap.inference.folds import some_rows
 from action_gap.nn.layers import safe_spread
 from action_gap.nn.regressor import Regressor
 from action_gap.nn.runtime import Tensor
@@ -26,11 +27,12 @@ _NOISE_STEPS_SHARE = 0.25
 
 @dataclass
 class OutcomeFitter:
-    """Fits parts of `model` to `rows`, watching the `held_out` ones, and gathers their `warnings`."""
+    """Fits parts of `model` to `rows`, watching the `held_out` ones in their `clusters`, and gathers `warnings`."""
 
     model: StochasticModel
     rows: Rows
     held_out: Rows
+    clusters: np.ndarray
     config: TrainingConfig
     train: Train
     prefix: str = ""
@@ -39,7 +41,7 @@ class OutcomeFitter:
     def fit_motion(self) -> None:
         """The mean change of each real feature and the chances of each category, where the episode goes on."""
         model, reals = self.model, self.model.reals
-        rows, held_out = _going_on(self.rows), _going_on(self.held_out)
+        rows = _going_on(self.rows)
         if not len(rows.state):
             return
         logged = np.concatenate([rows.state[:, :reals], rows.reached[:, :reals]])
@@ -57,15 +59,14 @@ class OutcomeFitter:
                 nats += ops.sparse_categorical_crossentropy(wanted[:, column], logits, from_logits=True)
             return outputs[:, :reals] - wanted[:, :reals], nats
 
-        self._fit("next state", model.motion, misfit, targets, rows, held_out, by_discount=True)
+        self._fit("next state", model.motion, misfit, targets, rows, by_discount=True)
 
     def fit_noise(self) -> np.ndarray:
         """How the residuals' size depends on state and action. Returns them [M, reals], each over its own size."""
         model, rows = self.model, _going_on(self.rows)
         if model.noise is None or not len(rows.state):
             return np.zeros((1, model.reals), np.float32)
-        rng = np.random.default_rng(self.config.seed)
-        rows = rows.where(rng.permutation(len(rows.state))[:_MOST_RESIDUALS])
+        rows = rows.where(some_rows(len(rows.state), _MOST_RESIDUALS, self.config.seed))
         errors = residuals(model, rows)
         middle, spread = np.average(errors, axis=0, weights=rows.discount), _scale(errors)[1]
         model.noise_scale.assign(np.stack([middle, spread]))
@@ -80,10 +81,11 @@ class OutcomeFitter:
         steps = max(int(_NOISE_STEPS_SHARE * self.config.steps), 1)
         # An error in the mean is larger off the training rows, and that is no fault of the noise's model.
         brief = replace(self, config=replace(self.config, steps=steps), warnings=[])
-        brief._fit("noise", model.noise, misfit, targets, rows, _going_on(self.held_out), by_discount=True)
+        brief._fit("noise", model.noise, misfit, targets, rows, by_discount=True)
         sizes = model.noise_size(predictor(model, model.noise)(rows.state, rows.action))
         scaled = targets(rows) / ops.convert_to_numpy(sizes)
         if np.ptp(rows.discount):
+            rng = np.random.default_rng(self.config.seed)
             scaled = rng.choice(scaled, len(scaled), p=rows.discount / rows.discount.sum())
         # Rows with no noise at all would otherwise dilute it for the rest.
         return ((scaled - scaled.mean(axis=0)) / safe_spread(scaled.std(axis=0))).astype(np.float32)
@@ -98,7 +100,6 @@ class OutcomeFitter:
                 lambda outputs, wanted: (outputs - wanted[:, None], ops.zeros_like(wanted)),
                 lambda rows: (rows.reward - middle) / spread,
                 self.rows,
-                self.held_out,
             )
 
     def fit_survival(self) -> None:
@@ -118,7 +119,6 @@ class OutcomeFitter:
             misfit,
             lambda rows: np.minimum(rows.discount / model.discount, 1),
             self.rows,
-            self.held_out,
         )
 
     def _fit(
@@ -127,7 +127,7 @@ class OutcomeFitter:
         network: Regressor,
         misfit: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
         targets: Callable[[Rows], np.ndarray],
-        *parts: Rows,
+        rows: Rows,
         by_discount: bool = False,
     ) -> None:
         """A next state counts in a value by its row's discount, so it is weighed `by_discount` where durations vary."""
@@ -137,19 +137,21 @@ class OutcomeFitter:
             errors, nats = misfit(network.taken(self.model.encoded(states, actions), actions), wanted)
             return errors * ops.sqrt(weights)[:, None], nats * weights
 
-        def weights(rows: Rows) -> np.ndarray:
-            return rows.discount / parts[0].discount.mean() if by_discount else np.ones(len(rows.state))
+        def columns(part: Rows) -> tuple[np.ndarray, ...]:
+            weights = part.discount / rows.discount.mean() if by_discount else np.ones(len(part.state))
+            return part.state, part.action, targets(part), weights
 
-        rows, held_out = ((part.state, part.action, targets(part), weights(part)) for part in parts)
-        size = roughly(len(rows[0])) if self.config.members else len(rows[0])
+        checked = (self.held_out.discount > 0) | (not by_discount)
+        size = roughly(len(rows.state)) if self.config.members else len(rows.state)
         constants = name, size, repr(self.model.get_config())
         problem = Problem(
             self.prefix + name,
             network,
             batch_misfit,
             lambda: _PENALTY * network.penalty(size),
-            rows,
-            held_out,
+            columns(rows),
+            columns(self.held_out.where(checked)),
+            self.clusters[checked],
             constants,
         )
         self.warnings += fit_likelihood(problem, self.config, self.train)

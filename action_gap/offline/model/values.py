@@ -27,7 +27,7 @@ _POLYAK = 0.05
 _LEVEL_RATE = 0.01
 _RATE_SHARE = 0.4
 _WEIGHT_DECAY = 0.1
-# `steps` serve a horizon this long. A longer one needs more backups, and gets up to this many times the steps.
+# `steps` serve a lookahead this long. A longer one needs more backups, and gets up to this many times the steps.
 _SHORT_HORIZON, _MOST_EXTRA_STEPS = 10, 2.5
 _LONGEST_HORIZON = 1000
 # On average. Longer episodes drift to states that the system cannot be in.
@@ -49,10 +49,10 @@ def fit_values(
     Half of each batch is imagined episodes that follow the policy. A good policy may dwell where the logs seldom go,
     and an error there is counted again at every step of the stay.
     """
-    horizon, size = min(1 / max(1 - usual_discount, 1e-12), _LONGEST_HORIZON), max(config.batch_size, 2)
-    horizon = roughly(horizon) if config.members else horizon
-    steps = int(config.steps * np.clip((horizon / _SHORT_HORIZON) ** 0.5, 1, _MOST_EXTRA_STEPS))
-    learner, random = _ValueLearner(model, horizon, config.lr * _RATE_SHARE, steps), RandomStream(config.seed)
+    lookahead, size = min(1 / max(1 - usual_discount, 1e-12), _LONGEST_HORIZON), max(config.batch_size, 2)
+    lookahead = roughly(lookahead) if config.members else lookahead
+    steps = int(config.steps * np.clip((lookahead / _SHORT_HORIZON) ** 0.5, 1, _MOST_EXTRA_STEPS))
+    learner, random = _ValueLearner(model, lookahead, config.lr * _RATE_SHARE, steps), RandomStream(config.seed)
     # What an imagined state allows is unknown, and a policy would seek out just the states where that is guessed wrong.
     count = size // 2 if (allowed == allowed[0]).all() else 0
     imagined = keras.Variable(np.resize(states, (count, states.shape[1])), trainable=False, name="imagined")
@@ -72,22 +72,22 @@ def fit_values(
         return loss
 
     noise = residuals[np.arange(len(states)) % len(residuals)]
-    constants = "values", horizon, config.lr, steps, count, repr(model.get_config())
+    constants = "values", lookahead, config.lr, steps, count, repr(model.get_config())
     train("values", CompiledLoop(update, (states, allowed, noise), size, config.seed, constants), steps)
 
 
 class _ValueLearner:
     """The network learns how values differ. Their shared level would take hundreds of backups, and is set directly."""
 
-    def __init__(self, model: StochasticModel, horizon: float, rate: float, steps: int) -> None:
-        self._model, self._horizon, self._steps = model, horizon, steps
+    def __init__(self, model: StochasticModel, lookahead: float, rate: float, steps: int) -> None:
+        self._model, self._lookahead, self._steps = model, lookahead, steps
         trained = keras.layers.Layer(name="value_and_actor")
         trained.parts = [model.value, model.actor]
         self._descent = Descent(trained, rate, steps, 0.99, _WEIGHT_DECAY)
         self._target = model.value_network("target", 0)
         self._share_left = keras.Variable(1.0, trainable=False, name="share_left")
         assign_each(self._target.weights, model.value.weights)
-        model.value_scale.assign([0, horizon**0.5])
+        model.value_scale.assign([0, lookahead**0.5])
 
     def update(self, states: Tensor, allowed: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, how far each row's target is above its value, and the actions that were chosen."""
@@ -97,7 +97,7 @@ class _ValueLearner:
 
     def raise_level(self, surplus: Tensor) -> None:
         self._share_left.assign(ops.maximum(self._share_left - 1 / self._steps, 0.02))
-        rise = _LEVEL_RATE * self._share_left * self._horizon * surplus
+        rise = _LEVEL_RATE * self._share_left * self._lookahead * surplus
         self._model.value_scale.assign(self._model.value_scale + rise * np.array([1, 0], np.float32))
 
     def _losses(self, states: Tensor, allowed: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError, UsageError
+from action_gap.inference.folds import stretches
 from action_gap.nn.dynamics import Steps
 from action_gap.nn.layers import safe_spread
 from action_gap.offline.interface import Fitted, Train
@@ -27,7 +28,7 @@ MAX_SCREENED_FEATURES = 200
 MAX_PAIRS = 20_000_000
 # So few features are planned in as they are.
 _NEVER_REDUCED = 3
-_FEWEST_SCREENED_ROWS = 1000
+_FEWEST_SCREENED_ROWS, _FEWEST_CLUSTERS = 1000, 20
 _MOST_MASKS, _MASK_PROBES = 200_000, 10_000
 
 
@@ -39,15 +40,15 @@ def fit(config: PlannerConfig, memory: Memory, train: Train) -> Fitted:
         config = replace(config, steps=(config.steps + 1) // 2, support=max(config.support // 2, 10))
     job = _Job(config, memory, train)
     # A model of median outcomes can look exact and still omit rare events, which show only in the values.
-    modelled = fit_deterministic(job.steps, job.action_count, config, train, job.rng)
+    modelled = fit_deterministic(job.steps, job.clusters, job.action_count, config, train)
     solved = modelled and job.solve(modelled)
     if not solved or (config.noise and trust.omits_random_events(solved[1])):
-        modelled = fit_noisy(job.steps, job.action_count, config, train, job.rng)
+        modelled = fit_noisy(job.steps, job.clusters, job.action_count, config, train, job.rng)
         solved = job.solve(modelled)
     assert modelled is not None
     planner, diagnostics = solved
 
-    doubts, names = [*modelled.warnings, *trust.doubts(planner, diagnostics)], memory.spec.feature_names
+    warnings, names = [*modelled.warnings, *trust.warnings_for(planner, diagnostics)], memory.spec.feature_names
     details = {
         "diagnostics": diagnostics,
         "support_states": len(planner.plan.support),
@@ -55,10 +56,10 @@ def fit(config: PlannerConfig, memory: Memory, train: Train) -> Fitted:
         "kept_features": screening.describe(job.reduction.kept, list(names)) if job.reduction else list(names),
     }
     if not config.distill:
-        return Fitted(planner, Objective(operator="planner", gamma=config.gamma), details, doubts)
+        return Fitted(planner, Objective(operator="planner", gamma=config.gamma), details, warnings)
     policy = distill(config, planner, memory.observations, train)
     objective = Objective(operator="planner", gamma=config.gamma, scale=policy.model.scale)
-    return Fitted(policy, objective, details, doubts)
+    return Fitted(policy, objective, details, warnings)
 
 
 class _Job:
@@ -79,6 +80,9 @@ class _Job:
         )
         actions, rewards, ends = memory.actions[rows], memory.rewards[rows], memory.terminated[rows]
         self.allowed = None if memory.allowed is None else memory.allowed[rows]
+        self.clusters = memory.clusters[rows]
+        if len(np.unique(self.clusters)) < _FEWEST_CLUSTERS:  # one would be too much to hold out
+            self.clusters = stretches(np.zeros_like(self.clusters))
         discounts = np.where(ends, 0, config.gamma**memory.irresolution)
         self.reduction = self._reduce(Rows(states, actions, rewards, discounts, reached))
         if self.reduction:
@@ -109,7 +113,7 @@ class _Job:
         allowed, mask_error = self._allowed_at(states, actions)
         with self.train.progress("Solving", None):
             planner.solve(allowed)
-            return planner, trust.diagnose(planner, steps, held_out, self.allowed, self.rng) | mask_error
+            return planner, trust.diagnose(planner, steps, self.clusters, held_out, self.allowed, self.rng) | mask_error
 
     def _reduce(self, rows: Rows) -> Reduction | None:
         varying, reduction = int((np.ptp(self.memory.observations, axis=0) > 0).sum()), None
@@ -119,7 +123,7 @@ class _Job:
         elif varying > MAX_SCREENED_FEATURES:
             why = f"It seeks those that matter among at most {MAX_SCREENED_FEATURES}. "
         elif self.config.reduce and varying > _NEVER_REDUCED:
-            reduction = screening.reduce(rows, MAX_FEATURES, self.action_count, self.config, self.train)
+            reduction = screening.reduce(rows, self.clusters, MAX_FEATURES, self.action_count, self.config, self.train)
             why = f"More than {MAX_FEATURES} of them bear on the gaps. "
         if reduction is None and varying > MAX_FEATURES:
             raise DataError(

@@ -101,6 +101,7 @@ class Influence:
         """What shuffling them adds to each outcome's loss [D + 2], or 0 where chance could explain it."""
         added = self._losses(self._shuffled(features, with_action)) - self._usual_losses
         mean = added.mean(axis=0)
+        # The error is over rows, not clusters: a false link costs only a dimension, and a missed one the gaps.
         return np.where(mean > _SIGNIFICANT * added.std(axis=0) / len(added) ** 0.5 + 1e-5, mean, 0)
 
     def _interacts(self, features: np.ndarray, controlled: np.ndarray) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
+from action_gap.inference.folds import some_rows, spared
 from action_gap.nn.descent import Descent
 from action_gap.nn.dynamics import DynamicsModel, Steps
 from action_gap.nn.runtime.loop import CompiledLoop
@@ -15,7 +16,7 @@ from action_gap.offline.planner.noise import Noise, unshared_error
 from action_gap.offline.planner.simulator import Simulator
 from action_gap.offline.planner.trust import action_effect, usual_size
 
-_HELD_OUT_SHARE = 0.05
+_HELD_OUT_SHARE, _FEWEST_ROWS = 0.05, 20
 _SHARE_BEFORE_NOISE_CHECK = 0.1
 # As a share of an action's effect on the state, or of the rewards' spread.
 _MOST_NOISE_IGNORED = 0.05
@@ -33,10 +34,10 @@ class Modelled(NamedTuple):
 
 
 def fit_deterministic(
-    steps: Steps, action_count: int, config: PlannerConfig, train: Train, rng: np.random.Generator
+    steps: Steps, clusters: np.ndarray, action_count: int, config: PlannerConfig, train: Train
 ) -> Modelled | None:
     """None if the start of the fit shows that the system is noisy."""
-    held_out = _held_out(steps, rng) & ~steps.ends  # endings are too scarce to hold out
+    held_out = _held_out(steps, clusters, config.seed) & ~steps.ends  # endings are too scarce to hold out
     learned = _part(steps, ~held_out)
     model = _new_model(learned, action_count, config)
     descent = Descent(model, config.lr, config.steps, 0.99)
@@ -53,9 +54,9 @@ def fit_deterministic(
 
 
 def fit_noisy(
-    steps: Steps, action_count: int, config: PlannerConfig, train: Train, rng: np.random.Generator
+    steps: Steps, clusters: np.ndarray, action_count: int, config: PlannerConfig, train: Train, rng: np.random.Generator
 ) -> Modelled:
-    held_out, known = _held_out(steps, rng), steps.known.copy()
+    held_out, known = _held_out(steps, clusters, config.seed), steps.known.copy()
     known[steps.ends, :-1] = False  # only the next states of episodes that go on have a value
     learned, unseen = (_part(steps._replace(known=known), rows) for rows in (~held_out, held_out))
     model = _new_model(learned, action_count, config)
@@ -67,6 +68,7 @@ def fit_noisy(
         lambda: strength * sum(ops.sum(ops.square(layer.kernel)) for layer in model.dense),
         learned,
         unseen,
+        clusters[held_out],
     )
     warnings, simulator = fit_likelihood(problem, config, train), Simulator(model, _bounds(steps))
     states, actions, outcome = (column[~steps.ends] for column in steps[:3])
@@ -78,20 +80,20 @@ def fit_noisy(
 
 def _is_noisy(simulator: Simulator, steps: Steps, seed: int) -> bool:
     rng = np.random.default_rng(seed)
-    states, actions, outcome, known, _ = _part(steps, rng.permutation(len(steps.ends))[:_PROBED_ROWS])
+    states, actions, outcome, known, _ = _part(steps, some_rows(len(steps.ends), _PROBED_ROWS, seed))
     reached, rewards, _ = simulator.expect(states, actions)
     errors = known * (outcome - np.column_stack([reached - states, rewards]))
     noise = unshared_error(states, actions, errors, rng)
-    effect = action_effect(simulator, states[:1000], np.unique(steps.action))
+    effect = action_effect(simulator, states[some_rows(len(states), 1000, seed)], np.unique(steps.action))
     return bool(
         usual_size(noise[:, :-1]) > _MOST_NOISE_IGNORED * effect
         or usual_size(noise[:, -1:]) > _MOST_NOISE_IGNORED * outcome[:, -1].std() > 0
     )
 
 
-def _held_out(steps: Steps, rng: np.random.Generator) -> np.ndarray:
+def _held_out(steps: Steps, clusters: np.ndarray, seed: int) -> np.ndarray:
     """Never an action's only row."""
-    held_out = rng.random(len(steps.ends)) < _HELD_OUT_SHARE
+    held_out = spared(clusters, _HELD_OUT_SHARE, seed) & (len(clusters) >= _FEWEST_ROWS)
     held_out[np.unique(steps.action, return_index=True)[1]] = False
     return held_out
 

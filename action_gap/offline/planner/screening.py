@@ -9,6 +9,7 @@ from keras import ops
 from scipy.linalg import eigh
 from scipy.special import expit
 
+from action_gap.inference.folds import some_rows, spared
 from action_gap.nn.stochastic import StochasticModel
 from action_gap.offline.interface import Train
 from action_gap.offline.model.outcomes import OutcomeFitter, predictor, residuals
@@ -32,16 +33,22 @@ class _Finding(NamedTuple):
     model: StochasticModel
 
 
-def reduce(rows: Rows, most: int, action_count: int, config: PlannerConfig, train: Train) -> Reduction | None:
+def reduce(
+    rows: Rows, clusters: np.ndarray, most: int, action_count: int, config: PlannerConfig, train: Train
+) -> Reduction | None:
     """None if every feature matters, or more than `most` do. `rows` have standardised features."""
     rng = np.random.default_rng(config.seed)
-    rows = rows.where(rng.permutation(len(rows.state))[:_MOST_ROWS])
+    sample = some_rows(len(rows.state), _MOST_ROWS, config.seed)
+    rows, tested = (
+        rows.where(sample),
+        spared(clusters[sample], min(_TESTED_SHARE, _MOST_TESTED / len(sample)), config.seed),
+    )
     rows = rows._replace(reached=np.where(rows.discount[:, None] > 0, rows.reached, rows.state))
     columns = np.eye(rows.state.shape[1])[:, np.ptp(rows.state, axis=0) > 0]
-    found = _screen("features", columns, rows, most, action_count, config, train)
+    found = _screen("features", columns, rows, tested, most, action_count, config, train)
     if found.kept.sum() > _FEW_ENOUGH and (rows.discount > 0).sum() > columns.shape[1]:
         mixtures = columns @ _independent_parts(found.model, _in_basis(rows, columns))
-        mixed = _screen("mixtures", mixtures, rows, most, action_count, config, train)
+        mixed = _screen("mixtures", mixtures, rows, tested, most, action_count, config, train)
         found = mixed if mixed.kept.sum() < min(found.kept.sum(), most + 1) else found
     if found.kept.sum() > most or found.kept.sum() == columns.shape[1]:
         return None
@@ -61,20 +68,27 @@ def describe(kept: np.ndarray, names: list[str]) -> list[str]:
 
 
 def _screen(
-    name: str, basis: np.ndarray, rows: Rows, most: int, action_count: int, config: PlannerConfig, train: Train
+    name: str,
+    basis: np.ndarray,
+    rows: Rows,
+    tested: np.ndarray,
+    most: int,
+    action_count: int,
+    config: PlannerConfig,
+    train: Train,
 ) -> _Finding:
-    rows, tested = _in_basis(rows, basis), min(int(_TESTED_SHARE * len(rows.state)) + 1, _MOST_TESTED)
-    learned, can_end = rows.where(np.arange(tested, len(rows.state))), bool((rows.discount == 0).any())
+    rows = _in_basis(rows, basis)
+    learned, can_end = rows.where(~tested), bool((rows.discount == 0).any())
     steps = int(_STEPS_SHARE * config.steps) + 1
     brief = replace(config, steps=steps, batch_size=256, lr=0.01)
     model = StochasticModel(basis.shape[1], (), action_count, 0, 1.0, can_end, (64, 64), config.seed)
     learned = learned._replace(discount=(learned.discount > 0).astype(float))
-    fitter = OutcomeFitter(model, learned, rows.where(np.arange(0)), brief, train, f"screening {name}: ")
+    fitter = OutcomeFitter(model, learned, rows.where(np.arange(0)), np.arange(0), brief, train, f"screening {name}: ")
     fitter.fit_motion()
     fitter.fit_noise()
     fitter.fit_reward()
     fitter.fit_survival()
-    influence = Influence(_predictions(model), rows.where(np.arange(tested)), np.random.default_rng(config.seed))
+    influence = Influence(_predictions(model), rows.where(tested), np.random.default_rng(config.seed))
     return _Finding(basis, *influence.features_that_matter(_FEW_ENOUGH, most), model)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from action_gap.inference.estimate import clustered_mean
 from action_gap.metrics import action_gaps
 from action_gap.nn.dynamics import Steps
 from action_gap.offline.planner.policy import TOLERANCE, PlannerPolicy
@@ -57,7 +58,12 @@ def usual_size(errors: np.ndarray) -> float:
 
 
 def diagnose(
-    policy: PlannerPolicy, steps: Steps, held_out: np.ndarray, allowed: np.ndarray | None, rng: np.random.Generator
+    policy: PlannerPolicy,
+    steps: Steps,
+    clusters: np.ndarray,
+    held_out: np.ndarray,
+    allowed: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> dict[str, float | None]:
     simulator, actions = policy.simulator, policy.plan.actions
     reached, rewards, goes_on = simulator.step(steps.state, steps.action)
@@ -70,7 +76,7 @@ def diagnose(
     found: dict[str, float | None] = {
         "endings": endings,
         "ending_error": float((goes_on == steps.ends).sum() / max(endings, 1)),
-        "value_bias": repeats * _value_bias(policy, sample) / max(float(gaps.mean()), resolution),
+        "value_bias": repeats * _value_bias(policy, sample, clusters[shuffled]) / max(float(gaps.mean()), resolution),
         "untried_share": _untried_share(steps, sample.state[:_PROBES], actions, offered),
         "unresolved_share": float((gaps < resolution).mean()),
     }
@@ -99,14 +105,16 @@ def omits_random_events(diagnostics: dict[str, float | None]) -> bool:
     return any((diagnostics[name] or 0) > _LIMITS[name][0] for name in ("value_bias", "ending_error"))
 
 
-def _value_bias(policy: PlannerPolicy, steps: Steps) -> float:
+def _value_bias(policy: PlannerPolicy, steps: Steps, clusters: np.ndarray) -> float:
     """The worst action's mean error in one step's worth. A model of median outcomes omits rare ones."""
     later = interpolation(policy.tree, steps.state + steps.outcome[:, :-1]) @ policy.plan.values
     logged, worst = steps.outcome[:, -1] + policy.step_discount * ~steps.ends * later, 0.0
     for action in np.unique(steps.action):
         reward, moves = policy.one_step(steps.state[steps.action == action], action)
         errors = logged[steps.action == action] - reward - policy.step_discount * (moves @ policy.plan.values)
-        chance = 3 * errors.std() / len(errors) ** 0.5 if policy.noise else 0
+        chance = (
+            3 * np.nan_to_num(clustered_mean(errors, clusters[steps.action == action]).error) if policy.noise else 0
+        )
         worst = max(worst, abs(float(errors.mean())) - chance)
     return worst
 
@@ -129,7 +137,7 @@ def _untried_share(steps: Steps, probes: np.ndarray, actions: np.ndarray, allowe
     return float((np.max(np.transpose(nearest) * allowed, axis=1) > nearby).mean())
 
 
-def doubts(policy: PlannerPolicy, diagnostics: dict[str, float | None]) -> list[str]:
+def warnings_for(policy: PlannerPolicy, diagnostics: dict[str, float | None]) -> list[str]:
     reasons = [
         meaning.format(value) + f" (the limit is {limit})"
         for name, (limit, meaning) in _LIMITS.items()

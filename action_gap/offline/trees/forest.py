@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from action_gap.inference.boosting import lightgbm
-from action_gap.spec import Spec
 
 _PAIRS_AT_ONCE = 50_000
 
@@ -78,11 +77,6 @@ class ActionForests:
     def from_arrays(cls, name: str, arrays: Mapping[str, np.ndarray]) -> Self:
         shared, own = (Forest.from_arrays(f"{name}_{part}", arrays) for part in ("shared", "own"))
         return cls(arrays[f"{name}_base"], shared, own)
-
-
-def coded(spec: Spec, features: np.ndarray) -> np.ndarray:
-    """The features with each category counted from 0, as LightGBM needs them."""
-    return features - np.array([feature.start if feature.categories else 0 for feature in spec.features], np.float32)
 
 
 def inputs(features: np.ndarray, directions: np.ndarray, actions: np.ndarray | None) -> np.ndarray:

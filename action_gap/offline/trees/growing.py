@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.inference.boosting import boost, lightgbm
+from action_gap.inference.decisions import FeatureKinds
 from action_gap.offline.trees.config import TreesConfig
 from action_gap.offline.trees.forest import ActionForests, Forest, inputs
 from action_gap.spec import Spec
@@ -24,7 +25,7 @@ class Grower:
     def __init__(self, config: TreesConfig, spec: Spec, problem: LoggedProblem, states: np.ndarray) -> None:
         self._config, self._action_count = config, problem.actions
         self._features, self._actions = states[problem.pair_state[problem.pair]], problem.pair_action[problem.pair]
-        self._categorical = [index for index, feature in enumerate(spec.features) if feature.categories]
+        self._categorical = FeatureKinds.of(spec).categories
         # An infinite spread keeps categories and constants out of the linear fits.
         self._spread = self._features.std(axis=0, dtype=np.float64)
         self._spread[self._categorical] = np.inf

@@ -3,7 +3,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from action_gap.offline.trees.forest import ActionForests, coded
+from action_gap.inference.decisions import FeatureKinds
+from action_gap.offline.trees.forest import ActionForests
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 
@@ -31,7 +32,7 @@ class TreesPolicy(ValuePolicy):
         self._reward, self._futures, self._bounds, self._taken = reward, futures, bounds, taken
 
     def _values(self, features: np.ndarray) -> np.ndarray:
-        features, actions = coded(self.spec, features), len(self._taken)
+        features, actions = FeatureKinds.of(self.spec).coded(features), len(self._taken)
         future = sum(forests.values(features, actions) for forests in self._futures) / len(self._futures)
         values = self._reward.values(features, actions) + future
         return np.where(self._taken, np.clip(values, *self._bounds), -np.inf)
