@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from action_gap.inference.conditions import Condition, round_cut
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.folds import some_rows
-from action_gap.inference.conditions import Condition, round_cut
 
 _MOST_CONDITIONS, _MOST_CELLS, _FEWEST_SAMPLED, _FEWEST_ROWS = 3, 200_000, 500, 5
 # In correlation with the set: what a description must reach, and what a further condition must add.

@@ -52,7 +52,7 @@ class Average(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """Of an `action` against `versus`, at a `stage` if there are stages. It was taken `times` in that many `clusters`."""
+    """Of an `action` against `versus`, at any `stage`. The action was taken `times` in that many `clusters`."""
 
     action: int
     versus: int

@@ -57,7 +57,8 @@ def clustered_ratio(above: np.ndarray, below: np.ndarray, clusters: np.ndarray) 
     """The ratio of two sums over rows [N], with the jackknife's error over `clusters` [N] (MacKinnon et al. 2023).
 
     Its variance is multiplied by (N - 1) / N, so that a mean of independent rows has the usual sandwich error. For a
-    mean of G equal clusters, it is the sandwich's variance times G / (G - 1) and that factor.
+    mean of G equal clusters, it is the sandwich's variance times G / (G - 1) and that factor. Unequal clusters count
+    as fewer, since an estimate follows the largest ones and so hides how far off they are.
     """
     if not len(above):
         return UNKNOWN
@@ -65,7 +66,13 @@ def clustered_ratio(above: np.ndarray, below: np.ndarray, clusters: np.ndarray) 
     top, bottom = np.bincount(index, above), np.bincount(index, below)
     with np.errstate(divide="ignore", invalid="ignore"):
         found = jackknifed(top.sum() / bottom.sum(), (top.sum() - top) / (bottom.sum() - bottom))
-    return found._replace(error=found.error * (1 - 1 / len(above)) ** 0.5)
+    degrees = min(found.degrees, np.count_nonzero(bottom) - 1, _effective_number(bottom))
+    return Estimate(found.value, found.error * (1 - 1 / len(above)) ** 0.5, float(max(degrees, 0)))
+
+
+def _effective_number(sizes: np.ndarray) -> float:
+    """Kish's: how many equal parts would share the whole as evenly as these do."""
+    return float(np.abs(sizes).sum() ** 2 / np.square(sizes).sum()) if sizes.any() else 0.0
 
 
 def jackknifed(value: float, left_out: np.ndarray) -> Estimate:
@@ -101,7 +108,7 @@ def guarded(
     typical = np.bincount(arms, weights**2) / np.bincount(arms, np.abs(weights))
     unseen = (_UNSEEN_EVENTS * event * typical**2 - np.bincount(arms, weights**2 * squares[used])).clip(min=0).sum()
     loads = np.bincount(np.unique(clusters[used], return_inverse=True)[1], weights**2)
-    degrees = min(found.degrees, loads.sum() ** 2 / np.square(loads).sum() - 1)
+    degrees = min(found.degrees, _effective_number(loads) - 1)
     return Estimate(found.value, float(np.sqrt(found.error**2 + unseen)), float(degrees))
 
 

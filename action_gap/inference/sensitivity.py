@@ -1,4 +1,4 @@
-"""How strong an unlogged cause would have to be to undo a result (Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis 2022).
+"""How strong an unlogged cause would have to be to undo a result (Chernozhukov et al. 2022).
 
 An estimate weighs the residuals r by its representer w. A cause that explains a share y of the residuals' variance, and
 a share d of the variance that the representer would have if it were logged, biases the estimate by at most
