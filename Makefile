@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+# Which tests `make test` runs, by their marks.
+MARKS := not ci and not slow
 
 .PHONY: demo test test-slow lint bench api
 
@@ -8,10 +11,10 @@ demo: .venv/installed
 	$(BIN)/actiongap demo --force
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "$(MARKS)"
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

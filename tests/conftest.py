@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import scipy.linalg  # noqa: F401  (threadpool_limits reaches only the libraries that are loaded)
 from hypothesis import settings
+from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import action_gap
@@ -50,9 +51,23 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def blank_curves():
+    """Drawing a fit's curves takes as long as a tiny fit. The tests of plots/ draw them, under another name."""
+    draw = Figure.savefig
+
+    def savefig(figure, place, **how):
+        is_curve = getattr(place, "name", None) in ("loss.png", "learning.png")
+        return place.touch() if is_curve else draw(figure, place, **how)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", savefig)
+        yield
+
+
 @pytest.fixture
 def blank_plots(monkeypatch):
-    """For tests that fit many tiny models and look at no plot. Drawing one takes as long as the fit."""
+    """For tests that evaluate or report, and look at no plot."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **how: how or Path(path).touch())
 
 

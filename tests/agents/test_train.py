@@ -49,6 +49,7 @@ def test_a_held_decision_is_one_transition_and_no_reset_is_one():
     assert (stream.steps, stream.returns) == (20, [28, 28])
 
 
+@pytest.mark.ci
 def test_a_run_is_recorded_evaluated_and_rolled_out(cli):
     flags = ["--steps", 600, "--envs", 2, "--rollout", 50, "--irresolution", 2, "--hidden", 8, "--eval-every", 200]
     more = ["--eval-episodes", 2, "--record", "lived.parquet", "--tensorboard", "--json"]
@@ -72,6 +73,7 @@ def test_a_run_is_recorded_evaluated_and_rolled_out(cli):
     np.testing.assert_allclose(rolled.actions, action_gap.load_policy(checkpoint).act(rolled.observations), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_evaluation_leaves_training_unchanged(blank_plots):
     quiet, watched = (
         train("dqn", "Blackjack-v1", **BRIEF | options).policy()
@@ -80,6 +82,7 @@ def test_evaluation_leaves_training_unchanged(blank_plots):
     np.testing.assert_array_equal(quiet.q_values([(14, 5, 0)]), watched.q_values([(14, 5, 0)]))
 
 
+@pytest.mark.slow
 def test_the_users_own_networks_and_optimizers_are_trained_and_saved(blank_plots):
     def network(inputs, outputs):
         layers = [keras.layers.Dense(5), keras.layers.LayerNormalization(name="mine"), keras.layers.Dense(outputs)]
@@ -93,6 +96,7 @@ def test_the_users_own_networks_and_optimizers_are_trained_and_saved(blank_plots
         train("td3", "pendulum", critic_network=network(4, 1), **BRIEF)
 
 
+@pytest.mark.slow
 def test_svg_takes_a_given_reward_and_needs_no_value(blank_plots):
     def reward(states, actions, reached):
         return -((actions[:, 0] - 0.5) ** 2)
@@ -103,6 +107,7 @@ def test_svg_takes_a_given_reward_and_needs_no_value(blank_plots):
     np.testing.assert_allclose(run.policy().act([[1], [5]]), 0.5, atol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("raises", "the motor stalled"), ("nan", "not finite"), ("interrupts", "Interrupted")]
 )

@@ -19,6 +19,7 @@ def test_every_learner_and_agent_is_compared():
     assert set(every_fit.AGENTS) == set(AGENTS)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "names",
     [

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.tensorflow
 COMMAND = ("-m", "action_gap.cli")
 
 
+@pytest.mark.slow
 def test_the_tests_under_jax_pass_without_tensorflow():
     tests = [Path(__file__).with_name(name) for name in ("under_jax", "test_door.py")]
     done = run_under_jax("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
@@ -98,6 +99,7 @@ def test_a_tpu_chooses_jax_and_so_does_the_absence_of_tensorflow(monkeypatch):
     assert backends.current_backend() == "jax"
 
 
+@pytest.mark.slow
 def test_a_run_exports_from_jax_and_an_operator_of_tensorflow_is_told_the_way_out():
     program = """
 import action_gap, sys
@@ -118,6 +120,7 @@ action_gap.fit(sys.argv[1], operator=lambda values, next_values, batch: tf.reduc
     )
 
 
+@pytest.mark.slow
 def test_the_accelerator_benchmark_runs_without_tensorflow():
     compiled = ["tensorflow", "duckdb"]
     done = run_without(compiled, PROJECT / "benchmarks/accelerator.py", "--trial")

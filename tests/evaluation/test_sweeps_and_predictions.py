@@ -23,6 +23,7 @@ def study(settings):
     return "study/file.toml"
 
 
+@pytest.mark.slow
 def test_a_registered_reference_reaches_two_workers_and_the_report(monkeypatch):
     monkeypatch.setattr(REFERENCES, "registered", {})
     backwards = -solve(small_mdp(0.9))

@@ -137,6 +137,7 @@ def cases(draw, command, everywhere):
     return inputs, spelt, draw(st.sampled_from(SPELLINGS)).format(out), draw(st.sampled_from([True] * 4 + [False]))
 
 
+@pytest.mark.ci
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("command", COMMANDS)
 @settings(max_examples=20, suppress_health_check=list(HealthCheck))

@@ -188,6 +188,7 @@ def test_a_demo_refuses_before_it_works_and_spares_another_tools_file():
         action_gap.demo("other", force=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_training_over_a_run_removes_all_of_ours_and_nothing_else(blank_plots):
     options = {"steps": 40, "hidden": (4,), "eval_episodes": 0, "eval_every": 40, "out": "run", "force": True}

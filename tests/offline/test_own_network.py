@@ -26,6 +26,7 @@ def test_a_table_of_weights_learns_the_exact_values_and_the_users_model_is_untou
     assert (mine.get_weights()[0] == 1).all()
 
 
+@pytest.mark.slow
 def test_dropout_statistics_and_regularizers_act_and_the_seed_decides_them():
     def network(inputs, outputs):
         assert (inputs, outputs) == (4, 3)  # dau has an output for the value too

@@ -144,6 +144,7 @@ def test_trees_refuse_what_they_cannot_fit_and_bear_constant_data():
     np.testing.assert_allclose(learn(bandit(np.zeros(20), np.zeros(20, int), np.ones(20)), **FEW).q_values([5]), 1)
 
 
+@pytest.mark.slow
 def test_stored_trees_repeat_by_seed_never_load_tensorflow_and_report_damage(tmp_path):
     memory = action_gap.generate("converse", 10, env_kwargs={"features": 3})
     memory.save(tmp_path / "logs.parquet")

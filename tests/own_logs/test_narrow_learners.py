@@ -32,11 +32,13 @@ def test_cql_copies_the_behaviour_on_a_small_gap(alpha, difference):
     assert np.diff(values).item() == pytest.approx(difference, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "action"), [({"algo": "bc"}, 0), ({"algo": "bcq"}, 0)])
 def test_cloning_and_a_high_threshold_follow_the_logs(options, action):
     assert fit(RARELY_BEST, **options, **QUICK).policy().act([0]) == [action]
 
 
+@pytest.mark.slow
 def test_bcq_allows_an_action_above_its_threshold():
     assert fit(RARELY_BEST, algo="bcq", threshold=0.2, **QUICK).policy().act([0]) == [1]
 
@@ -46,6 +48,7 @@ def test_bcq_with_no_threshold_is_q_learning():
     np.testing.assert_allclose(values, tabular.solve(small_mdp(0.8)), atol=0.03)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "options", [{"algo": "bc"}, {"algo": "iql", "beta": 0}, {"algo": "td3bc", "alpha": 0}], ids=str
 )
@@ -82,6 +85,7 @@ def test_a_learner_for_the_other_kind_of_action_is_refused():
         fit(bandit([0.5, 1.5], [0.0, 1]), algo="cql")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "actions"), [("fqi", ["off", "on"]), ("bcq", [3, 7]), ("iql", [10.5, 90.0])])
 def test_a_saved_model_acts_as_the_run_does(cli, algo, actions):
     states = np.float32([[1000, -3], [1002, 5]])

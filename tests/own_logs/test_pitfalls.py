@@ -98,12 +98,14 @@ def test_doses_are_never_51_classes(discrete, kind):
     assert any(kind in note for note in Memory.load(memory.to_bytes()).metadata.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[0, 2, 3], ["rest", "surgery", "tablet"]])
 def test_action_labels_survive(labels):
     run = fit(import_dataset(table([0, 0, 0], labels, [-4.0, -1, -3], terminated=True), obs="x"), **QUICK)
     assert run.policy().act([[0]]).tolist() == labels[1:2]
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("options", [{}, {"algo": "cql", "alpha": 0.01}, {"algo": "bcq"}], ids=str)
 def test_an_unseen_action_is_neither_best_nor_runner_up(options):
     spec = action_gap.spec_from_spaces(spaces.Discrete(1), spaces.Discrete(4))
@@ -112,6 +114,7 @@ def test_an_unseen_action_is_neither_best_nor_runner_up(options):
     assert (row.best_action, row.gap) == pytest.approx((2, 2), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", [None, "td3bc"])
 def test_continuous_actions_in_their_own_units(algo):
     rng = np.random.default_rng(0)
@@ -123,6 +126,7 @@ def test_continuous_actions_in_their_own_units(algo):
     np.testing.assert_allclose(run.policy().act([[-1], [1]]), 70, atol=5)
 
 
+@pytest.mark.slow
 def test_structured_observations():
     assert action_gap.generate("Blackjack-v1", 2).spec.features[1].categories == 11
     cliff = action_gap.generate("CliffWalking-v1", 1, env_kwargs={"max_episode_steps": 50}, behaviour="uniform")

@@ -49,6 +49,7 @@ def succeed(cli, commands):
         assert outcome.status == 0, f"{command}: {outcome.err}"
 
 
+@pytest.mark.ci
 def test_the_tutorial_runs(cli):
     """Each evaluation would solve a fine oracle. The first gets the coarse one of another page, and the rest none."""
     succeed(cli, map(shortened, doc_commands("docs/action-gaps.md")))
@@ -64,7 +65,14 @@ def test_the_tutorial_runs(cli):
     assert sorted(whole.episode_returns()) == sorted(coarse.episode_returns())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/noisy-logs.md", "docs/noisy-tasks.md", "docs/evaluation.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/noisy-tasks.md",
+        *(pytest.param(page, marks=pytest.mark.slow) for page in ("docs/noisy-logs.md", "docs/evaluation.md")),
+    ],
+)
 def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, page):
     more = {"gen-dataset": ["--episodes", "12"]}  # enough for members
     outcomes = {each[0]: cli(*shortened(each), *more.get(each[0], []), "--json").json for each in doc_commands(page)}
@@ -85,12 +93,14 @@ def test_the_evaluation_pages_reference_runs():
     assert run_python("docs/evaluation.md")["result"]["truth"] == "Payoffs"
 
 
+@pytest.mark.ci
 def test_the_python_page_runs():
     names = run_python("docs/python.md")
     assert names["values"].shape == (4000, 2)
     assert set(names["torques"].ravel()) <= {-2, 2}
 
 
+@pytest.mark.slow
 def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
     run_python("docs/own-logs.md")
     *before, choose, export = doc_commands("docs/own-logs.md")
@@ -105,6 +115,7 @@ def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
     assert doses.numpy().ravel().tolist() == [0, 10, 20]
 
 
+@pytest.mark.slow
 def test_the_guide_goes_from_a_public_file_to_scored_rows(cli, public_data):
     shutil.copy(public_data / "csv/coach_acrobot_dataset.csv", "acrobot_dataset.csv")
     more = {"gaps": ["--gamma", "0.5"]}
@@ -114,6 +125,7 @@ def test_the_guide_goes_from_a_public_file_to_scored_rows(cli, public_data):
     assert scored.gap.notna().mean() > 0.99 and "The answer" in Path("runs/acrobot/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_agents_page_runs(cli):
     succeed(cli, map(shortened, doc_commands("docs/agents.md")))
     rows = {path.stem: len(pd.read_parquet(path)) for path in Path("datasets").glob("*.parquet")}

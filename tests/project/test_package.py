@@ -4,6 +4,7 @@ import sys
 import tomllib
 
 import numpy as np
+import pytest
 from builders import PROJECT, small_logs, small_mdp
 
 import action_gap
@@ -38,6 +39,7 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_a_fit_compiled_as_for_a_user_is_exact_and_prints_its_json_and_nothing_else(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     small_logs().save("logs.parquet")

@@ -52,6 +52,7 @@ def test_the_interquartile_mean_ignores_the_outer_quarters():
     assert interquartile_mean(np.array([4.0])) == (4, None, None)
 
 
+@pytest.mark.ci
 def test_a_report_stands_alone_pools_only_seeds_and_keeps_names_as_text(cli):
     Path("study.toml").write_text(STUDY)
     results = sweep("study.toml", workers=1)

@@ -76,6 +76,7 @@ def test_a_changed_dataset_gets_no_old_result():
         assert sweep(study).status.tolist() == ["done"]
 
 
+@pytest.mark.slow
 def test_agents_and_lists_of_layers():
     grid = '[[grid]]\nagent = "dqn"\nenv = "cartpole"\nsteps = 40\neval_episodes = 0\nhidden = [[4], [4, 4]]'
     table = sweep(write("[eval]\nepisodes = 2\n" + grid), workers=1)

@@ -95,6 +95,7 @@ def browser(tmp_path_factory):
         yield opened
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("width", [1200, 340])
 def test_the_report_in_a_browser(advised, browser, width):
     size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}

@@ -95,6 +95,7 @@ def test_a_stored_run_gives_the_same_verdicts_through_predict(cli):
     assert "missing or damaged" in cli("predict", "run", "logs.parquet", "other.csv").err
 
 
+@pytest.mark.ci
 def test_workers_give_the_members_that_one_process_does():
     logs = noisy_walks(100)
     runs = [action_gap.fit(logs, algo="tabular", members=4, gamma=GAMMA, workers=count) for count in (1, 2)]
@@ -102,6 +103,7 @@ def test_workers_give_the_members_that_one_process_does():
     assert np.array_equal(first.low, second.low)
 
 
+@pytest.mark.ci
 @pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 def test_neural_members_are_stored_and_averaged():
     run = action_gap.fit(noisy_walks(40), algo="fqi", members=2, steps=30, hidden=[4], gamma=GAMMA, workers=1)

@@ -21,6 +21,7 @@ def served(cli, run, **inputs):
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs), strict=True))
 
 
+@pytest.mark.ci
 def test_a_value_policy_with_masks_labels_and_support(cli):
     plain = one_step_logs(3000, chances=lambda states: 0.5 * (states[:, 1] < 0), actions=("wait", "go"))
     given = {
@@ -47,6 +48,7 @@ def test_a_value_policy_with_masks_labels_and_support(cli):
         assert not [path for path in exported if bytes(folder) in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_an_actor_and_the_table_of_its_best_actions(cli):
     import pandas as pd
 

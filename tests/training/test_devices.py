@@ -9,9 +9,9 @@ import pytest
 
 from action_gap import ActionGapWarning, DeviceError
 from action_gap.gpus import Trial
+from action_gap.jobs import device_checks
 from action_gap.nn.runtime import devices
 from action_gap.nn.runtime.active import backend
-from action_gap.jobs import device_checks
 
 pytestmark = pytest.mark.tensorflow
 
@@ -37,6 +37,7 @@ print(json.dumps([run.provenance["device"], result["device"], *map(list, weights
 """
 
 
+@pytest.mark.slow
 def test_training_and_evaluation_happen_on_the_chosen_device(pendulum_files):
     # In a process of its own, since logical devices can be set up only before TensorFlow starts.
     done = subprocess.run([sys.executable, "-c", ON_THE_SECOND_CPU, pendulum_files[0]], capture_output=True, text=True)
@@ -131,6 +132,7 @@ def test_the_known_problem_obeys_the_bellman_equation():
     np.testing.assert_allclose([values(*state, 13) for state in states], truth, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_check_fails_a_device_whose_work_ran_elsewhere(cli, monkeypatch):
     monkeypatch.setattr(backend, "present_devices", lambda: ["/CPU:0", "/GPU:0"])  # TensorFlow then uses the CPU
     outcome = cli("devices", "--check")

@@ -39,6 +39,7 @@ def test_the_range_that_rewards_allow(rewards, terminated, gamma, expected):
     assert value_range(episode(rewards, terminated=terminated).transitions(gamma)) == pytest.approx(expected)
 
 
+@pytest.mark.ci
 def test_a_fit_that_memorises_noise_goes_back_to_better_weights_even_if_it_was_stopped(monkeypatch, blank_plots):
     with pytest.warns(ActionGapWarning, match="has overfitted"):
         last = learn(noisy_logs(), **MEMORISING, guards=False)
@@ -73,6 +74,7 @@ def test_a_healthy_fit_keeps_its_last_weights_though_its_error_grows_at_first():
     assert policy.record.details["kept_step"] == 600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["bc", "iql"])
 def test_learners_without_discrete_values_are_watched_too(algo):
     logs = noisy_logs()

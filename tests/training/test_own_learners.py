@@ -84,6 +84,7 @@ def test_the_docs_package_works_in_every_command(capsys, ridge, cli):
     assert "--rounds must be a whole number" in cli("fit", "bets.parquet", "--algo=ridge", "--rounds", "0").err
 
 
+@pytest.mark.slow
 def test_installed_and_registered_learners_reach_two_workers(ridge):
     @action_gap.register_policy
     class Scaled(ridge.LinearPolicy):

@@ -47,6 +47,7 @@ def assert_same_weights(first, second):
         np.testing.assert_array_equal(mine, theirs)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(("options", "saves"), [({"algo": "al"}, 17), ({"algo": "bcq"}, 30)], ids=["al", "two phases"])
 def test_a_fit(stopped, pendulum_files, options, saves):
     whole = fit(pendulum_files[0], **FIT, **options, out="whole")
@@ -59,6 +60,7 @@ def test_a_fit(stopped, pendulum_files, options, saves):
     assert list(Path("runs").iterdir()) == [resumed.path]
 
 
+@pytest.mark.slow
 def test_a_fit_that_decides_between_its_phases(stopped):
     options = {**FIT, "algo": "planner", "support": 50, "gamma": 0.8}
     whole = fit(risky_walk(400), **options, out="whole")
@@ -67,6 +69,7 @@ def test_a_fit_that_decides_between_its_phases(stopped):
     assert whole.summary["noisy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env", "options"),
     [
@@ -84,6 +87,7 @@ def test_an_agent(stopped, agent, env, options):
     assert Memory.load("run.parquet").fingerprint() == Memory.load("whole.parquet").fingerprint()
 
 
+@pytest.mark.slow
 def test_an_agent_with_the_users_own_optimizer_and_dropout(stopped):
     """Adam's bias correction and its schedule both read the step count."""
     import keras
@@ -104,6 +108,7 @@ def test_an_agent_with_the_users_own_optimizer_and_dropout(stopped):
     assert np.abs(first["critic_network"].layers[1].moving_mean).min() > 0
 
 
+@pytest.mark.slow
 def test_an_environment_that_ignores_its_seed_resumes_with_a_warning(stopped):
     def make():
         noise = np.random.default_rng()

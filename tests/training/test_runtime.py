@@ -90,6 +90,7 @@ def keras_settings():
     choose("float32", "float32")
 
 
+@pytest.mark.slow
 def test_floatx_and_mixed_precision_change_no_number_and_are_left_as_they_were(pendulum, keras_settings):
     def values():
         policy = fit(pendulum, algo="dau", steps=5, hidden=(4,), trace_every=5).policy()

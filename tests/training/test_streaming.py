@@ -50,6 +50,7 @@ def test_an_action_taken_once_keeps_its_value_and_its_reward_is_within_the_bound
     assert not run.summary["warnings"]
 
 
+@pytest.mark.slow
 def test_a_streamed_fit_resumes_exactly(pendulum, monkeypatch):
     pendulum.save("logs.parquet")
     options = STREAMED | {"algo": "regression", "irresolution": 5, "steps": 40, "checkpoint_seconds": 0}

@@ -1,3 +1,6 @@
+from matplotlib.image import imread
+
+from action_gap.plots.learning import learning_curves
 from action_gap.plots.losses import loss_curves
 
 
@@ -18,3 +21,10 @@ def test_every_phase_is_drawn_and_losses_in_different_units_share_no_panel():
         ("model: noise", "linear", [-7]),
         ("model: values", "log", [0.01]),
     ]
+
+
+def test_curves_are_drawn_whatever_the_title_holds():
+    rows = [{"phase": "values", "step": step, "loss": 1 / step, "train_return": step} for step in (1, 2)]
+    for curves in (loss_curves, learning_curves):
+        curves(rows, r"$\broken{$").savefig("curves.png")
+        assert imread("curves.png").std() > 0.02
