@@ -22,6 +22,7 @@ def decisions_of(rows: Memory, gamma: float) -> Decisions:
         clusters=rows.clusters,
         allowed=rows.allowed,
         logged_chances=_logged_chances(rows),
+        next_features=rows.next_observations,
     )
 
 

@@ -45,7 +45,7 @@ class Decisions:
 
     `features` is [N, D], `allowed` is [N, A] or None for all, and the other arrays are [N]. Only rows of different
     `clusters` are independent. `discounts` weigh what follows a row, and are 0 where it terminates. `logged_chances`
-    are those of the actions taken, if the log has them.
+    are those of the actions taken, if the log has them. `next_features` [N, D] are NaN where they are not known.
     """
 
     kinds: FeatureKinds
@@ -59,6 +59,7 @@ class Decisions:
     clusters: np.ndarray
     allowed: np.ndarray | None = None
     logged_chances: np.ndarray | None = None
+    next_features: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.actions)

@@ -1,16 +1,19 @@
 """The mean scores of many groups of rows at once, and how far the largest of their errors reaches.
 
-Clusters are pooled into blocks, and a group's error is the jackknife's over those. The errors' joint law is found by
-turning the blocks' deviations in random directions, which is exact for normal sums, however few (Langsrud 2005).
+Clusters are pooled into blocks, and a group's error is the jackknife's over those. If the rows with the action happen
+to be few or quiet, that is too small. So it is at least the spread that drawing the actions again would give, with the
+residuals as they are.
+
+The errors' joint law is found by turning the blocks' deviations in random directions (Langsrud 2005).
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from action_gap.inference.conditions import Condition, Split
-from action_gap.inference.folds import ranks
+from action_gap.inference.estimate import rows_per_draw
 from action_gap.inference.scores import Scores
 
 _BLOCKS, _TURNS = 200, 2_000
@@ -20,10 +23,10 @@ _MOST_TESTS, _MOST_WORK_A_ROW, _CELLS_AT_ONCE = 20_000, 300_000, 4_000_000
 _SUMS_A_BLOCK = 6
 
 
-class Groups(NamedTuple):
+class Family(NamedTuple):
     """A group has one of the `firsts` [F] and one of the `seconds` [S]. The arrays are [F, S, A], for each action.
 
-    `directions` [T, blocks] are the deviations, at length 1, of the T tests.
+    `directions` [T, blocks] are the deviations, at length 1, of the T different tests.
     """
 
     firsts: list[Condition]
@@ -35,43 +38,6 @@ class Groups(NamedTuple):
     degrees: np.ndarray
     directions: np.ndarray
 
-    @staticmethod
-    def affords(scores: Scores, splits: int, is_paired: bool) -> bool:
-        cells = (splits**2 if is_paired else splits) * scores.matrix.shape[1]
-        return 2 * cells <= _MOST_TESTS and cells * (_SUMS_A_BLOCK + scores.shifts.shape[1]) <= _MOST_WORK_A_ROW
-
-    @classmethod
-    def of(cls, scores: Scores, rows: np.ndarray, firsts: list[Split], seconds: list[Split]) -> Self:
-        """Among those `rows` [R]. With no splits on a side, that side takes everyone."""
-        refitted = scores.shifts.shape[1]
-        blocks = ranks(scores.logs.decisions.clusters, scores.logs.seed)[rows] % (refitted or _BLOCKS)
-        used = np.unique(blocks)
-        by_block, shifted = [], 0.0
-        for block in used:
-            sums = _sums(scores, rows[blocks == block], firsts, seconds)
-            by_block.append(sums[:_SUMS_A_BLOCK].astype(np.float32))
-            shifted += sums[_SUMS_A_BLOCK:]
-        above, below, takers, leverage, noise, squares = _sides(np.stack(by_block, axis=1))
-        counts, taken = below.sum(axis=0, dtype=float), takers.sum(axis=0)
-        is_tested = (np.minimum(taken, counts - taken) >= _FEWEST_EACH_WAY) & (below.max(axis=0) < counts)
-        is_tested &= counts >= max(_FEWEST_ROWS, _LEAST_SHARE * len(rows)) * bool(firsts)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            gains = np.where(is_tested, above.sum(axis=0, dtype=float) / counts, 0)
-            moved = _sides(np.asarray(shifted))[used] if refitted else 0
-            deviations = np.where(is_tested, (below * gains - above + moved) / (counts - below), 0)
-            deviations -= deviations.mean(axis=0)
-            lengths = np.sqrt(np.square(deviations).sum(axis=0))
-            noise, squares = np.square(noise, dtype=float).sum(axis=0), squares.sum(axis=0, dtype=float)
-            least = scores.noise.variance(squares, noise, leverage.sum(axis=0) / counts) / counts**2
-            errors = scores.unit * np.sqrt(np.maximum(lengths**2 * (1 - 1 / len(used)), least))
-            # Bell and McCaffrey's idea: the error is as sure as the number of blocks that carry the weights.
-            degrees = leverage.sum(axis=0, dtype=float) ** 2 / np.square(leverage, dtype=float).sum(axis=0) - 1
-        is_tested &= (lengths > 0) & (degrees >= 1)
-        is_new = is_tested & np.tri(*counts.shape[:2], dtype=bool)[:, :, None] if seconds else is_tested
-        directions = (deviations[:, is_new] / lengths[is_new]).T.astype(np.float32)
-        sides = ([each for split in side for each in split] for side in (firsts, seconds))
-        return cls(*sides, is_tested, counts, scores.unit * gains, errors, degrees, directions)
-
     def conditions(self, first: int, second: int) -> tuple[Condition, ...]:
         """Without one that the other implies."""
         found = self.firsts[first : first + 1] + self.seconds[second : second + 1]
@@ -80,10 +46,78 @@ class Groups(NamedTuple):
         return tuple(found)
 
 
-def joint_tails(families: Sequence[Groups], shares: np.ndarray, chance: float, seed: int) -> np.ndarray:
+class Groups:
+    """Of the `rows` with those indices."""
+
+    def __init__(self, scores: Scores, rows: np.ndarray) -> None:
+        self._scores, self._count, decisions = scores, len(rows), scores.logs.decisions
+        blocks = scores.blocks(_BLOCKS)[rows]
+        self._blocks = {block: rows[blocks == block] for block in np.unique(blocks)}
+        # Sums are kept in single precision, so they are scaled.
+        self._unit = float(np.abs(scores.residuals).max()) or 1.0
+        # How far the rows of a cluster get their actions together: from 0 to 1.
+        sizes = np.unique(decisions.clusters, return_counts=True)[1]
+        repeats = rows_per_draw(decisions.took - scores.logs.behaviour.chances, decisions.clusters)
+        self._together = min((repeats - 1) / max(sizes @ sizes / sizes.sum() - 1, 1e-9), 1.0) * (sizes.max() > 1)
+
+    def affords(self, splits: int, is_paired: bool) -> bool:
+        cells = (splits**2 if is_paired else splits) * self._scores.matrix.shape[1]
+        return 2 * cells <= _MOST_TESTS and cells * (_SUMS_A_BLOCK + self._scores.shifts.shape[1]) <= _MOST_WORK_A_ROW
+
+    def family(self, firsts: list[Split], is_paired: bool) -> Family:
+        """The groups on either side of a split, or of two. With no splits, everyone."""
+        seconds, by_block, shifted = firsts if is_paired else [], [], 0.0
+        for rows in self._blocks.values():
+            sums = self._sums(rows, firsts, is_paired)
+            by_block.append(sums[:_SUMS_A_BLOCK].astype(np.float32))
+            shifted += sums[_SUMS_A_BLOCK:]
+        above, below, takers, loads, noise, squares = _sides(np.stack(by_block, axis=1))
+        moved = _sides(np.asarray(shifted))[list(self._blocks)] if np.size(shifted) else 0
+        counts, taken = _total(below), _total(takers)
+        is_tested = (np.minimum(taken, counts - taken) >= _FEWEST_EACH_WAY) & (below.max(axis=0) < counts)
+        is_tested &= counts >= max(_FEWEST_ROWS, _LEAST_SHARE * self._count) * bool(firsts)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gains = np.where(is_tested, _total(above) / counts, 0)
+            deviations = np.where(is_tested, (below * gains - above + moved) / (counts - below), 0)
+            deviations -= deviations.mean(axis=0)
+            lengths = np.linalg.norm(deviations, axis=0)
+            redrawn = (self._together * _total(noise**2) + (1 - self._together) * _total(squares)) / counts**2
+            errors = np.sqrt(np.maximum(lengths**2 * (1 - 1 / len(below)), redrawn))
+            # An error is as sure as the number of blocks that carry the weights (Bell and McCaffrey 2002).
+            degrees = _total(loads) ** 2 / _total(loads**2) - 1
+        is_tested &= (lengths > 0) & (degrees >= 1)
+        is_different = is_tested & np.tri(*counts.shape[:2], dtype=bool)[:, :, None]
+        directions = (deviations[:, is_different] / lengths[is_different]).T.astype(np.float32)
+        one, other = ([each for split in side for each in split] for side in (firsts, seconds))
+        return Family(one, other, is_tested, counts, self._unit * gains, self._unit * errors, degrees, directions)
+
+    def _sums(self, rows: np.ndarray, splits: list[Split], is_paired: bool) -> np.ndarray:
+        """[V, 1 + splits, 1 + splits or 1, A]: over all those `rows`, and over those on each split's first side."""
+        decisions, actions = self._scores.logs.decisions, self._scores.matrix.shape[1]
+        seconds = len(splits) * is_paired + 1
+        width = seconds * actions * (_SUMS_A_BLOCK + self._scores.shifts.shape[1])
+        size, total = max(_CELLS_AT_ONCE // (width + len(splits)), 1), np.zeros((len(splits) + 1, width))
+        for part in np.split(rows, range(size, len(rows), size)):
+            features = decisions.features[part]
+            flags = np.array([np.ones(len(part)), *(first.holds(features) for first, _ in splits)], np.float32)
+            total += flags @ (flags[:seconds].T[:, :, None] * self._addends(part)[:, None]).reshape(len(part), -1)
+        return total.reshape(len(splits) + 1, seconds, -1, actions).transpose(2, 0, 1, 3)
+
+    def _addends(self, rows: np.ndarray) -> np.ndarray:
+        """[B, V * A]: what each row adds to a group's sums, for each action."""
+        scores, chances = self._scores, self._scores.chances[rows]
+        took = scores.logs.decisions.actions[rows, None] == np.arange(chances.shape[1])
+        multipliers, noise = took / chances - 1, scores.residuals[rows, None] / self._unit * np.sqrt(1 / chances - 1)
+        plain = np.broadcast_arrays(scores.matrix[rows] / self._unit, 1, took, multipliers**2, noise, noise**2)
+        shifted = multipliers[:, None] * scores.shifts[rows, :, None] / self._unit
+        found = np.hstack([np.stack(plain, axis=1), shifted]) * scores.shown[rows, None]
+        return found.astype(np.float32).reshape(len(rows), -1)
+
+
+def joint_tails(families: Sequence[Family], shares: np.ndarray, chance: float, seed: int) -> np.ndarray:
     """For each family, the one-sided tail at which to test, so that any test errs with at most that `chance`.
 
-    The families get those `shares` of it, all raised by as much as their errors come together (Westfall and Young 1993).
+    The families get those `shares` of it, all raised by as much as they err together (Westfall and Young 1993).
     """
     from scipy.special import stdtr
 
@@ -111,25 +145,8 @@ def _largest(directions: np.ndarray, turns: np.ndarray) -> np.ndarray:
     return found
 
 
-def _sums(scores: Scores, rows: np.ndarray, firsts: list[Split], seconds: list[Split]) -> np.ndarray:
-    """[V, 1 + first splits, 1 + second splits, A]: over all the `rows`, and over those on each split's first side."""
-    decisions, actions = scores.logs.decisions, scores.matrix.shape[1]
-    width = (len(seconds) + 1) * actions * (_SUMS_A_BLOCK + scores.shifts.shape[1])
-    size, total = max(_CELLS_AT_ONCE // (width + len(firsts)), 1), np.zeros((len(firsts) + 1, width))
-    for part in np.split(rows, range(size, len(rows), size)):
-        features, ratios, took = decisions.features[part], scores.ratios(part), decisions.actions[part, None]
-        left = _flags(features, firsts)
-        right = left if seconds else left[:, :1]
-        noise = scores.residuals[part, None] / scores.unit * np.sqrt(1 / scores.chances[part] - 1)
-        plain = scores.matrix[part] / scores.unit, 1, took == np.arange(actions), ratios**2, noise, noise**2
-        shifted = ratios[:, None] * scores.shifts[part, :, None] / scores.unit
-        values = np.hstack([np.stack(np.broadcast_arrays(*plain), axis=1), shifted]) * scores.shown[part, None]
-        total += left.T @ (right[:, :, None] * values.astype(np.float32).reshape(len(part), 1, -1)).reshape(-1, width)
-    return total.reshape(len(firsts) + 1, len(seconds) + 1, -1, actions).transpose(2, 0, 1, 3)
-
-
-def _flags(features: np.ndarray, splits: list[Split]) -> np.ndarray:
-    return np.array([np.ones(len(features)), *(first.holds(features) for first, _ in splits)], np.float32).T
+def _total(by_block: np.ndarray) -> np.ndarray:
+    return by_block.sum(axis=0, dtype=np.float64)
 
 
 def _sides(sums: np.ndarray) -> np.ndarray:
@@ -138,5 +155,5 @@ def _sides(sums: np.ndarray) -> np.ndarray:
         if sums.shape[axis] > 1:
             whole, first = np.split(sums, [1], axis=axis)
             both = np.stack([first, whole - first], axis=axis)
-            sums = both.reshape(*sums.shape[:axis], -1, *sums.shape[axis + 1 :])
+            sums = both.reshape(*sums.shape[:axis], 2 * first.shape[axis], *sums.shape[axis + 1 :])
     return sums

@@ -7,6 +7,8 @@ from action_gap.inference.estimate import rows_per_draw
 _MOST_ITERATIONS, _PRIOR_UPDATES = 40, 3
 # Precisions of a standardised slope's prior. The weakest lets a linear rule become sharp.
 _FIRST_PRIOR, _WEAKEST_PRIOR = 1.0, 0.003
+# In rows. It only settles what the rows leave open.
+_BARE_PENALTY = 1e-4
 
 
 def logistic_weights(inputs: np.ndarray, labels: np.ndarray, offsets: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -45,14 +47,23 @@ def linear_scores(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return inputs @ weights[:-1] + weights[-1]
 
 
-def ridge_predictions(inputs: np.ndarray, targets: np.ndarray, learned: np.ndarray) -> np.ndarray:
-    """Predictions [N] from the `learned` rows of standardised `inputs`, with the penalty that cross-validates best."""
-    mean, centre = targets[learned].mean(), inputs[learned].mean(axis=0)
-    known, wanted = inputs[learned] - centre, targets[learned] - mean
-    variances, directions = np.linalg.eigh(known.T @ known)
-    along, variances = directions.T @ (known.T @ wanted), variances.clip(min=0)
-    # Generalised cross-validation (Golub, Heath and Wahba 1979), for all penalties at once.
-    penalties = len(known) * np.logspace(-6, 3, 19)[:, None]
-    errors = wanted @ wanted - np.sum(along**2 * (variances + 2 * penalties) / (variances + penalties) ** 2, axis=1)
-    freedom = np.maximum(len(known) - 1 - np.sum(variances / (variances + penalties), axis=1), 1e-6)
-    return mean + (inputs - centre) @ (directions @ (along / (variances + penalties[np.argmin(errors / freedom**2)])))
+def ridge_weights(inputs: np.ndarray, targets: np.ndarray, free: int) -> np.ndarray:
+    """Weights [K + 1] of scaled `inputs` [N, K], with the intercept last.
+
+    All but the first `free` are shrunk, by the penalty that cross-validates best.
+    """
+    centre, mean = inputs.mean(axis=0), targets.mean()
+    both = np.column_stack([inputs - centre, targets - mean])
+    products = both.T @ both
+    through = np.linalg.solve(products[:free, :free] + _BARE_PENALTY * np.eye(free), products[:free, free:])
+    left = products[free:, free:] - products[free:, :free] @ through
+    variances, directions = np.linalg.eigh(left[:-1, :-1])
+    along, variances = directions.T @ left[:-1, -1], variances.clip(min=0)
+    # Generalised cross-validation (Golub, Heath and Wahba 1979). It is fooled by a fit that nearly meets every row.
+    penalties, rows = len(inputs) * np.logspace(-6, 4, 21)[:, None], max(len(inputs) - 1 - free, 1)
+    errors = left[-1, -1] - np.sum(along**2 * (variances + 2 * penalties) / (variances + penalties) ** 2, axis=1)
+    freedom = rows - np.sum(variances / (variances + penalties), axis=1)
+    best = np.argmin(np.where(freedom > rows / 4, errors / freedom.clip(min=1e-6) ** 2, np.inf))
+    shrunk = directions @ (along / (variances + penalties[best]))
+    slopes = np.append(through[:, -1] - through[:, :-1] @ shrunk, shrunk)
+    return np.append(slopes, mean - centre @ slopes)

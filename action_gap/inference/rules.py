@@ -13,7 +13,7 @@ import numpy as np
 from action_gap.inference.conditions import Condition, Split, splits
 from action_gap.inference.estimate import Estimate, half_width
 from action_gap.inference.folds import some_rows
-from action_gap.inference.groups import Groups, joint_tails
+from action_gap.inference.groups import Family, Groups, joint_tails
 from action_gap.inference.scores import Scores
 
 __all__ = ["Condition", "Rule", "advised", "find_rules"]
@@ -55,15 +55,15 @@ def find_rules(scores: Scores, level: float, rows: np.ndarray | None = None) -> 
     rows = np.arange(len(decisions))[slice(None) if rows is None else rows]
     if len(np.unique(decisions.clusters[rows])) < 2:
         return []
-    sample = decisions.features[rows[some_rows(len(rows), _ROWS_FOR_CUTS, 0)]]
+    groups, sample = Groups(scores, rows), decisions.features[rows[some_rows(len(rows), _ROWS_FOR_CUTS, 0)]]
 
     def affordable(choices: Sequence[int], is_paired: bool) -> list[Split]:
         each = (splits(sample, decisions.kinds.is_category, parts) for parts in choices)
-        return next((found for found in each if Groups.affords(scores, len(found), is_paired)), [])
+        return next((found for found in each if groups.affords(len(found), is_paired)), [])
 
     fine, coarse = affordable(_PARTS_FOR_ONE, False), affordable(_PARTS_FOR_TWO, True)
     fine = list(dict.fromkeys(coarse + fine))
-    families = [Groups.of(scores, rows, *sides) for sides in (([], []), (fine, []), (coarse, coarse))]
+    families = [groups.family([], False), groups.family(fine, False), groups.family(coarse, True)]
     tails = joint_tails(families, _SHARES, 1 - level, scores.logs.seed)
     everyone, one, two = (_Claims(each, tail, len(rows)) for each, tail in zip(families, tails, strict=True))
     found = _best_tree(everyone, one, two)
@@ -73,7 +73,7 @@ def find_rules(scores: Scores, level: float, rows: np.ndarray | None = None) -> 
 class _Claims:
     """Each group's best action, and its `worth` [F, S]: the lower bound of its gain, summed over rows, or else 0."""
 
-    def __init__(self, groups: Groups, tail: float, rows: int) -> None:
+    def __init__(self, groups: Family, tail: float, rows: int) -> None:
         self._groups, self._rows, tested = groups, rows, groups.is_tested
         self._margins = np.full(tested.shape, np.inf)
         self._margins[tested] = half_width(groups.errors[tested], groups.degrees[tested], 1 - 2 * tail)

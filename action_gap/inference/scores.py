@@ -5,30 +5,30 @@ fitted value v, fitted gains g, and the row's return y (Robins, Rotnitzky and Zh
 
     score(a) = g(s, a) + (1[A = a] / b(a | s) - 1) * (y - v(s) - g(s, A))
 
-Its mean over any group that the state defines is that group's gain, if either b or the pair (v, g) is right.
+Its mean over any group that the state defines is that group's gain, if either b or the pair (v, g) is right. g is
+measured from the practice as b has it, so where b is only an estimate, g(s, A) is also taken off. That measures every
+gain from what the practice really earned.
 """
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from action_gap.inference.estimate import Estimate, clustered_ratio
+from action_gap.inference.decisions import Decisions
+from action_gap.inference.estimate import Estimate, clustered_ratio, guarded, jackknifed
+from action_gap.inference.folds import ranks
 from action_gap.inference.nuisances import Nuisances
-from action_gap.inference.outcome import expected
+from action_gap.inference.outcome import regression
 from action_gap.inference.overlap import Overlap
-from action_gap.inference.terms import plain_terms, values_of
+from action_gap.inference.returns import returns_of, summed_back
 from action_gap.inference.value_model import ValueModel
 
 
-class Noise(NamedTuple):
-    def variance(self, squares: np.ndarray, clustered: np.ndarray, leverage: np.ndarray) -> np.ndarray:
-        return squares
-
-
 class Scores(NamedTuple):
-    """`matrix` [N, A] has the scores, which count only where `shown` [N, A]. `fitted` [N, A] is g.
+    """`matrix` [N, A] has the scores, which count only where `shown` [N, A]. `fitted` is g, and `chances` is b.
 
-    `returns` [N] is y, and `residuals` [N] what v and g leave of it. The `model` is v + g, for new states.
+    `returns` [N] is y, and `residuals` [N] what v and g leave of it. The `model` is v + g, for new states. Where y
+    holds a fitted value, `shifts` [N, K] is how the residuals move when that is refitted without each of K blocks.
     """
 
     logs: Nuisances
@@ -37,34 +37,76 @@ class Scores(NamedTuple):
     fitted: np.ndarray
     returns: np.ndarray
     residuals: np.ndarray
-    model: ValueModel
     chances: np.ndarray
     shifts: np.ndarray
-    unit: float
-    noise: Noise
+    model: ValueModel
 
     @classmethod
     def of(cls, overlap: Overlap) -> Self:
-        logs, rows = overlap.nuisances, overlap.nuisances.decisions
-        returns, follows = rows.rewards.astype(np.float64), rows.follows
-        for step in range(int(rows.steps.max()), 0, -1):
-            later = np.flatnonzero(follows & (rows.steps == step))
-            returns[later - 1] += rows.discounts[later - 1] * returns[later]
-        fitted = np.zeros((len(rows), rows.action_count))
-        residuals = returns - expected(rows, logs.folds, returns, np.empty((len(rows), 0)), logs.seed)
-        chances = np.where(rows.took, logs.behaviour.taken[:, None], logs.behaviour.chances).clip(1e-3, 1)
-        matrix = (rows.took / chances - 1) * residuals[:, None]
-        terms = plain_terms(rows.features, rows.kinds.is_category)
-        inputs = np.column_stack([values_of(terms, rows.features), np.ones(len(rows))])
-        model = ValueModel(rows.kinds, terms, np.linalg.lstsq(inputs, returns[:, None] + matrix)[0], [])
-        shifts, unit = np.empty((len(rows), 0)), float(residuals.std()) or 1.0
-        return cls(logs, overlap.shown, matrix, fitted, returns, residuals, model, chances, shifts, unit, Noise())
+        logs, rows, behaviour = overlap.nuisances, overlap.nuisances.decisions, overlap.nuisances.behaviour
+        ahead, has_history = returns_of(logs), rows.follows.any() and not _repeats_actions(logs)
+        fitted, (returns, residuals), models = np.empty(behaviour.chances.shape), np.empty((2, len(rows))), []
+        for fold in np.unique(logs.folds):
+            own, learned = logs.folds == fold, np.flatnonzero((logs.folds != fold) & ahead.is_known)
+            targets, value_weights = ahead.for_fold(fold)
+            more = _earned_so_far(rows, learned) if has_history else np.empty((len(rows), 0))
+            model = regression(rows, learned, targets, more, logs.seed, by_action=True)
+            values = model.values(rows.features[own], more[own])
+            fitted[own] = values - np.sum(behaviour.chances[own] * values, axis=1, keepdims=True)
+            residuals[own] = (targets[own] - values[np.arange(len(values)), rows.actions[own]]) * ahead.is_known[own]
+            value = ValueModel(rows.kinds, 0, ahead.terms, value_weights, [])
+            returns[own] = targets[own] + value.values(rows.features[own])[:, 0]
+            models.append(model.plus(ahead.terms, value_weights))
+        chances = overlap.divisors
+        is_estimated = (behaviour.chances == behaviour.estimated).all(axis=1)
+        matrix = (
+            fitted + (rows.took / chances - 1) * residuals[:, None] - (is_estimated * rows.of_taken(fitted))[:, None]
+        )
+        shown = overlap.shown & ahead.is_known[:, None]
+        return cls(logs, shown, matrix, fitted, returns, residuals, chances, ahead.shifts, ValueModel.mean_of(models))
 
-    def ratios(self, rows: np.ndarray) -> np.ndarray:
-        return (self.logs.decisions.actions[rows, None] == np.arange(self.matrix.shape[1])) / self.chances[rows] - 1
+    @property
+    def inverse_chances(self) -> np.ndarray:
+        """1 / b(A | s), [N]."""
+        return 1 / self.logs.decisions.of_taken(self.chances)
+
+    def blocks(self, most: int) -> np.ndarray:
+        """Each row's block of clusters [N]: those of `shifts` if there are any, and else at `most` that many."""
+        return ranks(self.logs.decisions.clusters, self.logs.seed) % (self.shifts.shape[1] or most)
 
     def mean(self, weights: np.ndarray, counted: np.ndarray) -> Estimate:
         """The mean, over the `counted` rows [N], of the scores' sum under `weights` [N, A]."""
-        return clustered_ratio(
-            (weights * self.matrix).sum(axis=1) * counted, 1.0 * counted, self.logs.decisions.clusters
+        weights = np.broadcast_to(weights, self.matrix.shape) * counted[:, None]
+        multipliers = self.logs.decisions.of_taken(weights) * self.inverse_chances - weights.sum(axis=1)
+        return self.ratio(
+            (weights * self.matrix).sum(axis=1) - multipliers * self.residuals, multipliers, 1.0 * counted
         )
+
+    def ratio(self, plain: np.ndarray, multipliers: np.ndarray, below: np.ndarray) -> Estimate:
+        """The sum of `plain` + `multipliers` * residuals, over the sum of `below`. All are [N]."""
+        rows, above = self.logs.decisions, plain + multipliers * self.residuals
+        found = clustered_ratio(above, below, rows.clusters)
+        if not np.isfinite(found.error):
+            return found
+        if count := self.shifts.shape[1]:
+            top, bottom = (each.sum() - np.bincount(self.blocks(count), each) for each in (above, below))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                found = jackknifed(found.value, (top + multipliers.astype(np.float32) @ self.shifts) / bottom)
+        return guarded(found, multipliers / below.sum(), self.residuals, rows.actions, rows.clusters)
+
+
+def _earned_so_far(rows: Decisions, learned: np.ndarray) -> np.ndarray:
+    """[N, 1]: how far an episode's earlier rewards were above the `learned` rows' mean. It tells a unit's level."""
+    excess = rows.rewards - (rows.rewards[learned].mean(dtype=np.float64) if len(learned) else 0.0)
+    own = np.column_stack([excess, np.ones(len(rows))])
+    is_same = np.append(False, np.diff(rows.episodes) == 0)
+    earlier = summed_back((np.roll(own, 1, axis=0) * is_same[:, None])[::-1], 1.0 * is_same[::-1])[::-1]
+    return earlier[:, :1] / (earlier[:, 1:] + 1)
+
+
+def _repeats_actions(logs: Nuisances) -> bool:
+    """Whether an action foretells the next, as when it is held. Earlier rewards would then carry its own effect."""
+    rows = logs.decisions
+    surprises, later = rows.took - logs.behaviour.chances, np.flatnonzero(rows.follows)
+    products = np.sum(surprises[later] * surprises[later - 1], axis=1)
+    return bool(abs(products.sum()) > 3 * np.linalg.norm(products))

@@ -1,50 +1,89 @@
-"""The terms of a regression: slopes, steps and categories, and products of two.
+"""The terms of a regression: slopes, hinges, steps and categories, and products of two of those factors."""
 
-Trees need thousands of rows to learn a product or a square. With hundreds, what they miss of a cause of both action and
-outcome would be taken for an effect. So such terms are searched for directly, much as in MARS (Friedman 1991).
-"""
-
-from collections.abc import Sequence
-from itertools import combinations_with_replacement
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-# A term is [2, 5]: two factors, each with these entries. A flag is 1 from over `low` to `high`, and a slope is the
-# input clipped to those. `centre` is then taken off.
-_INPUT, _IS_FLAG, _LOW, _HIGH, _CENTRE = range(5)
-ONE = np.array([0, 1, -np.inf, np.inf, 0])
-_MOST_CATEGORIES, _FEWEST_ROWS = 300, 8
-_ROUNDS, _SHORTLIST, _MOST_TERMS, _ROWS_A_TERM, _MOST_PAIRED, _MOST_PARENTS = 5, 12, 40, 10, 200, 4
+_MOST_CATEGORIES = 300
 
 
-def values_of(terms: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """[B, T], of `terms` [T, 2, 5] at the rows of `table` [B, D]."""
-    found = np.empty((len(terms), len(table)))
+class Factor(NamedTuple):
+    """A `column` clipped to `low` and `high`, or a flag for its being over `low` and at most `high`, less `centre`."""
+
+    column: int
+    is_flag: bool
+    low: float
+    high: float
+    centre: float
+
+    def at(self, table: np.ndarray) -> np.ndarray:
+        """[B], for the rows of `table` [B, D]."""
+        if self == ONE:
+            return np.ones(len(table))
+        values = table[:, self.column].astype(np.float64)
+        inside = (self.low < values) & (values <= self.high) if self.is_flag else values.clip(self.low, self.high)
+        return inside - self.centre
+
+    def centred(self, table: np.ndarray) -> "Factor":
+        return self._replace(centre=self.centre + float(self.at(table).mean()))
+
+
+ONE = Factor(0, True, -np.inf, np.inf, 0.0)
+Term = tuple[Factor, Factor]
+
+
+def values_of(terms: list[Term], table: np.ndarray) -> np.ndarray:
+    """[B, T], at the rows of `table` [B, D]."""
+    table, found = np.asfortranarray(table), np.empty((len(terms), len(table)))
     for index, (first, second) in enumerate(terms):
-        found[index] = _factor(first, table) * _factor(second, table)
+        found[index] = first.at(table) if second == ONE else first.at(table) * second.at(table)
     return found.T
 
 
-def _factor(factor: np.ndarray, table: np.ndarray) -> np.ndarray | float:
-    if factor[_IS_FLAG] and np.isinf(factor[[_LOW, _HIGH]]).all():
-        return 1.0
-    column, low, high = table[:, int(factor[_INPUT])].astype(np.float64), factor[_LOW], factor[_HIGH]
-    return ((low < column) & (column <= high) if factor[_IS_FLAG] else column.clip(low, high)) - factor[_CENTRE]
+def alone(factors: Iterable[Factor]) -> list[Term]:
+    return [(each, ONE) for each in factors]
 
 
-def plain_terms(table: np.ndarray, is_category: np.ndarray) -> np.ndarray:
-    """A slope for each number in the `table` [N, D] that varies, and a flag for each common category."""
+def plain_factors(table: np.ndarray, is_category: np.ndarray) -> list[Factor]:
+    """A slope for each number in the `table` [N, D] that varies, and a flag for each category, the commonest first.
+
+    A slope stays level beyond the values seen, so that one far row cannot get a wild prediction.
+    """
     found = []
     for index, column in enumerate(table.T):
         if is_category[index]:
             values, counts = np.unique(column, return_counts=True)
             common = np.argsort(-counts, kind="stable")[int(len(values) <= 2) : _MOST_CATEGORIES]
-            found += [[index, 1, values[at] - 0.5, values[at] + 0.5, counts[at] / len(column)] for at in common]
-        elif np.ptp(column) > 0:
-            found.append([index, 0, column.min(), column.max(), column.mean(dtype=np.float64)])
-    return _alone(found)
+            for value, count in zip(values[common].tolist(), counts[common].tolist(), strict=True):
+                found.append(Factor(index, True, value - 0.5, value + 0.5, count / len(column)))
+        elif (low := float(column.min())) < (high := float(column.max())):
+            found.append(Factor(index, False, low, high, float(column.mean(dtype=np.float64))))
+    return found
 
 
-def _alone(factors: Sequence) -> np.ndarray:
-    return np.array([[each, ONE] for each in factors], float).reshape(-1, 2, 5)
+def hinges(factors: list[Factor], table: np.ndarray, shares: list[float]) -> list[Factor]:
+    """For each slope among the `factors`, its part above each of those quantiles."""
+    return [
+        slope._replace(low=knot).centred(table)
+        for slope in factors
+        if not slope.is_flag
+        for knot in np.unique(np.quantile(table[:, slope.column], shares, method="lower")).tolist()
+        if slope.low < knot < slope.high
+    ]
+
+
+def step(column: int, cut: float, table: np.ndarray) -> Factor:
+    return Factor(column, True, cut, np.inf, 0.0).centred(table)
+
+
+def stored(terms: list[Term]) -> np.ndarray:
+    """[T, 2, 5]."""
+    return np.array(terms, np.float64).reshape(-1, 2, len(ONE))
+
+
+def restored(array: np.ndarray) -> list[Term]:
+    def factor(column: float, is_flag: float, *rest: float) -> Factor:
+        return Factor(int(column), bool(is_flag), *rest)
+
+    return [(factor(*first), factor(*second)) for first, second in array.tolist()]

@@ -1,0 +1,165 @@
+"""Each row's return: what followed it, with a fitted value in place of a far future that would only add noise.
+
+Short episodes that end are summed as logged, which assumes nothing of the state. Otherwise the return is the
+lambda-return, less the fitted gains of the later actions. With a linear value v and linear gains g:
+
+    delta = r + discount * v(s') - v(s) - g(s, A)
+    y     = v(s) + g(s, A) + the sum, from this row on, of delta times (lambda * discount) ** steps
+
+v and g are solved for together by LSTD(lambda) (Boyan 2002), on the other folds. An error in v does not average out
+over rows, so they are solved for again without each block of clusters, for a jackknife.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from action_gap.inference.decisions import Decisions
+from action_gap.inference.folds import ranks, some_rows
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.terms import ONE, Term, alone, hinges, plain_factors, values_of
+
+# Episodes are short if a row's return holds at most this many rewards, discounted, on average.
+_SHORT = 5.5
+# A return reaches sqrt(rows / this) steps ahead, so that what v gets wrong fades as the error narrows.
+_ROWS_FOR_ONE_STEP, _LEAST_LAMBDA = 2_000, 0.4
+_ROWS_A_TERM, _MOST_TERMS, _MOST_PLAIN, _MOST_GAIN_TERMS, _ROWS_FOR_TERMS = 40, 250, 400, 100, 20_000
+_BLOCKS, _ROWS_AT_ONCE = 40, 10_000
+# In rows, for terms of spread 1.
+_RIDGE = 1.0
+
+
+def summed_back(values: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    """For `values` [N, ...]: each row's own, plus `carried` [N] times the next row's sum."""
+    from scipy.linalg import solve_banded
+
+    bands = np.stack([-np.roll(carried, 1), np.ones(len(carried))])
+    return solve_banded((0, 1), bands, values, check_finite=False)
+
+
+def returns_of(logs: Nuisances) -> "LoggedReturns | FittedReturns":
+    rows = logs.decisions
+    carried = rows.discounts * np.roll(rows.follows, -1)
+    is_short = summed_back(np.ones(len(rows)), carried).mean() <= _SHORT
+    if is_short and (carried == rows.discounts).all():
+        return LoggedReturns(summed_back(rows.rewards.astype(np.float64), carried))
+    return FittedReturns(logs, carried, is_short)
+
+
+class LoggedReturns:
+    def __init__(self, returns: np.ndarray) -> None:
+        self._returns, self.is_known, self.terms = returns, np.ones(len(returns), bool), list[Term]()
+        self.shifts, self.fading = np.empty((len(returns), 0), np.float32), 1.0
+
+    def for_fold(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._returns, np.zeros((1, 1))
+
+
+class FittedReturns:
+    """A row's return `is_known` [N] unless its next state is not. `terms` are those of v, and `fading` is lambda.
+
+    `shifts` [N, K] is how y - v(s) moves when v and g are fitted without each block. It is 0 on that block's rows.
+    """
+
+    def __init__(self, logs: Nuisances, carried: np.ndarray, is_short: bool) -> None:
+        rows = self._rows = logs.decisions
+        self._chances, self._next = logs.behaviour.chances, _next_features(rows)
+        self.is_known = (rows.discounts == 0) | np.isfinite(self._next).all(axis=1)
+        is_whole = self._choose_terms(logs.seed)
+        self.fading = (
+            1.0 if is_short or not is_whole else max(1 - (_ROWS_FOR_ONE_STEP / len(rows)) ** 0.5, _LEAST_LAMBDA)
+        )
+        self._carried = self.fading * carried
+        blocks = ranks(rows.clusters, logs.seed) % _BLOCKS
+        self._weights, moves = self._solved(logs.folds, blocks)
+        self._advantages = np.empty((len(self._weights), len(rows)))
+        self.shifts = np.empty((len(rows), moves.shape[2]), np.float32)
+        self._sum_up(logs.folds, moves)
+        self.shifts[np.arange(len(rows)), blocks] = 0
+
+    def for_fold(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """y - v(s) for all rows [N], and the weights [T + 1, 1] of v, by the fit that never saw that fold."""
+        weights = self._weights[fold, : len(self.terms) + 1] / self._scales
+        return self._advantages[fold], np.roll(weights, -1)[:, None]
+
+    def _choose_terms(self, seed: int) -> bool:
+        """As many as the rows can bear, whatever the rewards. Says whether every feature could be among them."""
+        rows = self._rows
+        table = np.asfortranarray(rows.kinds.coded(rows.features[some_rows(len(rows), _ROWS_FOR_TERMS, seed)]))
+        plain, most = plain_factors(table, rows.kinds.is_category), min(len(rows) // _ROWS_A_TERM, _MOST_TERMS)
+        self.terms = alone(plain[: min(len(rows) // 4, _MOST_PLAIN)])
+        is_whole = len(self.terms) == len(plain)
+        if is_whole:
+            pairs = combinations_with_replacement(plain, 2)
+            products = [(one, other) for one, other in pairs if not (one.is_flag and one.column == other.column)]
+            for more in (products, alone(hinges(plain, table, [0.5])), alone(hinges(plain, table, [0.2, 0.8]))):
+                self.terms += more if len(self.terms) + len(more) <= most else []
+        spreads = values_of(self.terms, table).std(axis=0)
+        self._scales = np.append(1, np.where(spreads > 0, spreads, np.inf))
+        # The commonest action's gain follows from the others'.
+        self._arms = np.argsort(-np.bincount(rows.actions), kind="stable")[1 : _MOST_GAIN_TERMS + 1]
+        is_sloped = len(self._arms) * (len(plain) + 1) <= min(most, _MOST_GAIN_TERMS)
+        self._gain_terms = len(plain) * is_sloped + 1
+        return is_whole
+
+    def _parts(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Some of those rows at a time, with the terms of v and g [B, P], and what they take from the reward."""
+        decisions, terms = self._rows, [(ONE, ONE), *self.terms]
+        # With no discount and no end, values are relative, and the constant stands for the mean reward.
+        is_endless = (decisions.discounts == 1).all()
+        for part in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
+            states = decisions.features[part], np.nan_to_num(self._next[part])
+            here, later = (values_of(terms, decisions.kinds.coded(each)) / self._scales for each in states)
+            later[:, 0] = not is_endless
+            surprises = (decisions.actions[part, None] == self._arms) - self._chances[part][:, self._arms]
+            gains = (surprises[:, :, None] * here[:, None, : self._gain_terms]).reshape(len(part), -1)
+            taken = np.hstack([here - decisions.discounts[part, None] * later, gains])
+            yield part, np.hstack([here, gains]), taken * self.is_known[part, None]
+
+    def _solved(self, folds: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights [F, P] without each fold, and how they move [F, P, K] without each block as well."""
+        cells, index = np.unique(folds * _BLOCKS + blocks, return_inverse=True)
+        sums = np.array([self._equations(np.flatnonzero(index == cell)) for cell in range(len(cells))])
+        ridge = np.diag(np.append(1e-9, np.full(sums.shape[1] - 1, _RIDGE)))
+
+        def solution(equations: np.ndarray) -> np.ndarray:
+            return np.linalg.solve(equations[:, :-1] + ridge, equations[:, -1])
+
+        weights, moves = [], []
+        for fold in range(folds.max() + 1):
+            total = sums[is_other := cells // _BLOCKS != fold].sum(axis=0)
+            weights.append(solution(total))
+            parts = (sums[is_other & (cells % _BLOCKS == block)].sum(axis=0) for block in range(blocks.max() + 1))
+            moves.append(np.column_stack([solution(total - part) - weights[-1] for part in parts]))
+        return np.array(weights), np.array(moves)
+
+    def _equations(self, rows: np.ndarray) -> np.ndarray:
+        """[P, P + 1]: the traces times what the terms take from the rewards, and times the rewards."""
+        total: np.ndarray | float = 0.0
+        for part, here, taken in self._parts(rows):
+            carried = self._carried[part] * (np.diff(part, append=-1) == 1)
+            both = np.column_stack([taken, self._rows.rewards[part] * self.is_known[part]])
+            total += here.T @ summed_back(both, carried)
+        return np.asarray(total)
+
+    def _sum_up(self, folds: np.ndarray, moves: np.ndarray) -> None:
+        """Backwards, a part at a time, so that the terms of all rows are never held at once."""
+        rewards, first_gain, later = self._rows.rewards * self.is_known, len(self.terms) + 1, 0.0
+        for first in reversed(range(0, len(folds), _ROWS_AT_ONCE)):
+            ((part, here, taken),) = self._parts(np.arange(first, min(first + _ROWS_AT_ONCE, len(folds))))
+            errors, gains = np.empty((2, len(part), len(moves) + moves.shape[2]))
+            for fold in np.unique(folds[part]):
+                own, weights = folds[part] == fold, np.hstack([self._weights.T, moves[fold]])
+                errors[own], gains[own] = -taken[own] @ weights, here[own, first_gain:] @ weights[first_gain:]
+            errors[:, : len(moves)] += rewards[part, None]
+            errors[-1] += self._carried[part[-1]] * later
+            sums = summed_back(errors, self._carried[part])
+            later = sums[0]
+            self._advantages.T[part], self.shifts[part] = np.split(sums + gains, [len(moves)], axis=1)
+
+
+def _next_features(rows: Decisions) -> np.ndarray:
+    if rows.next_features is not None:
+        return rows.next_features
+    return np.roll(np.where(rows.follows[:, None], rows.features, np.float32(np.nan)), -1, axis=0)
