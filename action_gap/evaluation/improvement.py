@@ -12,7 +12,7 @@ from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, refuse_without_values
 from action_gap.evaluation.value_equations import LoggedEquations
 from action_gap.inference.checks import usual_values
-from action_gap.inference.estimate import Estimate, clustered_mean, guarded, jackknifed
+from action_gap.inference.estimate import Estimate, clustered_mean, guarded, jackknifed, rows_per_draw
 from action_gap.inference.overlap import Overlap
 from action_gap.inference.scores import Scores
 from action_gap.inference.stationary import Solution
@@ -26,7 +26,7 @@ _FEWEST_EPISODES, _FEWEST_EFFECTIVE = 20, 5
 # Products of ratios serve for episodes of so many rows, if they leave so many effective ones.
 _MOST_STAGES, _EFFECTIVE_FOR_STAGES = 10, 30
 _MEAN_RATIOS = 0.8, 1.25
-_CLEAR_ERRORS = 3
+_CLEAR_ERRORS, _MOST_ROWS_A_DRAW = 3, 1.5
 # With no discount, the policy's episodes may be at most this many times as long as the longest logged one.
 _LONGER = 20
 # The share of the policy's visits that may lack logs of its action, and negative weights over the weights' total.
@@ -47,9 +47,9 @@ class Improvement(NamedTuple):
 class Baseline:
     """The logged practice, against which any advice is valued. What several valuations share is fitted once.
 
-    `overlap` is that of the `rows`, or None for continuous actions. Its `scores` are made if they are needed and not
-    given. `values` [S, A] are some model's at the rows' `Visited` states. They help with long episodes, and should come
-    from fits that never saw those rows.
+    The `rows` must come `with_stage`, or else a scheduled end looks like a hazard that advice might escape. `overlap`
+    is theirs, or None for continuous actions. Its `scores` are made if they are needed and not given. `values` [S, A]
+    are some model's at the rows' `Visited` states. They help with long episodes, if their fits never saw those rows.
     """
 
     def __init__(
@@ -92,7 +92,7 @@ class Baseline:
     def _equations(self) -> LoggedEquations:
         rows, visited = self._rows, Visited.of(self._rows)
         guesses = _guesses(self._values, visited, self._any_overlap)
-        return LoggedEquations(rows, visited, guesses, self._gamma, self.horizon.decisions, self._seed)
+        return LoggedEquations(rows, visited, guesses, self._gamma, self._seed)
 
     def _refuse_logs(self) -> None:
         refuse_without_values(self._rows, self._gamma)
@@ -122,13 +122,17 @@ class Baseline:
         return self._possible(worth, clustered_mean(returns, rows.clusters[rows.steps == 0]), level)
 
     def _by_equations(self, advice: Advice, level: float) -> Improvement:
-        """Where advice keeps the practice, that is solved as choosing by the state alone, and so is the baseline."""
+        """The practice is solved like the advice, so that their noise cancels, if it chose by the state alone.
+
+        Otherwise its own returns are the baseline. Advice that keeps it somewhere can only be solved by the state.
+        """
         equations, overlap = self._equations, self._overlap
         if _unshown(overlap, advice.kept) > _MOST_UNSHOWN:
             overlap = _by_similar_states(overlap)
         _refuse_unshown(overlap, advice.kept)
-        keeps = (advice.kept == KEEP).any()
-        usual = equations.by_state if keeps else equations.as_logged
+        keeps, apart = (advice.kept == KEEP).any(), _paired(equations.by_state, equations.as_logged)
+        is_apart = abs(apart.value) > _CLEAR_ERRORS * apart.error
+        usual = equations.by_state if keeps or not (is_apart or _has_habits(overlap)) else equations.as_logged
 
         def valued(actions: np.ndarray) -> Estimate:
             found = equations.value(ratios(overlap, actions))
@@ -137,8 +141,7 @@ class Baseline:
             return self._difference(found, usual, self._rows.actions)
 
         worth = advice.worth(valued)
-        apart = _paired(equations.by_state, equations.as_logged)
-        if keeps and abs(apart.value) > max(_CLEAR_ERRORS * apart.error, 2 * worth.as_seen.error):
+        if keeps and is_apart and abs(apart.value) > 2 * worth.as_seen.error:
             raise NoEstimate("the behaviour seems to depend on more than the state, so keeping to it cannot be valued")
         return self._solved(worth, usual, level)
 
@@ -211,11 +214,18 @@ def _refuse_few(weights: np.ndarray, rows: Memory) -> None:
         )
 
 
+def _has_habits(overlap: Overlap) -> bool:
+    """Whether an episode's actions are more alike than its states explain, as when operators differ."""
+    rows, behaviour = overlap.nuisances.decisions, overlap.nuisances.behaviour
+    return rows_per_draw(rows.took - behaviour.estimated, rows.episodes) > _MOST_ROWS_A_DRAW
+
+
 def _by_similar_states(overlap: Overlap) -> Overlap:
     """With estimated chances for logged ones. The equations need only that some operator tried the action there."""
     logs, chances = overlap.nuisances, overlap.nuisances.behaviour.estimated
     behaviour = logs.behaviour._replace(chances=chances, taken=logs.decisions.of_taken(chances))
-    return Overlap(replace(logs, behaviour=behaviour), overlap.least)
+    unlogged = replace(logs.decisions, logged_chances=None)
+    return Overlap(replace(logs, decisions=unlogged, behaviour=behaviour), overlap.least)
 
 
 def _guesses(values: np.ndarray | None, visited: Visited, overlap: Overlap | None) -> np.ndarray:

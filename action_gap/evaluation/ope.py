@@ -12,7 +12,7 @@ import numpy as np
 
 from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
-from action_gap.data.stages import last_decision
+from action_gap.data.stages import last_decision, with_stage
 from action_gap.errors import DivergenceError
 from action_gap.evaluation import improvement
 from action_gap.evaluation.horizon import Horizon
@@ -24,8 +24,7 @@ from action_gap.inference.estimate import Estimate, bootstrapped, clustered_mean
 from action_gap.inference.importance import ImportanceWeights, doubly_robust
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Overlap
-from action_gap.inference.worth import taken_chances
-from action_gap.options import COUNT, USUAL_LEVEL
+from action_gap.options import USUAL_LEVEL
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
 from action_gap.runs.storage import on_device
@@ -49,27 +48,39 @@ _FEW_EPISODES, _LONGER = 10, 4
 _MEAN_WEIGHTS = 0.75, 1 / 0.75
 
 
-def estimate(subject: Subject, memory: Memory, seed: int, steps: int | None = None) -> dict[str, Any]:
-    """`KEYS`, "notes" and "warnings" for a subject. `memory` has its features and actions."""
+def estimate(subject: Subject, memory: Memory, overlap: Overlap | None, seed: int, steps: int | None) -> dict[str, Any]:
+    """`KEYS`, "notes" and "warnings" for a subject. `memory` has its features and actions.
+
+    `overlap` is that of the same rows, `in_windows` and `with_stage`. It is made if it is needed and not given.
+    """
     record = subject.record
-    result = estimate_policy(subject.policy, memory, record.gamma, device=subject.device, seed=seed, steps=steps)
+    result = estimate_policy(
+        subject.policy, memory, record.gamma, overlap, device=subject.device, seed=seed, steps=steps
+    )
     if record.options.get("bins") and result["fqe_value"] is not None:
         result["notes"].append("Logged actions were moved to the run's nearest bins, which biases its estimates.")
     return result
 
 
 def estimate_policy(
-    policy: Policy, memory: Memory, gamma: float, *, device: str = "auto", seed: int = 0, steps: int | None = None
+    policy: Policy,
+    memory: Memory,
+    gamma: float,
+    overlap: Overlap | None = None,
+    *,
+    device: str = "auto",
+    seed: int = 0,
+    steps: int | None = None,
 ) -> dict[str, Any]:
     """The same for a bare policy."""
     with on_device(device):
-        return _Estimates(
-            policy, memory, gamma, seed, None if steps is None else COUNT.check("--ope-steps", steps)
-        ).result
+        return _Estimates(policy, memory, gamma, overlap, seed, steps).result
 
 
 class _Estimates:
-    def __init__(self, policy: Policy, memory: Memory, gamma: float, seed: int, steps: int | None) -> None:
+    def __init__(
+        self, policy: Policy, memory: Memory, gamma: float, overlap: Overlap | None, seed: int, steps: int | None
+    ) -> None:
         self.policy, self.logs, self.gamma, self.seed, self.steps = policy, memory, gamma, seed, steps
         self.memory = in_windows(memory, policy.irresolution, gamma)
         self.notes: list[str] = []
@@ -77,7 +88,10 @@ class _Estimates:
         self.result: dict[str, Any] = dict.fromkeys(KEYS) | {"notes": self.notes, "warnings": self.warnings}
         self.fitted: FittedEvaluation | None = None
         self.horizon = Horizon.of(self.memory, gamma)
-        self.overlap = Overlap(Nuisances.of(decisions_of(self.memory, gamma), seed)) if memory.spec.discrete else None
+        self.staged = with_stage(self.memory)
+        if overlap is None and memory.spec.discrete:
+            overlap = Overlap(Nuisances.of(decisions_of(self.staged, gamma), seed))
+        self.overlap = overlap
         self._describe()
         for name, measure in (
             ("no fitted Q evaluation, and so no rank", self._fitted_q),
@@ -112,7 +126,7 @@ class _Estimates:
             )
 
     def _improvement(self) -> None:
-        self.result |= estimate_improvement(self.policy, self.memory, self.gamma, self.overlap, self.seed)
+        self.result |= estimate_improvement(self.policy, self.staged, self.gamma, self.overlap, self.seed)
         if self.overlap:
             source = "logged" if has_chances(self.memory) else "estimated"
             self.result |= {"probabilities": source, "overlap": self.overlap.variety._asdict()}
@@ -211,7 +225,8 @@ class _Estimates:
         paths = LoggedPaths.of(self.memory, self.gamma)
         if not self.overlap:
             raise NoEstimate("a policy with one continuous action for each state never matches a logged action")
-        memory, probabilities = paths.memory, paths.chances(taken_chances(self.overlap))
+        taken = self.overlap.nuisances.decisions.of_taken(self.overlap.divisors)
+        memory, probabilities = paths.memory, paths.chances(taken)
         actions = paths.actions_of(self.policy)
         weights = ImportanceWeights((actions == memory.actions) / probabilities, memory.steps)
         paths.refuse_impossible(weights.followed, probabilities)

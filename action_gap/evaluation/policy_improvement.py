@@ -7,19 +7,18 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.data.visited import Visited
 from action_gap.ensemble.policy import MembersPolicy, NoMembersPolicy
-from action_gap.ensemble.verdicts import DECIDED
 from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.improvement import KEYS, Baseline, Improvement
 from action_gap.inference.overlap import Overlap
-from action_gap.inference.worth import KEEP, Advice
+from action_gap.inference.worth import Advice
 from action_gap.options import USUAL_LEVEL
-from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy, best_allowed
+from action_gap.policy import ContinuousValuePolicy, Policy, ValuePolicy
 
 
 def estimate_improvement(
     policy: Policy, rows: Memory, gamma: float, overlap: Overlap | None, seed: int = 0, level: float = USUAL_LEVEL
 ) -> dict[str, Any]:
-    """`improvement.KEYS`. `overlap` is that of the `rows`, or None for continuous actions."""
+    """`improvement.KEYS`. The `rows` and their `overlap` are as `Baseline` takes them."""
     names = ["improvement", "cautious_improvement"][: 1 + isinstance(policy, MembersPolicy)]
     if reason := _unsuited(policy, rows):
         found = [Improvement(withheld=reason)] * len(names)
@@ -42,11 +41,10 @@ def _unsuited(policy: Policy, rows: Memory) -> str | None:
 def _advised(policy: Policy, rows: Memory, level: float) -> tuple[np.ndarray | None, list[np.ndarray]]:
     """Any values [S, A] at the visited states, and its actions [N], and then any that it is sure of."""
     states, allowed, _ = Visited.of(rows)
+    states = states[:, : len(policy.spec.features)]  # it may know nothing of the stage
+    chosen = [policy.choose(states[: len(rows)], rows.allowed)]
     if isinstance(policy, MembersPolicy):
-        found = policy.gap_intervals(states, allowed, level=level)
-        best = best_allowed(found.values[: len(rows)], rows.allowed)
-        return found.values, [best, np.where(found.verdict[: len(rows)] == DECIDED, best, KEEP)]
-    chosen = [policy.choose(rows.observations, rows.allowed)]
+        chosen.append(policy._advice(states[: len(rows)], rows.allowed, level).action)
     if isinstance(policy, ValuePolicy):
         return np.asarray(policy.q_values(states, allowed), np.float64), chosen
     if isinstance(policy, ContinuousValuePolicy):

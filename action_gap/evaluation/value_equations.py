@@ -1,8 +1,6 @@
 """Logged episodes as Bellman equations in a basis, from which the value of any policy that they cover is solved."""
 
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,21 +11,14 @@ from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate
 from action_gap.inference import bases
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.stationary import Equations, Solution, Starts
-from action_gap.spec import Feature
-
-# If this share of the endings come at one step, it is the clock that ends episodes.
-_ON_SCHEDULE = 0.5
 
 
 class LoggedEquations:
     """Values are less a `level` that all policies share."""
 
-    def __init__(
-        self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, decisions: float, seed: int
-    ) -> None:
+    def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, seed: int) -> None:
         self._rows, self._gamma, self._seed, self._counts = rows, gamma, seed, _counts(rows)
-        spec, states = _with_clock(rows, visited, decisions)
-        kinds = FeatureKinds.of(spec)
+        kinds, states = FeatureKinds.of(rows.spec), visited.states
         index = bases.table_index(kinds, states) if rows.spec.discrete else None
         basis = bases.smooth_basis(kinds, states, guesses) if index is None else bases.table_basis(index, guesses)
         discounts = np.where(rows.terminated, 0.0, float(gamma) ** rows.durations)
@@ -80,18 +71,3 @@ def _counts(rows: Memory) -> np.ndarray:
     kept, going_on = (np.bincount(rows.steps, each & ~rows.terminated) for each in (rows.usable, np.True_))
     shares = np.divide(kept, going_on, out=np.ones(len(kept)), where=going_on > 0)
     return np.where(rows.terminated, shares[rows.steps], rows.usable)
-
-
-def _with_clock(rows: Memory, visited: Visited, decisions: float) -> tuple[Any, np.ndarray]:
-    """The spec and the visited states, with the step as one more feature if episodes end on a schedule.
-
-    Without it, a limit of so many `decisions` looks like a hazard, which a policy might escape for ever.
-    """
-    endings = np.bincount(rows.steps[rows.terminated], minlength=1)
-    is_common = endings[1:].any() and endings[1:].max() >= _ON_SCHEDULE * endings.sum()
-    if not (is_common or 1 < decisions < np.inf):
-        return rows.spec, visited.states
-    steps = np.append(rows.steps, rows.steps[visited.reached >= len(rows)] + 1)
-    clock = Feature(max(rows.spec.feature_names, key=len) + " clock")
-    spec = replace(rows.spec, features=(*rows.spec.features, clock), parts=())
-    return spec, np.column_stack([visited.states, steps]).astype(np.float32)

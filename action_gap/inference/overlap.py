@@ -16,6 +16,8 @@ from action_gap.inference.nuisances import Nuisances
 
 # The default least chance. Among many actions it is a share of an even spread, if that is less.
 _USUAL_CHANCE, _SHARE_OF_EVEN = 0.01, 0.25
+# An estimated chance is raised to this share of the least that counts, and to this in any case.
+_OF_LEAST_CHANCE, _LEAST_DIVISOR = 0.25, 1e-4
 _HIGHEST_CUT, _FALSE_EXCLUSIONS = 0.25, 0.05
 # In multiples of the least chance. Some are above it, as trees that stop early overstate small chances.
 _CUTS_TRIED = 2.0 ** np.arange(-7, 4)
@@ -66,6 +68,14 @@ class Overlap:
         behaviour = self._behaviour
         is_logged = (behaviour.chances != behaviour.estimated).any(axis=1, keepdims=True)
         return (behaviour.chances >= np.where(is_logged, self.least, self.shown_from)) & self._decisions.offered
+
+    @cached_property
+    def divisors(self) -> np.ndarray:
+        """The behaviour's chances [N, A], fit to divide by. A tiny estimate is mostly its own error."""
+        chances = self._behaviour.chances.clip(max(_OF_LEAST_CHANCE * self.least, _LEAST_DIVISOR), 1)
+        if (logged := self._decisions.logged_chances) is not None:
+            chances[self._decisions.took] = logged
+        return chances
 
     @cached_property
     def support(self) -> "Support":

@@ -10,20 +10,19 @@ Advice that was chosen on the rows looks too good on them. Refits that each leav
 do better on all rows than on those that they never saw. That much is taken off (Burman 1989).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.estimate import Estimate, clustered_mean, guarded
-from action_gap.inference.linear_fits import ridge_predictions
+from action_gap.inference.linear_fits import linear_scores, ridge_weights
 from action_gap.inference.overlap import Overlap
+from action_gap.inference.rules import Rule, advised, find_rules
 from action_gap.inference.scores import Scores
 
 KEEP = -1
-# As a share of the least chance. An estimate below it is mostly its own error, and would give one row all the weight.
-_LEAST_ESTIMATE = 0.25
 
 
 class Worth(NamedTuple):
@@ -59,11 +58,10 @@ class Advice(NamedTuple):
         return cls(kept, kept if unseen is None else unseen, kept[None])
 
     @classmethod
-    def cross_fitted(cls, kept: np.ndarray, refit: Callable[[np.ndarray], np.ndarray], folds: np.ndarray) -> Self:
-        """`refit` gives advice for all rows, from those [N] that it is allowed."""
-        names, index = np.unique(folds, return_inverse=True)
-        refitted = np.stack([refit(folds != name) for name in names])
-        return cls(kept, refitted[index, np.arange(len(folds))], refitted)
+    def cross_fitted(cls, kept: np.ndarray, refitted: Sequence[np.ndarray], folds: np.ndarray) -> Self:
+        """Each of the `refitted` never saw one of the `folds` [N], in their order."""
+        stacked = np.stack(refitted)
+        return cls(kept, stacked[np.unique(folds, return_inverse=True)[1], np.arange(len(folds))], stacked)
 
     def select(self, rows: np.ndarray) -> Self:
         return type(self)(*(each[..., rows] for each in self))
@@ -82,14 +80,21 @@ class Advice(NamedTuple):
         return Worth(kept, float(np.mean([each.value - unseen.value for each in refits])))
 
 
-def taken_chances(overlap: Overlap) -> np.ndarray:
-    """The behaviour's chance [N] of each logged action, fit to divide by."""
-    return overlap.nuisances.behaviour.taken.clip(min=max(_LEAST_ESTIMATE * overlap.least, 1e-9))
+def following(scores: Scores, rules: Sequence[Rule], level: float) -> Advice:
+    """The advice of the `rules` that `find_rules` gave at that `level`."""
+    folds, features = scores.logs.folds, scores.logs.decisions.features
+
+    def actions(found: Sequence[Rule]) -> np.ndarray:
+        return np.array([*(rule.action for rule in found), KEEP])[advised(found, features, scores.shown)]
+
+    refitted = [actions(find_rules(scores, level, folds != fold) if rules else []) for fold in np.unique(folds)]
+    return Advice.cross_fitted(actions(rules), refitted, folds)
 
 
 def ratios(overlap: Overlap, advice: np.ndarray) -> np.ndarray:
     """The advice's chance of each logged action [N] over the behaviour's."""
-    return np.where(advice == KEEP, 1.0, (advice == overlap.nuisances.decisions.actions) / taken_chances(overlap))
+    rows = overlap.nuisances.decisions
+    return np.where(advice == KEEP, 1.0, (advice == rows.actions) / rows.of_taken(overlap.divisors))
 
 
 def reach(rows: Decisions, factors: np.ndarray) -> np.ndarray:
@@ -109,7 +114,9 @@ def by_scores(scores: Scores, advice: np.ndarray, ratios: np.ndarray) -> Estimat
     for step in reversed(range(int(rows.steps.max()))):
         at = np.flatnonzero(rows.steps == step)
         later = goes_on[at] * rows.discounts[at] * worth[at + goes_on[at]]
-        foreseen = ridge_predictions(inputs[at], later, ratios[at] > 0) if ratios[at].any() else 0.0
+        alike, foreseen = ratios[at] > 0, np.zeros(len(at))
+        if alike.any():
+            foreseen = linear_scores(ridge_weights(inputs[at[alike]], later[alike], 0), inputs[at])
         worth[at] += foreseen + ratios[at] * (later - foreseen)
     starts = rows.steps == 0
     weights = reach(rows, ratios * rows.discounts) * (ratios - 1) / starts.sum()

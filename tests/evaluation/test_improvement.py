@@ -8,7 +8,7 @@ from builders import noisy_walks, one_step_logs, small_values, table_spec
 import action_gap
 from action_gap import Memory, Policy
 from action_gap.data.decisions import decisions_of
-from action_gap.evaluation.horizon import last_decision
+from action_gap.data.stages import last_decision, with_stage
 from action_gap.evaluation.ope import estimate_policy
 from action_gap.evaluation.policy_improvement import estimate_improvement
 from action_gap.inference.nuisances import Nuisances
@@ -43,11 +43,12 @@ def overlap_of(logs, gamma=GAMMA):
 
 
 def estimated(logs, rule, gamma=GAMMA):
-    return estimate_improvement(Rule(logs, rule), logs, gamma, overlap_of(logs, gamma))
+    return improvement(logs, gamma, Rule(logs, rule))
 
 
-def improvement(logs, gamma):
-    return estimate_improvement(Last(logs.spec), logs, gamma, overlap_of(logs, gamma))
+def improvement(logs, gamma, policy=None):
+    rows = with_stage(logs)
+    return estimate_improvement(policy or Last(logs.spec), rows, gamma, overlap_of(rows, gamma))
 
 
 def holds(result, truth, half):
@@ -218,6 +219,7 @@ def test_a_policy_that_never_ends_has_no_undiscounted_improvement():
     assert improvement(logs, 1)["improvement"] is None
 
 
+@pytest.mark.ci
 def test_the_table_names_each_figure_of_the_logs_and_gives_the_cautious_policys(cli):
     action_gap.fit(noisy_walks(400), algo="tabular", members=4, gamma=GAMMA)
     printed = cli("eval", "--ope", "--ope-steps", 20, "--no-plots").out

@@ -6,9 +6,10 @@ import pytest
 from builders import NEXT, REWARDS, one_step_logs, small_logs, table_spec
 
 from action_gap import Memory, Policy
-from action_gap.cli.ope_table import print_ranking
 from action_gap.evaluation.ope import estimate_policy
 from action_gap.evaluation.precedents import Precedents
+from action_gap.evaluation.ranking import ranking
+from action_gap.results import as_text
 
 
 class Fixed(Policy):
@@ -76,20 +77,20 @@ def test_a_brief_fit_that_rests_where_a_longer_one_does_not_has_not_settled(monk
     assert result["fqe_value"] is None and any("one of 200 differs by 1.39" in note for note in result["notes"])
 
 
-def test_a_fit_that_has_not_settled_gives_no_figure_and_no_rank_nor_does_what_is_built_on_it(capsys):
+def test_a_fit_that_has_not_settled_gives_no_figure_and_no_rank_nor_does_what_is_built_on_it():
     logs = random_walks(2000, length=3)
     result = estimate_policy(Fixed(logs.spec, [1, 0, 1, 1]), logs, 0.9, steps=20)
     assert result["fqe_settled"] is False and result["wpdis_value"] is not None
     assert {result[key] for key in ("fqe_value", "fqe_interval", "dr_value", "behaviour_value")} == {None}
     assert sum("has not settled" in note for note in result["notes"]) == 2
     others = {"early": (None, None), "wild": (5.0, (-90.0, 100.0)), "sure": (2.0, (1.0, 3.0))}
-    print_ranking(
+    blocks = ranking(
         [
             result | {"run": run, "gamma": 0.9, "fqe_value": at, "fqe_interval": ends}
             for run, (at, ends) in others.items()
         ]
     )
-    ranks = [" ".join(line.split()[:2]) for line in capsys.readouterr().out.splitlines()[3:6]]
+    ranks = [" ".join(line.split()[:2]) for line in as_text(blocks).splitlines()[3:6]]
     assert ranks == ["1 sure", "2 wild", "- early"]
 
 
