@@ -18,7 +18,7 @@ import numpy as np
 
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.descriptions import Description, described
-from action_gap.inference.estimate import UNKNOWN, Estimate, clustered_ratio, guarded
+from action_gap.inference.estimate import UNKNOWN, Estimate
 from action_gap.inference.scores import Scores
 
 # A figure needs each of its actions in more clusters than this.
@@ -90,7 +90,7 @@ def average_effects(scores: Scores, versus: int | None = None, stages: np.ndarra
 def multipliers(scores: Scores, action: int, versus: int, *, on_treated: bool) -> np.ndarray:
     """What an effect multiplies each row's residual by [N], which is its Riesz representer."""
     actions, behaviour = scores.logs.decisions.actions, scores.logs.behaviour
-    signed = ((actions == action) * 1.0 - (actions == versus)) / behaviour.taken.clip(min=0.0025)
+    signed = ((actions == action) * 1.0 - (actions == versus)) * scores.inverse_chances
     if not on_treated:
         return signed
     # A treated row's weight is 1 however small its chance, unless the logged chance knew more than the features do.
@@ -126,9 +126,7 @@ def _effect(scores: Scores, action: int, versus: int, stage: int | None, within:
         if obstacle or is_thin:
             return Average(UNKNOWN, obstacle or Obstacle.LITTLE_OVERLAP, covered, share, who)
         weights = covered * multipliers(scores, action, versus, on_treated=on_treated)
-        found = clustered_ratio(answered * fitted + weights * scores.residuals, 1.0 * answered, rows.clusters)
-        found = guarded(found, weights / answered.sum(), scores.residuals, rows.actions, rows.clusters)
-        return Average(found, None, covered, share, who)
+        return Average(scores.ratio(answered * fitted, weights, 1.0 * answered), None, covered, share, who)
 
     with_baseline = within & scores.shown[:, versus]
     overall = average(within, with_baseline & scores.shown[:, action], on_treated=False)

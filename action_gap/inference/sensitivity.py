@@ -43,7 +43,7 @@ def effect_robustness(scores: Scores, effect: Effect, level: float, *, on_treate
 
 def gain_robustness(scores: Scores, action: int, rows: np.ndarray, interval: tuple[float, float]) -> Robustness | None:
     """For a finding: the `action`'s gain over the practice, in those of its `rows` [N] where it is shown."""
-    weights = (scores.logs.decisions.actions == action) / scores.logs.behaviour.taken.clip(min=0.0025) - 1
+    weights = (scores.logs.decisions.actions == action) * scores.inverse_chances - 1
     return _robustness(scores, weights, rows & scores.shown[:, action], action, interval)
 
 
