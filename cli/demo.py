@@ -3,7 +3,6 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.evaluation_table import print_evaluations
 from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json
 from action_gap.cli.tuning import choose_threads
@@ -19,5 +18,5 @@ def command(as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(results)
     else:
-        print_evaluations(results)
+        click.echo(results.summary())
         click.echo(f"For what to change and how sure that is, open {results[0]['report']}")

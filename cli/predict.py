@@ -3,21 +3,16 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import device_flags, force_flag, given, import_flags, json_flag, level_flag, tolerance_flag
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json
 from action_gap.results import readable
 from action_gap.spec import listing
 
 
-@click.command("predict")
+@library_command("predict", calls="write_predictions")
 @click.argument("run")
 @click.argument("dataset")
 @click.argument("out")
-@tolerance_flag
-@level_flag
-@import_flags("sheet", "encoding", "decimal", "separator", "names", "date_format")
-@device_flags
-@force_flag
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Write every action's value for every row.
@@ -25,10 +20,11 @@ def command(as_json: bool, **options: Any) -> None:
     DATASET is a dataset, or any table that has the run's features under the names that they were imported from.
 
     OUT is a .parquet or .csv file or, for a table, .xlsx. After the table's own columns, or a dataset's episode and
-    step, it has q_0, q_1, ..., best_action and gap, in reward units. A run with members adds gap_low, gap_high, support
-    and verdict. For continuous actions it has the best action, and the range within --tolerance of it.
+    step, it has q_0, q_1, ..., best_action and gap, in reward units. A run with members adds gap_low, gap_high,
+    support, verdict, advice and finding. For continuous actions it has the best action, and the range within
+    --tolerance of it.
     """
-    written = action_gap.write_predictions(**given(options))
+    written = action_gap.write_predictions(**options)
     if as_json:
         print_json(written)
     elif "tolerance" in written and "shortfall" not in written["columns"]:

@@ -27,7 +27,7 @@ class Predictor:
         }
 
     def values(self, features: np.ndarray, allowed: np.ndarray | None, unknown: np.ndarray) -> Named:
-        """For discrete actions. A row that is `unknown` [B] gets no value."""
+        """For discrete actions. A row that is `unknown` [B] gets no value. Any `advice` is an action's index."""
         subject, sureness = self.subject, {}
         if isinstance(policy := subject.policy, MembersPolicy):
             found = policy.gap_intervals(features, allowed, level=self._level).without(unknown)
@@ -37,6 +37,9 @@ class Predictor:
                 "support": found.support,
                 "verdict": found.verdict,
             }
+            action, finding = policy._advice(features, allowed, self._level)
+            sureness["advice"] = np.where(unknown | (action < 0), np.nan, action)
+            sureness["finding"] = np.where(unknown | (finding == 0), np.nan, finding)
             self.facts |= {"level": self._level, "members": len(policy.members)}
         if (values := found.values if sureness else subject.values(features, allowed)) is None:
             raise DataError(f"{subject} does not give action values, so it has no gaps. Fit a value learner.")

@@ -70,7 +70,7 @@ def _of_rows(
 
 
 def _of_plane(subject: Subject, title: str, task: Task | None, oracle: Oracle | None) -> Iterator[tuple[str, Any]]:
-    if task is None or task.id not in (pendulum.ID, MOUNTAIN_CAR):
+    if task is None or task.id not in (pendulum.ID, MOUNTAIN_CAR) or subject.spec.stages:
         return
     core: Any = task.sample.unwrapped
     speeds = (-core.max_speed, core.max_speed)

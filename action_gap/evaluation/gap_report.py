@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.ensemble.policy import FindingsPolicy
 from action_gap.errors import with_flags
 from action_gap.evaluation.comparison import compare
 from action_gap.evaluation.near_best import near_best
@@ -13,6 +14,7 @@ from action_gap.evaluation.references.columns import CounterfactualReference
 from action_gap.evaluation.references.interface import NoTruth, Reference
 from action_gap.evaluation.references.oracles import Oracle
 from action_gap.evaluation.subject import Subject
+from action_gap.inference.folds import some_rows
 from action_gap.metrics import gap_statistics
 from action_gap.metrics.gaps import QUANTILES
 from action_gap.policy import ContinuousValuePolicy
@@ -38,13 +40,13 @@ def gap_report(
 ) -> GapReport:
     """A `reference` that turns out not to apply is an error if it `is_required`, and otherwise a note."""
     if not subject.spec.discrete and len(rows) > _MOST_CONTINUOUS_STATES:
-        rows = rows.select(np.sort(np.random.default_rng(0).choice(len(rows), _MOST_CONTINUOUS_STATES, replace=False)))
+        rows = rows.select(some_rows(len(rows), _MOST_CONTINUOUS_STATES, seed=0))
     report, seen, objective = GapReport({"gap_states": len(rows)}), subject.reads(rows), subject.objective
     report.values = subject.values(seen.observations, seen.allowed)
     report.notes += [subject.caveat] if subject.caveat else []
     if objective and report.values is not None:
         report.figures |= gap_statistics(report.values)
-        if objective.horizon is not None:
+        if objective.horizon is not None and not isinstance(subject.policy, FindingsPolicy):
             _add_counterfactuals(report, subject, rows)
     elif isinstance(subject.policy, ContinuousValuePolicy):
         report.figures |= _shortfall_statistics(subject.policy, seen, tolerance)

@@ -7,8 +7,15 @@ import numpy as np
 
 from action_gap.errors import DataError, warn
 from action_gap.metrics.shortfalls import climb, reach
+from action_gap.options import POSITIVE, option
 from action_gap.policy import ContinuousValuePolicy
 
+TOLERANCE = option(
+    None,
+    POSITIVE,
+    "For continuous actions, the loss of value within which an action is nearly best, in reward units. "
+    "[default: a tenth of the logged actions' median shortfall]",
+)
 NO_CRITIC = (
     "the policy has continuous actions and holds no critic to value them. Fit a new run of model, td3bc or iql, "
     "or cut the actions up with --bins N."

@@ -1,12 +1,13 @@
 """`predict`: for every row of a dataset or a table, each action's value or the best continuous action."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from action_gap import common_options as common
 from action_gap.backends import choose_backend
 from action_gap.data.conforming import feature_places, has_new_category, picked, recoded
 from action_gap.data.dataset import opened, parts_of
@@ -15,15 +16,17 @@ from action_gap.data.formats.tables.files import PARQUET, table_files
 from action_gap.data.formats.tables.new_rows import warn_of_unknown
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
+from action_gap.data.stages import staged_like
 from action_gap.ensemble.policy import MembersPolicy
 from action_gap.errors import DataError, UsageError, warn
 from action_gap.evaluation.columns import Predictor, labels_of
+from action_gap.evaluation.near_best import TOLERANCE
 from action_gap.evaluation.subject import Subject, allowed_for
 from action_gap.evaluation.table_prediction import TablePredictor
 from action_gap.files import Output, PathLike
 from action_gap.files.kinds import stored_attributes
-from action_gap.keywords import given_options
-from action_gap.options import LEVEL, POSITIVE, USUAL_LEVEL
+from action_gap.keywords import with_options
+from action_gap.options import LEVEL, USUAL_LEVEL, option
 from action_gap.policy import Policy
 from action_gap.runs.alignment import refuse_other_environment, refuse_without_masks
 from action_gap.runs.results import table_output, write_table
@@ -34,46 +37,39 @@ from action_gap.wording import flag_name
 if TYPE_CHECKING:
     import pandas as pd
 
+_LEVEL = option(None, LEVEL, f"With members, the confidence of intervals and verdicts. [default: {USUAL_LEVEL}]")
+_with_reading_options = with_options(
+    {"import": ImportOptions}, only=("sheet", "encoding", "decimal", "separator", "names", "date_format")
+)
 
+
+@_with_reading_options
 def predict(
     run: PathLike | Policy,
     dataset: "PathLike | Memory | pd.DataFrame",
     *,
-    tolerance: float | None = None,
-    level: float | None = None,
-    device: str = "auto",
-    backend: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    separator: str | None = None,
-    names: str | Sequence[str] | None = None,
-    date_format: str | None = None,
+    tolerance: float | None = TOLERANCE,
+    level: float | None = _LEVEL,
+    device: str = common.DEVICE,
+    backend: str | None = common.BACKEND,
+    **reading: Any,
 ) -> "pd.DataFrame":
     """A policy's values at every row of a dataset or a table, in reward units.
+
+    A text file's encoding and decimal mark are by default those of the import of the run's dataset.
 
     Args:
         run: A run folder or a `Policy`.
         dataset: A dataset's path or a `Memory`. Or any table that has the features under the names that they were
             imported from: a DataFrame, or a path as `import_dataset` takes. If the run has masks, so must this.
-        tolerance: For continuous actions, the loss of value within which an action is nearly best. By default a tenth
-            of the logged actions' median shortfall.
-        level: For a policy with members, the confidence of its intervals and verdicts. By default 0.95.
-        device: Where networks compute: "auto", "/CPU:0", "/GPU:0" or "/TPU:0".
-        backend: "tensorflow" or "jax", which then holds for the whole process. By default it is TensorFlow.
-        sheet: The sheet of an Excel workbook. By default the first.
-        encoding: That of a text file. By default, as for the import of the run's dataset.
-        decimal: Its decimal mark, likewise.
-        separator: What is between its cells: "comma", "semicolon", "tab" or "bar". By default it is found.
-        names: Names for the columns of a file that has no header.
-        date_format: How it spells dates, if the run needs their order and that is ambiguous.
 
     Returns:
         For a dataset, a table that starts with `episode` and `step`. For discrete actions it has `q_0`, `q_1`, ...,
         `best_action` and `gap`, and an action that is forbidden or has no value is null. Members add `gap_low`,
-        `gap_high`, `support` and `verdict`, as in `GapIntervals`. For continuous actions it has `q_logged`, `q_best`
-        and `shortfall`, and then `best_action_NAME`, `low_action_NAME` and `high_action_NAME` for each dimension.
-        Between low and high, with the other dimensions at their best, the loss is within the tolerance.
+        `gap_high`, `support` and `verdict`, as in `GapIntervals`; `advice`, which is the cautious policy's label, or
+        null to keep the usual action; and the number of the `finding` behind that. For continuous actions it has
+        `q_logged`, `q_best` and `shortfall`, and then `best_action_NAME`, `low_action_NAME` and `high_action_NAME` for
+        each dimension. Between low and high, with the other dimensions at their best, the loss is within the tolerance.
 
         For another table, its own rows and columns come first, in their order. There is also `best_label`, and a
         `verdict` that is "unsupported" for a row which is unlike any in training. No logged action is compared.
@@ -81,7 +77,7 @@ def predict(
     import pandas as pd
 
     choose_backend(backend, device)
-    reading = _reading_options(dataset, locals())
+    _refuse_unless_text(dataset, reading)
     predictor = _predictor(run, tolerance, level, device)
     if _is_dataset(dataset):
         return pd.concat(_of_dataset(predictor, dataset), ignore_index=True)
@@ -97,22 +93,18 @@ def predict(
     return frame
 
 
+@_with_reading_options
 def write_predictions(
     run: PathLike | Policy,
     dataset: "PathLike | Memory | pd.DataFrame",
     out: PathLike,
     *,
-    tolerance: float | None = None,
-    level: float | None = None,
-    device: str = "auto",
-    backend: str | None = None,
-    force: bool = False,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    separator: str | None = None,
-    names: str | Sequence[str] | None = None,
-    date_format: str | None = None,
+    tolerance: float | None = TOLERANCE,
+    level: float | None = _LEVEL,
+    device: str = common.DEVICE,
+    backend: str | None = common.BACKEND,
+    force: bool = common.FORCE,
+    **reading: Any,
 ) -> dict[str, Any]:
     """Write the table of `predict`, a part at a time, so that the rows need not fit in memory.
 
@@ -120,23 +112,12 @@ def write_predictions(
         run: A run folder or a `Policy`.
         dataset: As for `predict`.
         out: A .parquet or .csv file or, for a table that is not a dataset, an .xlsx one.
-        tolerance: As for `predict`.
-        level: As for `predict`.
-        device: As for `predict`.
-        backend: As for `predict`.
-        force: Whether `out` may replace a file.
-        sheet: As for `predict`.
-        encoding: As for `predict`.
-        decimal: As for `predict`.
-        separator: As for `predict`.
-        names: As for `predict`.
-        date_format: As for `predict`.
 
     Returns:
         What `predict --json` prints.
     """
     choose_backend(backend, device)
-    reading = _reading_options(dataset, locals())
+    _refuse_unless_text(dataset, reading)
     if _is_dataset(dataset):
         output = table_output(out, force, [run, dataset])
         return {
@@ -176,11 +157,9 @@ def _is_dataset(source: Any) -> bool:
     )
 
 
-def _reading_options(dataset: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    given = given_options(arguments, {"import": ImportOptions})
-    if given and (_is_dataset(dataset) or not isinstance(dataset, str | os.PathLike)):
-        raise UsageError(f"{flag_name(next(iter(given)))} is for text files and workbooks. Leave it out.")
-    return given
+def _refuse_unless_text(dataset: Any, reading: dict[str, Any]) -> None:
+    if reading and (_is_dataset(dataset) or not isinstance(dataset, str | os.PathLike)):
+        raise UsageError(f"{flag_name(next(iter(reading)))} is for text files and workbooks. Leave it out.")
 
 
 def _predictor(run: PathLike | Policy, tolerance: float | None, level: float | None, device: str) -> Predictor:
@@ -189,10 +168,9 @@ def _predictor(run: PathLike | Policy, tolerance: float | None, level: float | N
         raise DataError(f"{subject} does not learn action values, so it has no gaps. Fit a value learner.")
     if tolerance is not None and subject.spec.discrete:
         raise UsageError(f"--tolerance is for continuous actions, and those of {subject} are discrete.")
-    tolerance = None if tolerance is None else POSITIVE.check("--tolerance", tolerance)
     if level is not None and not isinstance(subject.policy, MembersPolicy):
         raise UsageError(f"--level needs members, and {subject} has none. Fit it with --members 8.")
-    return Predictor(subject, USUAL_LEVEL if level is None else LEVEL.check("--level", level), tolerance)
+    return Predictor(subject, level or USUAL_LEVEL, tolerance)
 
 
 def _ready(predictor: Predictor) -> Predictor:
@@ -208,13 +186,16 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
     subject, data = predictor.subject, opened(dataset)
     refuse_other_environment(data.metadata, subject.record.environment)
     subject.refuse_other_import(data)
-    places, count, first = feature_places(subject.spec, data.spec, data.metadata.reading), 0, ""
+    count, first, to_blame = 0, "", [name for name in data.spec.feature_names if name not in subject.spec.feature_names]
     _ready(predictor)
     for part in parts_of(data):
         if subject.spec.discrete:
             refuse_without_masks(subject.record.needs_masks, part)
+            part, is_past = staged_like(part, subject.spec)
+            to_blame += subject.spec.feature_names[-1:] * bool(is_past.any())
+            places = feature_places(subject.spec, part.spec, data.metadata.reading)
             states = recoded(part.observations, part.spec.features, subject.spec.features)
-            features, is_new = picked(states, places), has_new_category(states, places)
+            features, is_new = picked(states, places), has_new_category(states, places) | is_past
             for feature, column in zip(subject.spec.features, features.T, strict=True):
                 if feature.categories and subject.record.reading:
                     is_new |= (is_outside := outside_categories(column, feature))
@@ -226,11 +207,12 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
         else:
             columns = predictor.shortfalls(*subject.reads(part).state_actions)
         table = pd.DataFrame({"episode": part.episode_ids, "step": part.steps, **columns})
-        if subject.spec.discrete and subject.record.reading:
-            labels = labels_of(subject.spec.discrete_actions(""))
-            if labels != list(range(len(labels))):  # an index could be misread as one of them
-                table["best_label"] = pd.Series(labels).convert_dtypes().reindex(table.best_action).array
+        if subject.spec.discrete:
+            labels = pd.Series(labels_of(subject.spec.discrete_actions(""))).convert_dtypes()
+            if "advice" in table:
+                table["advice"], table["finding"] = labels.reindex(table.advice).array, table.finding.astype("Int64")
+            if subject.record.reading and list(labels) != list(labels.index):  # an index could be misread as a label
+                table["best_label"] = labels.reindex(table.best_action).array
         table.attrs = predictor.facts
         yield table
-    new = [name for name in data.spec.feature_names if name not in subject.spec.feature_names]
-    warn_of_unknown(count, new or ["a categorical feature"], first, "They have no values.")
+    warn_of_unknown(count, to_blame or ["a categorical feature"], first, "They have no values.")

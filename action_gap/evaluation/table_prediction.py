@@ -114,7 +114,7 @@ class TablePredictor:
             columns.setdefault(
                 "verdict", pa.array([UNSUPPORTED]).take(pa.array(np.zeros(len(unknown), int), mask=~unknown))
             )
-            yield rows, pa.table(columns)
+            yield rows, pa.table(columns if found.stages is None else {"stage": found.stages[rows], **columns})
 
     def _warn(self) -> None:
         warn_of_unknown(
@@ -133,6 +133,10 @@ def _with_labels(found: dict[str, np.ndarray], space: DiscreteActions) -> dict[s
         if name == "best_action":
             columns[name] = column.cast(pa.int64())
             columns["best_label"] = pa.array(labels).take(columns[name])
+        elif name == "advice":
+            columns[name] = pa.array(labels).take(column.cast(pa.int64()))
+        elif name == "finding":
+            columns[name] = column.cast(pa.int64())
     if labels != list(range(len(labels))) and len(legend := json.dumps(labels, ensure_ascii=False)) < _LONGEST_LEGEND:
         columns["q_labels"] = pa.repeat(legend, len(columns["gap"]))
     return columns

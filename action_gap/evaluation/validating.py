@@ -1,32 +1,32 @@
 """`eval --validate`: a policy's gaps against the outcomes of held-out episodes."""
 
+from collections.abc import Callable
 from typing import Any
 
-from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
 from action_gap.data.visited import Visited
 from action_gap.ensemble.checking import GapChecks, claim_of, history_warnings
 from action_gap.evaluation.subject import Subject
 from action_gap.inference.checks import overlap_result
-from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Overlap
 from action_gap.options import USUAL_LEVEL
 from action_gap.runs.alignment import decision_windows
 
-FEWEST_EPISODES = 5
+_FEWEST_CLUSTERS = 5
 
 
-def validate(subject: Subject, memory: Memory) -> dict[str, Any]:
+def validate(subject: Subject, memory: Memory, overlap_of: Callable[[Memory], Overlap]) -> dict[str, Any]:
     """The checks that can be made, with "overlap", "notes" and "warnings". `memory` is in the subject's terms."""
     if (objective := subject.objective) is None:
         return _unchecked("the policy has no value for each discrete action")
     rows = decision_windows(memory, subject.irresolution, objective.gamma, subject.record.options.get("mixed", "error"))
     if rows is None:
         return _unchecked(f"the logs do not hold their actions for {subject.irresolution} steps, as the policy does")
-    if rows.episode_count < FEWEST_EPISODES:
-        return _unchecked(f"that needs {FEWEST_EPISODES} episodes, and there are {rows.episode_count}")
-    logs, visited = Nuisances.of(decisions_of(rows, objective.gamma), 0), Visited.of(rows)
-    variety = Overlap(logs).variety
+    units = "clusters" if rows.metadata.cluster else "episodes"
+    if rows.cluster_count < _FEWEST_CLUSTERS:
+        return _unchecked(f"that needs {_FEWEST_CLUSTERS} {units}, and there are {rows.cluster_count}")
+    shown, visited = overlap_of(rows), Visited.of(rows)
+    logs, variety = shown.nuisances, shown.variety
     overlap, tried = variety._asdict(), {"overlap": overlap_result(variety, rows.cluster_count, USUAL_LEVEL)}
     if overlap["fixed_rule"]:
         unchecked = _unchecked("the logged action is all but a fixed function of the state")
@@ -40,7 +40,7 @@ def validate(subject: Subject, memory: Memory) -> dict[str, Any]:
     failures, notes = checks["validation_failures"], []
     failed = [f"Its gaps are not validated: {'; '.join(failures.values())}."] if failures else []
     if checks["validated"] is None:
-        too_few = f"{rows.episode_count:,} episodes are too few to tell. Name more with --dataset"
+        too_few = f"{rows.cluster_count:,} {units} are too few to tell. Name more with --dataset"
         notes = _unchecked("they do not estimate the true ones" if objective.caveat else too_few)["notes"]
     return checks | {"overlap": overlap, "notes": notes, "warnings": failed + history_warnings(checks)}
 

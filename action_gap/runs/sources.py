@@ -30,6 +30,7 @@ _TRAIN_SUFFIX, _EVAL_SUFFIX = "_train.parquet", "_eval.parquet"
 _HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS = 0.1, 200_000
 # Not the run's: runs that are compared should be judged on the same episodes.
 _HELD_OUT_SEED = 0
+_MOST_ROWS_UNASKED = 1_000_000
 _SCORING_EXTRA = re.compile(rf"action_prob|{PLAIN_REWARD}|return_h\d+_a\d+|{TRUTH_PREFIX}.+")
 
 
@@ -179,6 +180,15 @@ def recorded_held_out(run: Path, reference: dict[str, Any] | None, as_original: 
         raise _changed(present[0], run)
     warn(f"The held-out set of {run}, {_name(reference)}, is gone. Put it in this folder, or name one with --dataset.")
     return None
+
+
+def recorded_training(run: Path, reference: dict[str, Any] | None) -> DatasetSource | None:
+    """The dataset that a run was fitted to, if it is still there, unchanged, and small enough to load unasked."""
+    if not (reference and reference["path"] and reference.get("rows", 0) <= _MOST_ROWS_UNASKED):
+        return None
+    places = filter(is_dataset, dict.fromkeys([*_places(run, reference), *_at_hand(reference)]))
+    found = (DatasetSource.of(shortest(place)) for place in places)
+    return next((source for source in found if source.hash == reference["hash"]), None)
 
 
 def _stored(run: Path, reference: dict[str, Any], as_original: bool) -> DatasetSource | None:

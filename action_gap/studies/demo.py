@@ -1,13 +1,13 @@
 """The main job from end to end."""
 
 from pathlib import Path
-from typing import Any
 
 from action_gap import common_options as common
 from action_gap.advice.advising import gaps
 from action_gap.backends import choose_backend
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.evaluation.evaluating import evaluate
+from action_gap.evaluation.result import Evaluation, Evaluations
 from action_gap.files import RUN, Output, PathLike
 from action_gap.jobs.fitting import fit
 from action_gap.keywords import with_options
@@ -26,7 +26,7 @@ def demo(
     backend: str | None = common.BACKEND,
     seed: int = common.SEED,
     force: bool = common.FORCE,
-) -> list[dict[str, Any]]:
+) -> Evaluations:
     """Generate Pendulum logs, fit max-Q iteration and the planner to them, and write the report of `gaps`.
 
     Returns:
@@ -44,4 +44,4 @@ def demo(
     ]
     results = evaluate(runs, device=device, seed=seed)
     advice = gaps(training, algo="planner", members=_MEMBERS, device=device, seed=seed, out=advised, force=force)
-    return [result | {"report": advice["report"]} for result in results]
+    return Evaluations(Evaluation(result, report=advice["report"]) for result in results)

@@ -83,9 +83,7 @@ class Choice:
             return cls(Subject.of(oracle, device), must_be_oracle=True)
         if truth is None:
             return cls("oracle" if oracle else None, is_named=False)
-        rollouts = None if rollouts is None else ROLLOUTS.check("--rollouts", rollouts)
-        states = DEFAULT_STATES if states is None else ROLLOUT_STATES.check("--rollout-states", states)
-        return cls(wanted, rollouts=(rollouts, states, seed))
+        return cls(wanted, rollouts=(rollouts, states or DEFAULT_STATES, seed))
 
     @property
     def gamma(self) -> float | None:

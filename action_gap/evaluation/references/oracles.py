@@ -48,6 +48,8 @@ def find_oracle(subject: Subject, task: Task | None, named: Subject | None = Non
         raise NoTruth("No environment is known, so there is no oracle.")
     if not has_oracle(task):
         raise NoTruth(f"There is no oracle for {task.id}.")
+    if subject.spec.stages:
+        raise NoTruth("The policy reads the stage of an episode, which the oracle's states do not hold.")
     if record.dataset and record.dataset["window_gamma"] not in (None, record.gamma):
         raise NoTruth("The run was fitted to undiscounted windows, which no oracle with its gamma matches.")
     order = check_fit(subject.spec, task)

@@ -6,6 +6,7 @@ import numpy as np
 
 from action_gap.data.conforming import matching_features, recoded
 from action_gap.data.memory import Memory
+from action_gap.data.stages import with_stage_for
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError
 from action_gap.evaluation.near_best import best_actions
@@ -16,7 +17,10 @@ from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
 
 class PolicyReference(Reference):
-    """The values of `judge`, for a policy with the spec `judged`, from whose features `order` picks the judge's."""
+    """The values of `judge`, for a policy with the spec `judged`, from whose features `order` picks the judge's.
+
+    Neither counts a stage, which is read from the rows.
+    """
 
     def __init__(self, judge: Subject, judged: Spec, order: np.ndarray) -> None:
         self.judge, self._judged, self._order = judge, judged, order
@@ -46,7 +50,10 @@ class PolicyReference(Reference):
 
     def _features(self, rows: Memory) -> np.ndarray:
         states = recoded(rows.observations, rows.spec.features, self.judge.spec.features, new=0)
-        return states[:, matching_features(self._judged, rows.spec)[self._order]]
+        states = states[:, matching_features(self._judged, rows.spec.without_stage())[self._order]]
+        if self.judge.spec.stages:
+            return np.column_stack([states, with_stage_for(rows, self.judge.spec).observations[:, -1]])
+        return states
 
     def _values(self, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         values = self.judge.plain_values(features, allowed)
@@ -67,7 +74,8 @@ def another_policy(judge: Subject, subject: Subject, task: Task | None) -> Polic
     if isinstance(theirs, ContinuousActions) and isinstance(mine, ContinuousActions):
         refuse_differences(judge, subject, {"actions": (theirs.names, mine.names)})
     judge.repeat_warnings()
-    return PolicyReference(judge, subject.spec, matching_features(judge.spec, subject.spec))
+    judged = subject.spec.without_stage()
+    return PolicyReference(judge, judged, matching_features(judge.spec.without_stage(), judged))
 
 
 def refuse_differences(reference: object, subject: Subject, pairs: dict[str, tuple[Any, Any]]) -> None:

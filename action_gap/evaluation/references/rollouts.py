@@ -22,6 +22,7 @@ from action_gap.errors import DataError
 from action_gap.evaluation.references.interface import NoTruth, Reference
 from action_gap.evaluation.references.own_states import NEAR, OwnStates, Start
 from action_gap.evaluation.subject import Subject
+from action_gap.inference.folds import some_rows
 from action_gap.progress import progress_bar
 from action_gap.spec import listing
 
@@ -110,8 +111,7 @@ class Rollouts(Reference):
             self._own = OwnStates(self._subject, self._task, self._order, max(self._states, _SWAPS), self._seed)
             self._notes.append("The environment's state cannot be set, so rollouts start in the policy's own episodes.")
             return self._own.rows.select(np.arange(self._states))
-        picked = np.random.default_rng(self._seed).choice(len(rows), min(self._states, len(rows)), replace=False)
-        return self._subject.reads(rows.select(np.sort(picked)))
+        return self._subject.reads(rows.select(some_rows(len(rows), self._states, self._seed)))
 
     def _accuracy(self, rows: Memory) -> dict[str, Any]:
         notes = list(self._notes)

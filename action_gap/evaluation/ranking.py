@@ -1,14 +1,12 @@
 """Off-policy estimates for people: runs ranked by fitted Q evaluation, each with its improvement on the logs."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import click
+from action_gap.results import Block, Table, with_range
 
-from action_gap.cli.output import print_table
-from action_gap.results import with_range
-
-Result = dict[str, Any]
+Result = Mapping[str, Any]
 
 _HEADER = ("rank", "run", "improvement", "FQE", "doubly robust", "importance sampling", "effective episodes", "")
 _LEGEND = (
@@ -18,24 +16,24 @@ _LEGEND = (
 )
 
 
-def print_ranking(results: list[Result]) -> None:
+def ranking(results: Sequence[Result]) -> Iterator[Block]:
     """Values at different gammas or on different episodes cannot be compared, so each such group has its own table."""
     groups: dict[tuple[float, str], list[Result]] = {}
     for result in results:
         if result["ope_data"] is not None:
             groups.setdefault((result["gamma"], result["ope_data"]), []).append(result)
     for group in groups.values():
-        _print_group(group)
+        yield from _group(group)
     if len(groups) > 1:
-        click.echo("\nThese runs differ in gamma or in their evaluation data. Compare only within a table.")
+        yield "\nThese runs differ in gamma or in their evaluation data. Compare only within a table."
     if groups:
-        click.echo(_LEGEND)
+        yield _LEGEND
 
 
-def _print_group(results: list[Result]) -> None:
+def _group(results: list[Result]) -> Iterator[Block]:
     first = results[0]
     gamma = "" if first["improvement_horizon"] == 1 else f" at gamma {first['gamma']:g}"
-    click.echo(f"\nFrom {first['ope_episodes']:,} episodes{gamma}, estimates of {first['improvement_measure']}:")
+    yield f"\nFrom {first['ope_episodes']:,} episodes{gamma}, estimates of {first['improvement_measure']}:"
     ranked = sorted(results, key=_vouched_for, reverse=True)
     # Where no episode was cut, the two rows of the logs are one.
     is_cut = first["behaviour_value"] != first["logged_discounted_return"]
@@ -47,14 +45,14 @@ def _print_group(results: list[Result]) -> None:
     ]
     whole = [["", "logged behaviour", "", continued, "", as_logged, first["ope_episodes"], ""]]
     runs = (row for rank, result in enumerate(ranked, 1) for row in _rows(rank, result))
-    print_table([_HEADER, *runs, *(logs if is_cut else whole)])
+    yield Table([_HEADER, *runs, *(logs if is_cut else whole)])
     if is_cut:
-        click.echo(
+        yield (
             "The improvement is over the logged behaviour, continued. Like FQE and doubly robust, it runs past any "
             "time\nlimit. Importance sampling stops where the logs do. Compare within a column."
         )
     if first["probabilities"] == "estimated":
-        click.echo("The logs have no action_prob, so the behaviour's chances were estimated from the states.")
+        yield "The logs have no action_prob, so the behaviour's chances were estimated from the states."
 
 
 def _vouched_for(result: Result) -> float:
@@ -69,7 +67,11 @@ def _rows(rank: int, result: Result) -> list[list[Any]]:
         return with_range(result[key], result[f"{name}_interval"])
 
     own = [
-        *(None if result["fqe_value"] is None else rank, result["run"], cell("improvement", "improvement")),
+        *(
+            None if result["fqe_value"] is None else rank,
+            result["run"] or result["algo"],
+            cell("improvement", "improvement"),
+        ),
         *(cell(name, f"{name}_value") for name in ("fqe", "dr", "wpdis")),
         result["effective_episodes"],
         "no rank: see its notes" if result["fqe_value"] is None else "see its warnings" if result["warnings"] else "",

@@ -1,15 +1,12 @@
 """Evaluations for people: a column for each run, and only the rows that some run has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import click
+from action_gap.results import Block, Table, readable, with_interval, with_range
 
-from action_gap.cli.output import print_table
-from action_gap.results import readable, with_interval
-
-Result = dict[str, Any]
+Result = Mapping[str, Any]
 
 _RESULTS = {"passed": "passed", "failed": "failed", "inconclusive": "too little data"}
 
@@ -30,6 +27,16 @@ def _checked(name: str, figure: Callable[[Result], Any]) -> Callable[[Result], A
     def cell(result: Result) -> Any:
         found = (result["check_results"] or {}).get(name)
         return found and f"{readable(figure(result))}: {_RESULTS[found]}"
+
+    return cell
+
+
+def _cross_fitted(name: str) -> Callable[[Result], Any]:
+    """An improvement that is in no ranking, as it is not from held-out episodes."""
+
+    def cell(result: Result) -> Any:
+        figure = None if result[name] is None else with_range(result[name], result[f"{name}_interval"])
+        return None if result["ope_data"] else figure or result[f"{name}_withheld"]
 
     return cell
 
@@ -98,6 +105,8 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
         _checked("overlap", _EVERY_ACTION)(result) or _EVERY_ACTION(result)
     ),
     "  with only one": _inside("overlap", "one_action"),
+    "improvement of its best actions": _cross_fitted("improvement"),
+    "improvement of its cautious policy": _cross_fitted("cautious_improvement"),
     "counterfactual median gap": _inside("counterfactual", "true_gap_median"),
     "  agreement ": _inside("counterfactual", "agreement"),
     "  regret ": _inside("counterfactual", "regret"),
@@ -105,7 +114,7 @@ _ROWS: dict[str, str | Callable[[Result], Any]] = {
 }
 
 
-def print_evaluations(results: list[Result]) -> None:
+def side_by_side(results: Sequence[Result]) -> Iterator[Block]:
     rows = {
         label: [result[cell] if isinstance(cell, str) else cell(result) for result in results]
         for label, cell in _ROWS.items()
@@ -117,13 +126,13 @@ def print_evaluations(results: list[Result]) -> None:
         if "return, 95% interval" in rows
         else {"  logged episodes, undiscounted": "logged episodes' return, undiscounted"}
     )
-    print_table([renamed.get(label, label), *cells] for label, cells in rows.items())
+    yield Table([[renamed.get(label, label), *cells] for label, cells in rows.items()], has_header="run" in rows)
     notes: dict[str, list[str]] = {}
     for result in results:
         for note in result["notes"]:
-            notes.setdefault(note, []).append(result["run"])
+            notes.setdefault(note, []).append(result["run"] or result["algo"])
     for note, runs in notes.items():
-        click.echo(f"Note: {note}" if len(runs) == len(results) else f"Note on {', '.join(runs)}: {note}")
+        yield f"Note: {note}" if len(runs) == len(results) else f"Note on {', '.join(runs)}: {note}"
     for result in results:
         if result["plots"]:
-            click.echo(f"Plots: {Path(result['plots'][0]).parent}")
+            yield f"Plots: {Path(result['plots'][0]).parent}"
