@@ -1,7 +1,7 @@
 """Steps per second beside SBX and Stable-Baselines3 on Gymnasium's Pendulum-v1. Run it on an idle machine.
 
-Usage: agents_speed.py [CASE...]. Both sides get the same networks, batch and update schedule, each in a process
-of its own. Neither is timed during its warm-up or while it compiles.
+Usage: agents_speed.py [--quick] [CASE...]. Both sides get the same networks, batch and update schedule, each in a
+process of its own. Neither is timed during its warm-up or while it compiles. --quick takes one turn, and the first peer.
 """
 
 import json
@@ -46,18 +46,22 @@ def own_rate(agent, settings, backend):
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["steps_per_second"]
 
 
-def compare(name):
+def compare(name, is_quick):
     agent, settings, peers, least = CASES[name]
+    peers, turns = (peers[:1], 1) if is_quick else (peers, 3)
     python = peer_python("sb3", INSTALLS)
     works = {
         LIBRARIES[each]: partial(run_peer, python, "sb3_agents.py", each, agent, json.dumps(settings)) for each in peers
     }
-    rates = medians_in_turns(works | {backend: partial(own_rate, agent, settings, backend) for backend in BACKENDS})
+    rates = medians_in_turns(
+        works | {backend: partial(own_rate, agent, settings, backend) for backend in BACKENDS}, turns
+    )
     print(f"{name}, in steps/s: " + ", ".join(f"{who} {rate:,.0f}" for who, rate in rates.items()))
     faster = max(BACKENDS, key=rates.get)
     return report(f"  Times the faster peer, on {faster}", rates[faster] / max(map(rates.get, works)), least=least)
 
 
 if __name__ == "__main__":
-    results = [compare(name) for name in sys.argv[1:] or CASES]
+    names = [word for word in sys.argv[1:] if word != "--quick"]
+    results = [compare(name, "--quick" in sys.argv) for name in names or CASES]
     sys.exit(not all(results))

@@ -94,7 +94,9 @@ def updates():
     share = operations(1000, [60, 512, 256, 2], 1) / found[faster][0] / peak
     yield report(f"  Share of the best matrix-multiply rate, on {faster}", share, least=0.7)
 
-    # One thread, as the command chooses, and the plain network that the peer has.
+
+def q_update():
+    """On one thread, as the command chooses, and with the plain network that the peer has."""
     ours = partial(
         in_process,
         threads=1,
@@ -105,13 +107,12 @@ def updates():
     )
     works = {"d3rlpy": lambda: d3rlpy_fit((128, 128), 1000)[0], **{each: partial(ours, each) for each in BACKENDS}}
     seconds = medians_in_turns(works)
-    faster, work = min(BACKENDS, key=seconds.get), operations(256, [3, 128, 128, 2], 2)
+    faster = min(BACKENDS, key=seconds.get)
     print(
         "Q update, 128 x 128, batch 256, in ms: "
         + ", ".join(f"{who} {each * 1e3:.3g}" for who, each in seconds.items())
     )
     yield report(f"  Times d3rlpy's rate, on {faster}", seconds["d3rlpy"] / seconds[faster], least=22)
-    yield report("  The same, if its products alone ran on all cores at the best rate", seconds["d3rlpy"] * peak / work)
 
 
 def release_fit():
@@ -167,4 +168,4 @@ def datasets():
 
 
 if __name__ == "__main__":
-    run_parts(datasets, updates, whole_fit, members)
+    run_parts(datasets, updates, q_update, whole_fit, members)
