@@ -1,7 +1,7 @@
 """Steps per second beside SBX and Stable-Baselines3 on Gymnasium's Pendulum-v1. Run it on an idle machine.
 
 Usage: agents_speed.py [--quick] [CASE...]. Both sides get the same networks, batch and update schedule, each in a
-process of its own. Neither is timed during its warm-up or while it compiles. --quick takes one turn, and the first peer.
+process of its own. Neither is timed during its warm-up or while it compiles. --quick takes one turn and one peer.
 """
 
 import json

@@ -2,11 +2,10 @@
 
 | Module | Gives |
 |---|---|
-| `gradients` | `gradients` for variables, `pull_back` for inputs, and `quick_layer` for a dense layer |
-| `loop` | `CompiledLoop`, which runs an update on batches of a dataset, and `sharing_programs` |
-| `lockstep` | `in_lockstep`, which runs several fits so that their loops are one vectorised program |
+| `gradients` | `gradients` for variables, and `pull_back` for inputs |
+| `loop` | `CompiledLoop`, which runs an update on batches of a dataset, and `reusing_programs` |
 | `compiling` | `compiled` for any other update, `numpy_function` to predict, and control flow that assigns variables |
-| `randomness` | `RandomStream`, whose numbers are the same under both backends |
+| `randomness` | `RandomStream`, whose numbers depend only on a seed and a count |
 | `devices` | `device_scope`, `device_of` and `present_devices` |
 | `variables` | `collecting`, which finds what a checkpoint must hold |
 
