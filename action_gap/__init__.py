@@ -58,11 +58,17 @@ _HOMES = {
     "learn": "jobs.learning",
     "fit": "jobs.fitting",
     "evaluate": "evaluation.evaluating",
+    "Evaluation": "evaluation.result",
+    "Evaluations": "evaluation.result",
     "Reference": "evaluation.references.interface",
     "register_reference": "evaluation.references.choosing",
     "predict": "evaluation.prediction",
     "write_predictions": "evaluation.prediction",
-    "gaps": "advice.advising",
+    "gaps": "advice.steps",
+    "Answer": "advice.answer",
+    "Effect": "advice.answer",
+    "Average": "advice.answer",
+    "Finding": "advice.answer",
     "export_policy": "runs.saved_model",
     "oracle": "training.oracle",
     "train": "training.online",
@@ -75,7 +81,11 @@ __all__ = list(_HOMES)
 
 
 if TYPE_CHECKING:  # the same names again, for editors and type checkers
-    from action_gap.advice.advising import gaps as gaps
+    from action_gap.advice.answer import Answer as Answer
+    from action_gap.advice.answer import Average as Average
+    from action_gap.advice.answer import Effect as Effect
+    from action_gap.advice.answer import Finding as Finding
+    from action_gap.advice.steps import gaps as gaps
     from action_gap.data.checks import CheckReport as CheckReport
     from action_gap.data.checks import check_dataset as check_dataset
     from action_gap.data.dataset import Dataset as Dataset
@@ -105,6 +115,8 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.evaluation.prediction import write_predictions as write_predictions
     from action_gap.evaluation.references.choosing import register_reference as register_reference
     from action_gap.evaluation.references.interface import Reference as Reference
+    from action_gap.evaluation.result import Evaluation as Evaluation
+    from action_gap.evaluation.result import Evaluations as Evaluations
     from action_gap.jobs.conformance import check_learner as check_learner
     from action_gap.jobs.device_checks import check_devices as check_devices
     from action_gap.jobs.device_checks import list_devices as list_devices

@@ -3,64 +3,72 @@
 import base64
 import io
 import math
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from action_gap import __version__
-from action_gap.advice.practice import Practice
-from action_gap.evaluation.horizon import last_decision
+from action_gap.advice.naming import label_text
+from action_gap.data.memory import Memory
+from action_gap.data.stages import last_decision
 from action_gap.offline.interface import Fitted
-from action_gap.plots.calibration import by_fifths
 from action_gap.training.preparation import Prepared
 
 PAGE = "report.html"
-_MOST_HEADLINES, _MOSTLY = 3, 0.6
+_MOST_DRAWN = 24
 
 
-def page(fitted: Fitted, data: Prepared, practice: Practice | None) -> str:
-    """With no `practice`, it says only what cannot be known."""
+def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
+    """`rows` are those that the answer rests on, and `units` is the word for their independent groups."""
     import jinja2
 
+    from action_gap.plots.calibration import by_fifths
+    from action_gap.plots.effects import forest, gain_by_share
+
+    def stage_name(stage: int) -> str:
+        stages = rows.spec.stages
+        if stages and stages.column:
+            return f"{stages.column} {stages.values[stage * rows.irresolution]:g}"
+        return f"stage {stage}"
+
+    def effect_name(effect: Mapping[str, Any]) -> str:
+        opening = "" if effect["stage"] is None else f"{stage_name(effect['stage'])}: "
+        return f"{opening}{label_text(effect['action'])} against {label_text(effect['versus'])}"
+
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    actions = fitted.policy.spec.discrete_actions("").values
-    environment.filters |= {"number": _number, "percent": _percent, "label": lambda index: _label(actions[index])}
-    tree = practice.tree() if practice and practice.decided.any() else None
-    leaves: list[dict[str, Any]] = (
-        [practice.advice_for(rows) | {"where": where} for where, rows in tree.leaves()] if practice and tree else []
-    )
-    costly = sorted(
-        (leaf for leaf in leaves if leaf["best_in"] > _MOSTLY and leaf["loss"] > 0),
-        key=lambda x: -x["loss"] * x["share"],
-    )
-    fifths = (fitted.details["checks"] or {}).get("calibration_fifths")
+    environment.filters |= {"number": _number, "percent": _percent, "label": label_text, "effect_name": effect_name}
+    found, level = fitted.details, fitted.details["level"]
+    known = [each for each in found["effects"] if each["interval"] or each["on_treated"]["interval"]]
+    drawn = known[:: math.ceil(len(known) / _MOST_DRAWN) or 1]
+    fifths, budget = (found["checks"] or {}).get("calibration_fifths"), found["budget"] or {}
     return environment.from_string(Path(__file__).with_name(PAGE).read_text(encoding="utf-8")).render(
         name=data.source.name if data.source.path else "these logs",
-        logs=data.source.memory,
-        held_out=data.held_out and data.held_out.memory,
+        rows=rows,
+        units=units,
         version=__version__,
         objective=fitted.objective,
-        is_one_step=last_decision(data.source.memory) == 1,
-        never_ends=not data.source.memory.terminated.any(),
+        is_one_step=last_decision(rows) == 1,
+        never_ends=not rows.terminated.any(),
+        has_chances=data.overlap and data.overlap.nuisances.decisions.logged_chances is not None,
+        shows_nothing=fitted.policy.kind == "no-members",
         irresolution=fitted.policy.irresolution,
         learner=fitted.learner,
         warnings=fitted.warnings,
-        found=fitted.details,
-        practice=practice,
-        tree=tree,
-        costly=costly[:_MOST_HEADLINES],
-        plot=fifths and _image(by_fifths(fifths, "", fitted.details["level"])),
+        found=found,
+        effects=drawn,
+        effect_count=len(known),
+        forest=drawn and _image(forest(list(map(effect_name, drawn)), drawn, level)),
+        curve=budget.get("curve") and _image(gain_by_share(budget["curve"], budget["share"])),
+        plot=fifths and _image(by_fifths(fifths, "", level)),
     )
 
 
 def _image(figure: Any) -> str:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=150)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the table beside the plot has the label in full
+        figure.savefig(file := io.BytesIO(), format="png", dpi=150)
     return base64.b64encode(file.getvalue()).decode()
-
-
-def _label(action: Any) -> str:
-    if isinstance(action, tuple):
-        return ", ".join(map(_label, action))
-    return f"{action:g}" if isinstance(action, float) else str(action)
 
 
 def _number(value: float | None) -> str:

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.advice.situations import Situation, situations
-from action_gap.data.reading import Reading
+from action_gap.advice.naming import Names
 from action_gap.ensemble.assembling import Assembly
-from action_gap.ensemble.verdicts import DECIDED, VERDICTS
+from action_gap.ensemble.verdicts import DECIDED
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.estimate import half_width
 from action_gap.inference.folds import stopping_rows
@@ -30,7 +29,6 @@ class Practice:
     def __init__(self, assembly: Assembly, level: float) -> None:
         self._assembly, self._level, self.rows = assembly, level, assembly.plan.probe
         self.found = assembly.judged(level)
-        self._names = (self.rows.metadata.reading or Reading((), {})).user_names()
         self.decided = self.found.verdict == DECIDED
         self.beaten = self._clearly_beaten() | (self.decided & (self.rows.actions != self.found.best))
         self._values = unwidened(self.found.values, assembly.objective.alpha, assembly.objective.clip)
@@ -38,9 +36,8 @@ class Practice:
         self.losses = self.regrets * self.beaten
 
     def summary(self, widest: float) -> dict[str, Any]:
-        """Shares of the logged decisions, and the mean loss of one that is clearly beaten, unless above `widest`."""
-        shares = {f"{verdict}_share": float(np.mean(self.found.verdict == verdict)) for verdict in VERDICTS}
-        shares["beaten_share"] = float(self.beaten.mean())
+        """The share of logged actions that are clearly beaten, and their mean loss, unless that is above `widest`."""
+        shares = {"beaten_share": float(self.beaten.mean())}
         if not self.beaten.any() or self.losses[self.beaten].mean() > _NOISE_ABOVE * widest:
             return shares | {"loss": None, "loss_interval": None}
         assembly, loss = self._assembly, min(float(self.losses[self.beaten].mean()), widest)
@@ -52,24 +49,6 @@ class Practice:
         error = float(rules.error(np.std(by_member), np.array(loss)))
         half = float(half_width(error, rules.degrees, self._level))
         return shares | {"loss": loss, "loss_interval": (loss - half - luck, min(loss + half, widest))}
-
-    def tree(self) -> Situation:
-        labels = np.where(self.decided, self.found.best, -1)
-        return situations(self.rows.spec, self.rows.observations, labels, self._names)
-
-    def advice_for(self, rows: np.ndarray) -> dict[str, Any]:
-        """Of a situation: its commonest decided `action`, and whether that `holds` in more rows than stay open."""
-        counts = np.bincount(self.found.best[rows][self.decided[rows]], minlength=1)
-        action = int(counts.argmax())
-        return {
-            "share": len(rows) / len(self.rows),
-            "action": action,
-            "holds": bool(counts[action] >= (~self.decided[rows]).sum()),
-            "best_in": counts[action] / len(rows),
-            "open_in": float(np.mean(~self.decided[rows])),
-            "taken_in": float(np.mean(self.rows.actions[rows] == action)),
-            "loss": float(self.losses[rows].mean()),
-        }
 
     def drivers(self) -> list[dict[str, Any]]:
         """Each leading feature's share of what boosted trees can explain of the differences between actions' values."""
@@ -95,10 +74,7 @@ class Practice:
             gains += trees.feature_importance("gain")
         shares = gains / (gains.sum() or 1.0)
         leading = [index for index in np.argsort(-shares)[:_MOST_DRIVERS] if shares[index] >= _LEAST_DRIVER]
-        return [
-            {"feature": self._names.get(name := features[index].name, name), "share": float(shares[index])}
-            for index in leading
-        ]
+        return [{"feature": Names(rows).feature(index), "share": float(shares[index])} for index in leading]
 
     def _clearly_beaten(self) -> np.ndarray:
         """Among many similar actions the best may stay open, while the logged one is plainly not among them."""

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,20 +16,24 @@ from action_gap.ensemble.packing import Packed
 from action_gap.ensemble.plan import Plan
 from action_gap.ensemble.policy import MembersPolicy, NeuralMembersPolicy, joined
 from action_gap.ensemble.verdicts import (
+    DECIDED,
     UNDECIDED,
     UNSUPPORTED,
-    VERDICTS,
     Evidence,
     GapIntervals,
     MemberValues,
     VerdictRules,
+    verdict_shares,
 )
 from action_gap.inference.checks import overlap_result
 from action_gap.inference.folds import some_rows
 from action_gap.inference.half_samples import degrees_of_freedom
+from action_gap.inference.worth import KEEP, Advice
+from action_gap.metrics.gaps import action_gaps, unwidened
 from action_gap.offline import LEARNERS
 from action_gap.offline.interface import Fitted
 from action_gap.options import USUAL_LEVEL
+from action_gap.policy import best_allowed
 from action_gap.runs.storage import on_device
 from action_gap.training.supporting import apply_support
 
@@ -69,6 +74,22 @@ class Assembly:
         probe = self.plan.probe
         return self.evidence.judge(probe.spec, probe.observations, probe.allowed, self.member_values, level)
 
+    @cached_property
+    def out_of_bag(self) -> np.ndarray:
+        return self.plan.out_of_bag(self.refits.members)
+
+    def advice(self, level: float) -> tuple[Advice, Advice]:
+        """At the probe: the best action always, and only where decided, each beside that of the out-of-bag values."""
+        found, allowed, rules = self.judged(level), self.plan.probe.allowed, self.evidence.rules
+        unseen = unwidened(self.out_of_bag[: len(found.best)], self.objective.alpha, self.objective.clip)
+        best, unseen_best = best_allowed(found.values, allowed), best_allowed(unseen, allowed)
+        leads, is_decided = rules.leads(self.member_values), found.verdict == DECIDED
+        lead, error = (each[np.arange(len(best)), leads.runner_up] for each in (leads.estimate, leads.error))
+        would_decide = action_gaps(unseen) / error >= (lead / error)[is_decided].min(initial=np.inf)
+        would_decide &= found.verdict != UNSUPPORTED
+        cautious = Advice.of(np.where(is_decided, best, KEEP), np.where(would_decide, unseen_best, KEEP))
+        return Advice.of(best, unseen_best), cautious
+
     def fitted(self, level: float = USUAL_LEVEL) -> Fitted:
         """The policy is the same at any `level`, which is that of the verdicts and checks in its details."""
         plan, refits, probe = self.plan, self.refits, self.plan.probe
@@ -85,7 +106,7 @@ class Assembly:
         warnings = self._warnings + history_warnings(checks or {}) + [_NOISE] * (is_noise)
         details = refits.details | {
             "members": plan.count,
-            "verdicts": {verdict: float(np.mean(verdicts == verdict)) for verdict in VERDICTS},
+            "verdicts": verdict_shares(verdicts),
             "overlap": plan.variety._asdict(),
             "checks": checks and {name: each for name, each in checks.items() if name != "check_results"},
             "check_results": results,
@@ -102,8 +123,7 @@ class Assembly:
         plan = self.plan
         if not plan.has_outcomes or plan.variety.fixed_rule:
             return None
-        values = plan.out_of_bag(self.refits.members)
-        return GapChecks.of(plan.probe, plan.probed_logs, plan.visited, values, self.objective, _CROSSED)
+        return GapChecks.of(plan.probe, plan.probed_logs, plan.visited, self.out_of_bag, self.objective, _CROSSED)
 
     def _rules(self) -> VerdictRules:
         plan, objective = self.plan, self.objective

@@ -10,7 +10,7 @@ from action_gap.policy import Policy
 from action_gap.spec import Spec
 
 
-class Advice(NamedTuple):
+class Advised(NamedTuple):
     """For each state [B]: the `action`, or -1 to keep the usual one, and the `finding` that says so, from 1, or 0."""
 
     action: np.ndarray
@@ -24,7 +24,7 @@ class Adviser(Protocol):
 
     def _read(self, observations: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]: ...
 
-    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advice: ...
+    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advised: ...
 
 
 class CautiousPolicy(Policy):

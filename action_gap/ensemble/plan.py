@@ -37,22 +37,23 @@ def refuse_members(data: Prepared, config: FitConfig) -> None:
         raise DataError(reason)
 
 
-def too_few_clusters(rows: Memory) -> str | None:
-    if rows.cluster_count >= FEWEST_CLUSTERS:
+def too_few_clusters(rows: Memory, fewest: int = FEWEST_CLUSTERS) -> str | None:
+    if rows.cluster_count >= fewest:
         return None
     advice = (
         "Log more" if rows.metadata.cluster else "Log more, or cut long ones into parts that hardly affect each other"
     )
     return (
         f"There are too few {'clusters' if rows.metadata.cluster else 'episodes'} to tell a gap from luck: that needs "
-        f"{FEWEST_CLUSTERS} besides any that are held out, and there are {rows.cluster_count}. {advice}."
+        f"{fewest} besides any that are held out, and there are {rows.cluster_count}. {advice}."
     )
 
 
 class Plan:
     """`decisions` are the training rows, in windows of the irresolution if `has_outcomes`.
 
-    The `probe` is a sample of their episodes. Members value the distinct states that it has `visited`.
+    The `probe` is a sample of their episodes, the rows that are `probed`. Members value the distinct states that it
+    has `visited`.
     """
 
     def __init__(self, algo: str, config: FitConfig, data: Prepared, device: str) -> None:
@@ -64,13 +65,14 @@ class Plan:
         self._bags = halves(self.cluster_count, self.count, config.seed)
         windows = decision_windows(rows, config.irresolution, config.gamma, config.mixed)
         self.decisions, self.has_outcomes = windows or rows, windows is not None
-        self.overlap = data.overlap if data.overlap and self.decisions is rows else overlap_of(self.decisions, config)
+        known = data.overlap if data.overlap and len(data.overlap.nuisances.decisions) == len(self.decisions) else None
+        self.overlap = known or overlap_of(self.decisions, config)
         self._light = lightened(replace(data, overlap=self.overlap) if self.decisions is rows else data)
         self.variety = Overlap(self.overlap.nuisances).variety
         most = min(_MOST_NEURAL_ROWS if LEARNERS[algo].neural else _MOST_ROWS, _MOST_VALUES // (actions * self.count))
         # Very long episodes give only their first rows, to leave room for others.
         longest = max(most // (2 * FEWEST_CLUSTERS), 1) if len(self.decisions) > most else None
-        probed = some_clusters(self.decisions.episode_ids, most, config.seed, longest)
+        self.probed = probed = some_clusters(self.decisions.episode_ids, most, config.seed, longest)
         self.probe, self.probed_logs = self.decisions.select(probed), self.overlap.nuisances.select(probed)
         self._probed_clusters = self._cluster_of(self.probe)
         self.visited = states, allowed, _ = Visited.of(self.probe)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from action_gap.documents import typed
-from action_gap.ensemble.cautious import Advice, CautiousPolicy
+from action_gap.ensemble.cautious import Advised, CautiousPolicy
 from action_gap.ensemble.verdicts import DECIDED, Evidence, GapIntervals, MemberValues
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.half_samples import mean_values
@@ -76,7 +76,7 @@ class MembersPolicy(ValuePolicy):
         """
         return CautiousPolicy(self, LEVEL.check("--level", level), seed)
 
-    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advice:
+    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advised:
         """A decided verdict speaks for one state, so it comes before a finding, which speaks for a group."""
         action, finding = np.full(len(features), -1), np.full(len(features), -1)
         if self._findings:
@@ -86,7 +86,7 @@ class MembersPolicy(ValuePolicy):
             found = self.gap_intervals(features, allowed, level=level)
             is_overruled = (found.verdict == DECIDED) & (found.best != action)
             action, finding = np.where(is_overruled, found.best, action), np.where(is_overruled, -1, finding)
-        return Advice(action, finding + 1)
+        return Advised(action, finding + 1)
 
     def _values(self, features: np.ndarray) -> np.ndarray:
         return self._allowed_values(features, None)

@@ -53,6 +53,10 @@ class GapIntervals:
         return replace(self, verdict=np.where(unknown, UNSUPPORTED, self.verdict), **columns)
 
 
+def verdict_shares(verdicts: np.ndarray) -> dict[str, float]:
+    return {verdict: float(np.mean(verdicts == verdict)) for verdict in VERDICTS}
+
+
 class MemberValues(NamedTuple):
     """The policy's `values` [B, A], the `members`' [M, B, A], and any `unshrunk` ones as `Leads.of` takes them."""
 

@@ -45,5 +45,7 @@ def learner_and_config(data: Memory | Dataset, algo: str | None, options: dict[s
     algo = learner_rule().check("--algo", algo or default_learner(data.spec.discrete or "bins" in options))
     config, metadata = learner_config(algo, options), data.metadata
     usual = usual_gamma(metadata.environment, metadata.env_kwargs) if metadata.gamma in (None, 1) else metadata.gamma
+    if metadata.reading and metadata.reading.arms:  # a study's stages are all paid by one outcome at the end
+        usual = 1.0
     gamma: Any = usual if config.gamma is None else config.gamma
     return algo, replace(config, gamma=float(gamma), irresolution=config.irresolution or metadata.irresolution)

@@ -11,6 +11,7 @@ from action_gap.data.dataset import Dataset, downsampled
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
+from action_gap.data.stages import with_stage
 from action_gap.errors import DataError, UsageError, with_flags
 from action_gap.files import PathLike
 from action_gap.inference.overlap import Overlap, Support
@@ -54,7 +55,9 @@ def prepare(
     eval_dataset: PathLike | Memory | None,
     holdout: float | None,
     gigabytes: float,
+    staged: bool = False,
 ) -> Prepared:
+    """If `staged`, rows that are held in memory get their stage as a feature, where episodes end on a schedule."""
     if eval_dataset is not None and holdout is not None:
         raise UsageError("Give either --eval-dataset or --holdout, not both.")
     if not config.bins:
@@ -75,6 +78,8 @@ def prepare(
     training, held_out = (source.memory, held_out) if held_out else sources.split(source.memory, holdout)
     if config.bins:
         training = training.discretize(config.bins)
+    if staged:
+        training = with_stage(training)
     traced = _held_out_in_terms_of(training, held_out, config)
     (training,) = downsampled([training], windows)
     refuse_unsuitable(algo, training)

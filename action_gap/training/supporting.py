@@ -49,7 +49,7 @@ def with_support(data: Prepared, config: FitConfig) -> Prepared:
     rows = data.traced["train"]
     if not isinstance(rows.spec.actions, DiscreteActions) or config.min_support == 0:
         return data
-    overlap = overlap_of(rows, config)
+    overlap = data.overlap or overlap_of(rows, config)
     support = overlap.support
     if data.feed:
         data.feed.restrict = partial(restricted, support)

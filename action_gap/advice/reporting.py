@@ -1,0 +1,146 @@
+"""From estimates to the parts of an answer, in the user's labels and in words."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from action_gap.advice import answer
+from action_gap.advice.naming import Names, label_text
+from action_gap.inference.budget import Budget
+from action_gap.inference.decisions import Decisions
+from action_gap.inference.effects import HANDFUL, Average, Effect, Obstacle, detectable
+from action_gap.inference.rules import Rule
+from action_gap.inference.scores import Scores
+from action_gap.inference.sensitivity import Robustness, effect_robustness, gain_robustness
+from action_gap.inference.worth import Worth
+
+# A description that is right for fewer rows than this is called rough, and fewer rows than this are not "all".
+_NEARLY_ALL = 0.99
+_MOST_LIMITS = 6
+
+
+class Reporter:
+    """`units` is the word for the logs' independent groups of rows."""
+
+    def __init__(self, scores: Scores, names: Names, units: str, level: float) -> None:
+        self._scores, self._rows, self._names, self._units, self._level = (
+            scores,
+            scores.logs.decisions,
+            names,
+            units,
+            level,
+        )
+
+    def effect(self, effect: Effect) -> answer.Effect:
+        shown = detectable(effect.overall.estimate, self._rows.cluster_count, self._level)
+        return answer.Effect(
+            self._average(effect, effect.overall, on_treated=False),
+            action=self._names.actions[effect.action],
+            versus=self._names.actions[effect.versus],
+            stage=effect.stage,
+            on_treated=self._average(effect, effect.on_treated, on_treated=True),
+            detectable=shown and shown._asdict(),
+        )
+
+    def finding(self, rule: Rule) -> answer.Finding:
+        applies = rule.applies(self._rows.features)
+        return answer.Finding(
+            when=self._names.when(rule.conditions),
+            conditions=self._names.conditions(rule.conditions),
+            action=self._names.actions[rule.action],
+            share=rule.share,
+            taken=float(np.mean(self._rows.actions[applies & self._scores.shown[:, rule.action]] == rule.action)),
+            gain=rule.gain.value,
+            interval=rule.interval,
+            robustness=self._robustness(gain_robustness(self._scores, rule.action, applies, rule.interval)),
+        )
+
+    def budget(self, found: Budget | None, action: int, versus: int, share: float) -> dict[str, Any]:
+        asked = {"action": self._names.actions[action], "versus": self._names.actions[versus], "share": share}
+        if found is None:
+            return asked | {"withheld": "too few rows show both actions", "tiers": [], "gain": None, "interval": None}
+        tiers = [
+            {"when": self._names.when(each.conditions), "conditions": self._names.conditions(each.conditions)}
+            | {"share": each.share, "portion": each.portion}
+            for each in found.tiers
+        ]
+        curve = [{"share": at.share, **self._worth(at.by_tiers), "at_random": at.at_random.known} for at in found.curve]
+        more = {"used": found.used, "over_random": self._worth(found.over_random), "tiers": tiers, "curve": curve}
+        return asked | {"withheld": None} | self._worth(found.gain) | more
+
+    def limits(self, effects: Sequence[answer.Effect]) -> list[str]:
+        """What cannot be known, each said once."""
+        found = [each.unknown for each in effects if each.unknown]
+        if (features := self._rows.features.shape[1]) >= len(self._rows):
+            found.append(
+                f"There are {features:,} features and only {len(self._rows):,} rows, too few to allow for them all or "
+                "to tell which of them matter. Unless the actions were given at random, the effects may be confounded."
+            )
+        found += [
+            f"The effect of {label_text(each.action)}{_at(each.stage)} is for the {each.share:.0%} of rows in which "
+            f"the logs tried both it and {label_text(each.versus)}{f': {each.who}' if each.who else ''}."
+            for each in effects
+            if each.interval and (each.share or 0) < _NEARLY_ALL
+        ]
+        found = list(dict.fromkeys(found))
+        more = [f"{len(found) - _MOST_LIMITS} more effects have such limits."] * (len(found) > _MOST_LIMITS)
+        return found[:_MOST_LIMITS] + more
+
+    def _average(self, effect: Effect, average: Average, on_treated: bool) -> answer.Average:
+        who = average.who and (
+            "roughly " * (average.who.accuracy < _NEARLY_ALL)
+            + ("all but those " if average.who.all_but else "those ")
+            + self._names.when(average.who.conditions)
+        )
+        return answer.Average(
+            estimate=average.estimate.known,
+            interval=average.estimate.interval(self._level),
+            unknown=average.obstacle and self._why(effect, average),
+            share=average.share,
+            who=who,
+            robustness=self._robustness(effect_robustness(self._scores, effect, self._level, on_treated=on_treated)),
+        )
+
+    def _why(self, effect: Effect, average: Average) -> str:
+        action, versus = (label_text(self._names.actions[each]) for each in (effect.action, effect.versus))
+        at, units = _at(effect.stage), self._units
+        within = f", in {effect.clusters} {units}" if effect.clusters < effect.times else ""
+        reasons: dict[Obstacle | None, str] = {
+            Obstacle.CONSTANT_OUTCOME: "The outcome never varies, so the logs cannot show what would change it.",
+            Obstacle.FEW_CLUSTERS: f"No effect{at} can be told from luck with {HANDFUL} or fewer {units}.",
+            Obstacle.RARE_ACTION: f"Action {action} was taken{at} only {effect.times} time(s){within}, so its effect "
+            "cannot be known.",
+            Obstacle.RARE_BASELINE: f"Action {versus} was taken{at} in too few {units} to measure effects from. Name "
+            "another with --versus.",
+            Obstacle.LITTLE_OVERLAP: f"The logs tried both {action} and {versus}{at} in only {average.share:.0%} of "
+            "rows like each other, so its effect on everyone cannot be known.",
+        }
+        return reasons[average.obstacle]
+
+    def _robustness(self, found: Robustness | None) -> dict[str, Any] | None:
+        if found is None:
+            return None
+        return found._asdict() | {"feature": None if found.feature is None else self._names.feature(found.feature)}
+
+    def _worth(self, worth: Worth) -> dict[str, Any]:
+        return {"gain": worth.value, "interval": worth.interval(self._level)}
+
+
+def unknown_effects(rows: Decisions, names: Names, versus: int, reason: str) -> list[answer.Effect]:
+    unknown = answer.Average(unknown=reason)
+    others = [label for index, label in enumerate(names.actions) if index != versus]
+    return [answer.Effect(unknown, action=label, versus=names.actions[versus], on_treated=unknown) for label in others]
+
+
+def tallies(rows: Decisions, names: Names) -> list[dict[str, Any]]:
+    """How often each logged action was taken, and its plain mean reward."""
+    counts, totals = (np.bincount(rows.actions, each, rows.action_count) for each in (None, rows.rewards))
+    return [
+        {"action": names.actions[index], "rows": int(counts[index]), "mean_reward": totals[index] / counts[index]}
+        for index in np.flatnonzero(counts)
+    ]
+
+
+def _at(stage: int | None) -> str:
+    return "" if stage is None else f" at stage {stage}"
