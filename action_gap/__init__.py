@@ -68,7 +68,7 @@ _HOMES = {
     "Answer": "advice.answer",
     "Effect": "advice.answer",
     "Average": "advice.answer",
-    "Finding": "advice.answer",
+    "FoundRule": "advice.answer",
     "export_policy": "runs.saved_model",
     "oracle": "training.oracle",
     "train": "training.online",
@@ -84,7 +84,7 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.advice.answer import Answer as Answer
     from action_gap.advice.answer import Average as Average
     from action_gap.advice.answer import Effect as Effect
-    from action_gap.advice.answer import Finding as Finding
+    from action_gap.advice.answer import FoundRule as FoundRule
     from action_gap.advice.steps import gaps as gaps
     from action_gap.data.checks import CheckReport as CheckReport
     from action_gap.data.checks import check_dataset as check_dataset

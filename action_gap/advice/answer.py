@@ -52,7 +52,7 @@ class Effect(Average):
     detectable: dict[str, Any] | None
 
 
-class Finding(Part):
+class FoundRule(Part):
     """A tested claim that an action beats the logged practice in some group of rows.
 
     Attributes:
@@ -81,7 +81,7 @@ class Answer(Result):
 
     Attributes:
         effects: An `Effect` for each other action, at each stage.
-        findings: Each `Finding`. The chance that any is false is at most 1 - `level`.
+        findings: Each `FoundRule`. The chance that any is false is at most 1 - `level`.
         limits: Sentences that say what these logs cannot show.
         cautious_improvement: What following the findings and the decided verdicts gains over the logs.
         improvement: What always taking the action that looks best gains.
@@ -98,7 +98,7 @@ class Answer(Result):
     """
 
     effects: list[Effect]
-    findings: list[Finding]
+    findings: list[FoundRule]
     limits: list[str]
     cautious_improvement: float | None
     improvement: float | None
@@ -116,7 +116,7 @@ class Answer(Result):
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:
         effects = [Effect(each, on_treated=Average(each["on_treated"])) for each in stored["effects"]]
-        return cls(stored, effects=effects, findings=list(map(Finding, stored["findings"])))
+        return cls(stored, effects=effects, findings=list(map(FoundRule, stored["findings"])))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each effect, overall and on the treated, and then one for each finding."""

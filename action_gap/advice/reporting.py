@@ -43,9 +43,9 @@ class Reporter:
             detectable=shown and shown._asdict(),
         )
 
-    def finding(self, rule: Rule) -> answer.Finding:
+    def finding(self, rule: Rule) -> answer.FoundRule:
         applies = rule.applies(self._rows.features)
-        return answer.Finding(
+        return answer.FoundRule(
             when=self._names.when(rule.conditions),
             conditions=self._names.conditions(rule.conditions),
             action=self._names.actions[rule.action],

@@ -45,7 +45,10 @@ class FitConfig(Options):
         "Steps to hold each action, or auto for pfqi to choose. [default: the dataset's]",
     )
     gamma: Any = option(
-        None, FRACTION, "Discount per environment step. [default: 0.99, or a downsampled dataset's or noisy task's]"
+        None,
+        FRACTION,
+        "Discount per environment step. [default: 0.99; a downsampled dataset's or noisy task's own; "
+        "1 for a table imported with --stage]",
     )
     mixed: str = option("error", MIXED, "What to do with windows whose action changes.")
     bins: int | None = option(None, BINS, "Cut each continuous action into this many even levels.")
