@@ -36,10 +36,15 @@ class Worth(NamedTuple):
         return self.as_seen.value - self.optimism
 
     def interval(self, level: float) -> tuple[float, float] | None:
-        """It spans both figures, since the refits had fewer rows and may have found less."""
-        if (ends := self.as_seen.interval(level)) is None:
+        """It spans both figures, since the refits had fewer rows and may have found less.
+
+        Folds share the rows that they are fitted to, which up to doubles the variance where refits follow the noise.
+        """
+        seen = self.as_seen
+        corrected = Estimate(self.value, np.hypot(seen.error, min(abs(self.optimism) / 2, seen.error)), seen.degrees)
+        if (first := seen.interval(level)) is None or (second := corrected.interval(level)) is None:
             return None
-        return ends[0] - max(self.optimism, 0.0), ends[1] - min(self.optimism, 0.0)
+        return min(first[0], second[0]), max(first[1], second[1])
 
 
 class Advice(NamedTuple):
