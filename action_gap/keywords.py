@@ -35,6 +35,8 @@ class Keyword:
 
     @property
     def help(self) -> str:
+        if self.owner_count == 1 and "[default: " in self.first.metadata["help"]:
+            return self.first.metadata["help"]
         by_text: dict[str, dict[str, Any]] = {}
         for owner, field in self.fields.items():
             by_text.setdefault(field.metadata["help"], {})[owner] = field.default
@@ -97,6 +99,11 @@ def with_options(configs: Configs | None = None, only: Collection[str] = ()) -> 
     return decorate
 
 
+def rules_of(function: Any, *names: str) -> dict[str, Rule]:
+    """The rules of those options of a public function."""
+    return {name: function.keywords[name].rules[0] for name in names}
+
+
 def _checked(name: str, field: dataclasses.Field, value: Any) -> Any:
     if value is None and field.default is not dataclasses.MISSING:
         return field.default
@@ -138,8 +145,3 @@ def _defaults(defaults: Mapping[str, Any]) -> str:
         return ""
     usual = Counter(spelt.values()).most_common(1)[0][0]
     return f" [default: {'; '.join([usual, *(f'{owner} {text}' for owner, text in spelt.items() if text != usual)])}]"
-
-
-def given_options(arguments: Mapping[str, Any], configs: Configs) -> dict[str, Any]:
-    names = {name for config in configs.values() for name in config.__dataclass_fields__}
-    return {name: value for name, value in arguments.items() if name in names and value is not None}

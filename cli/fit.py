@@ -4,12 +4,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import (
-    LibraryCommand,
-    flags,
-    given,
-    json_flag,
-)
+from action_gap.cli.flags import LibraryCommand, flags, given, json_flag
 from action_gap.cli.output import print_json, print_table
 from action_gap.cli.tuning import choose_threads
 from action_gap.keywords import config_keywords
@@ -95,7 +90,7 @@ def _print_outcome(summary: Mapping[str, Any]) -> None:
     if share := summary.get("unsupported_pairs"):
         click.echo(f"Left out {share:.1%} of state-action pairs, which the logs almost never took (see --min-support).")
     if summary.get("kept_step") not in (None, summary.get("last_step")):
-        click.echo(f"Kept the weights of step {summary['kept_step']:,}, as later ones did worse on held-out episodes.")
+        click.echo(f"Kept the weights of step {summary['kept_step']:,}, as later ones did worse on rows set aside.")
     if shares := summary.get("verdicts") if summary.get("members") else None:
         listed = ", ".join(f"{share:.0%} {verdict}" for verdict, share in shares.items())
         click.echo(f"By {summary['members']} members, logged states are {listed}.")

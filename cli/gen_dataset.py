@@ -3,10 +3,7 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import (
-    json_flag,
-    library_command,
-)
+from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.output import print_json, print_written
 from action_gap.envs.recipe import BEHAVIOURS
 

@@ -29,9 +29,9 @@ def command(src: str, out: str | None, force: bool, as_json: bool, **options: An
     try:
         with warnings.catch_warnings(record=True) as cautions:
             if out is None:
-                action_gap.import_dataset(src, **given(options))
+                action_gap.import_dataset(src, **options)
                 raise click.UsageError("SRC can be imported. Give OUT, the Parquet file to write, after it.")
-            dataset = action_gap.import_to_file(src, out, force=force, **given(options))
+            dataset = action_gap.import_to_file(src, out, force=force, **options)
     except MappingNeeded as error:
         suggested = _command_line(src, out, force, error.suggestion)
         raise UsageError(

@@ -69,9 +69,10 @@ def run(arguments: Sequence[str]) -> int:
 
 def _for_command(message: str, arguments: Sequence[str]) -> str:
     """Commands share the library's messages, but not its options."""
-    if not (command := actiongap.get_command(click.Context(actiongap), next(iter(arguments), ""))):
+    root = click.Context(actiongap, **actiongap.context_settings)
+    if not (command := actiongap.get_command(root, next(iter(arguments), ""))):
         return message
-    parameters = command.get_params(click.Context(command))
+    parameters = command.get_params(click.Context(command, root))
     return suited(message, {*arguments, *(flag for each in parameters for flag in each.opts + each.secondary_opts)})
 
 

@@ -42,8 +42,8 @@ def evaluate(
     ),
     env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
     episodes: int = option(200, COUNT, "How many episodes to play."),
-    oracle: PathLike | bool | None = option(
-        None, _ORACLE, "An oracle's run to judge gaps by, or --oracle none. [default: the matching one, solved here]"
+    oracle: PathLike | bool = option(
+        True, _ORACLE, "An oracle's run to judge gaps by, or --oracle none. [default: the matching one, solved here]"
     ),
     truth: Truth | None = option(
         None,
@@ -94,7 +94,7 @@ def evaluate(
     subjects = [subject.cautious(seed) for subject in subjects] if cautious else subjects
     inputs = [dataset, oracle, truth, *(place for subject in subjects for place in _files_of(subject))]
     output = None if residuals is None else table_output(residuals, force, inputs)
-    choice = Choice.of(truth, True if oracle is None else oracle, rollouts, rollout_states, seed, device)
+    choice = Choice.of(truth, oracle, rollouts, rollout_states, seed, device)
     request = Request(
         truth=choice,
         source=None if dataset is None else DatasetSource.of(dataset),

@@ -13,14 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from action_gap.agents import AGENT, AGENTS
+from action_gap.envs.generated_files import generate_dataset
 from action_gap.envs.recipe import BEHAVIOURS, Recipe
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError, brief, with_flags
-from action_gap.evaluation.references.choosing import REFERENCES, ROLLOUT_STATES, ROLLOUTS, Choice
+from action_gap.evaluation.evaluating import evaluate
+from action_gap.evaluation.references.choosing import REFERENCES, Choice
 from action_gap.files import PathLike
+from action_gap.jobs.fitting import fit
+from action_gap.keywords import rules_of
 from action_gap.offline import LEARNERS, learner_rule
-from action_gap.offline.configs import PRESETS
-from action_gap.options import BELOW_ONE, COUNT, FLAG, POSITIVE, SEED, Options, Rule, one_of, whole
+from action_gap.options import FLAG, Options, Rule, one_of
 from action_gap.runs.folder import Run
 from action_gap.training.choices import CONFIGS, learner_config, with_preset
 
@@ -30,11 +33,11 @@ _TABLE = Rule(str, lambda value: isinstance(value, dict), "a table", "TABLE")
 _TABLES = Rule(str, lambda value: isinstance(value, tuple) and all(map(_TABLE.accepts, value)), "[[grid]] tables", "")
 _PLACE = {"env": _TEXT, "env_kwargs": _TABLE}
 _STUDY = {"title": _TEXT, "datasets": _TABLE, "eval": _TABLE, "grid": _TABLES}
-_GENERATION = _PLACE | {"episodes": COUNT, "eval_episodes": whole(0), "behaviour": one_of(*BEHAVIOURS)}
-_EVALUATION = _PLACE | {"episodes": COUNT, "oracle": FLAG, "ope": FLAG, "ope_steps": COUNT, "seed": SEED}
-_EVALUATION |= {"truth": _TEXT, "rollouts": ROLLOUTS, "rollout_states": ROLLOUT_STATES, "tolerance": POSITIVE}
-_FIT = {"label": _TEXT, "dataset": _TEXT, "algo": _TEXT, "preset": one_of(*PRESETS)}
-_FIT |= {"eval_dataset": _TEXT, "holdout": BELOW_ONE, "max_memory": POSITIVE}
+_GENERATION = _PLACE | rules_of(generate_dataset, "episodes", "eval_episodes") | {"behaviour": one_of(*BEHAVIOURS)}
+_EVALUATION = _PLACE | {"oracle": FLAG, "truth": _TEXT}
+_EVALUATION |= rules_of(evaluate, "episodes", "ope", "ope_steps", "seed", "rollouts", "rollout_states", "tolerance")
+_FIT = dict.fromkeys(("label", "dataset", "algo", "eval_dataset"), _TEXT)
+_FIT |= rules_of(fit, "preset", "holdout", "max_memory")
 _TRAIN = {"label": _TEXT, "agent": AGENT} | _PLACE
 
 

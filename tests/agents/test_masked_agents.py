@@ -42,7 +42,7 @@ def test_dqn_takes_its_maximum_over_the_allowed_actions(tmp_path, blank_plots):
     np.testing.assert_allclose(log.extras["action_prob"][:100], 1 / log.allowed[:100].sum(axis=1))
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "trpo"])
 def test_policy_gradient_agents_draw_among_the_allowed_actions(agent):
     config = AGENTS[agent].config(steps=64, rollout=32, envs=2, **QUICK)

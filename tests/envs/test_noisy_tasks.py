@@ -108,6 +108,7 @@ def test_icu_sepsis_has_its_published_values():
     assert exact_value(solved("icu-sepsis", 1.0)[1], "icu-sepsis") == pytest.approx(0.875, abs=5e-4)
 
 
+@pytest.mark.ci
 def test_icu_sepsis_plays_in_silence_without_the_retired_gym():
     code = "import sys, action_gap; action_gap.generate('icu-sepsis', 1); assert 'gym' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stderr == b""

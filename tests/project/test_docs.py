@@ -79,6 +79,7 @@ def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, pag
     assert outcomes["eval"][0]["regret"] >= 0
 
 
+@pytest.mark.ci
 def test_the_sureness_page_runs(cli):
     more = {"gen-dataset": ["--episodes", "12"], "fit": ["--members", "2"]}
     succeed(cli, (shortened(command) + more.get(command[0], []) for command in doc_commands("docs/sureness.md")))
@@ -93,7 +94,7 @@ def test_the_evaluation_pages_reference_runs():
     assert run_python("docs/evaluation.md")["result"]["truth"] == "Payoffs"
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_the_python_page_runs():
     names = run_python("docs/python.md")
     assert names["values"].shape == (4000, 2)

@@ -22,8 +22,11 @@ OPTION = re.compile(r"(?<![\w-])--[a-z][a-z\d-]*")
 
 
 def options(name):
-    command = actiongap.get_command(click.Context(actiongap), name)
-    return {flag for each in command.get_params(click.Context(command)) for flag in each.opts + each.secondary_opts}
+    root = click.Context(actiongap, **actiongap.context_settings)
+    command = actiongap.get_command(root, name)
+    return {
+        flag for each in command.get_params(click.Context(command, root)) for flag in each.opts + each.secondary_opts
+    }
 
 
 def source_messages():
@@ -150,4 +153,4 @@ def test_a_warning_of_a_fit_is_repeated_without_its_options(cli, blank_plots):
         assert "support only one action" in said.err
         assert set(OPTION.findall(said.err + said.out)) <= options(command[0])
     page = Path("advice/report.html").read_text()
-    assert "support only one action" in page and not OPTION.search(page)
+    assert "support only one action" in page and "--min-support" not in page

@@ -105,6 +105,7 @@ def test_commands_keep_their_arguments_and_flags(command):
     assert [name for name, traits in today.items() if "required" in traits - released.get(name, set())] == []
 
 
+@pytest.mark.ci
 def test_commands_keep_their_json_keys(cli, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **style: Path(path).touch())
     surface.write_inputs()

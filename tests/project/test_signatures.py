@@ -3,7 +3,7 @@
 import ast
 import inspect
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
 import click
@@ -13,8 +13,9 @@ from click.testing import CliRunner
 
 import action_gap
 from action_gap.cli.flags import flags
-from action_gap.keywords import with_options
+from action_gap.keywords import config_keywords, with_options
 from action_gap.options import COUNT, FLAG, SWITCH, Options, option, python_option
+from action_gap.training.choices import CONFIGS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,13 @@ def test_each_option_but_an_object_has_a_flag():
     assert CliRunner().invoke(command, []).output == "('a', 8, False, {})\n"
     given = CliRunner().invoke(command, ["--batch-size", "3", "--force", "--no-shuffle"])
     assert given.output == "('a', 3, True, {'shuffle': False})\n"
+
+
+def test_a_users_learner_cannot_hide_any_option_of_fit_itself():
+    for name in action_gap.fit.keywords.keys() - config_keywords(CONFIGS).keys():
+        config = make_dataclass("Config", [(name, int, 1)], bases=(action_gap.FitConfig,), frozen=True, kw_only=True)
+        with pytest.raises(action_gap.UsageError, match=f"an option named {name}"):
+            action_gap.register_learner("hiding", action_gap.Learner(print, config))
 
 
 def test_static_tools_see_every_lazy_name():

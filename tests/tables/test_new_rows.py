@@ -150,6 +150,7 @@ def test_like_reads_next_months_file_with_the_same_features_and_fills(plant, rol
     assert merged.to_pandas().obs_Site_west.sum() == 12 and "West" in merged.metadata.reading.sources[1].labels
 
 
+@pytest.mark.ci
 def test_the_report_speaks_in_the_users_own_names(fitted):
     page = Path(action_gap.gaps(fitted[1], algo="trees", gamma=0.5)["report"]).read_text()
     assert "Wear (%) is above" in page and "Site is North" in page

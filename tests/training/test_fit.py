@@ -38,6 +38,7 @@ def test_a_run_folder_holds_what_is_promised(quick_run, pendulum):
         policy.q_values(np.zeros((2, 4)))
 
 
+@pytest.mark.ci
 @pytest.mark.usefixtures("blank_plots")
 @pytest.mark.parametrize(
     ("flags", "operator", "parameters", "irresolution"),
@@ -58,7 +59,7 @@ def test_an_operator_goes_from_its_flags_to_a_stored_exact_limit(cli, flags, ope
     np.testing.assert_allclose(load_policy(summary["run"]).q_values(range(4)), exact, atol=0.01)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_the_seed_fixes_the_weights():
     first, again, other = (fit(small_logs(), seed=seed, holdout=0, **TINY).policy().model for seed in (1, 1, 2))
     assert all(map(np.array_equal, first.get_weights(), again.get_weights()))

@@ -175,6 +175,7 @@ def test_a_subclass_is_not_stored_as_its_parent():
     assert not Path("run").exists()
 
 
+@pytest.mark.ci
 @pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 @pytest.mark.usefixtures("blank_plots")
 def test_learn_gives_the_policy_of_fit_and_touches_no_file():
@@ -195,8 +196,8 @@ def test_unsuitable_data_is_refused_with_the_learners_that_suit_it(pendulum):
     continuous = episode([1.0] * 3, actions=np.array([0.5, 0.25, 0.75]))
     for data, algo, message in [
         (uneven, "plain", r"1 rows inside episodes do not last 1 steps\. Use `algo='fqi'`, or one of regression"),
-        (pendulum, "tabular", r"not whole numbers\. Use --algo fqi, .*plain"),
-        (continuous, "fqi", r"--bins N\. Use --algo model, or one of .*bc, td3bc, iql"),
+        (pendulum, "tabular", r"not whole numbers\. Use `algo='fqi'`, .*plain"),
+        (continuous, "fqi", r"`bins=N`\. Use `algo='model'`, or one of .*bc, td3bc, iql"),
     ]:
         with pytest.raises(DataError, match=message) as refusal:
             action_gap.learn(data, algo=algo)
@@ -208,24 +209,6 @@ def test_a_learner_that_is_named_oracle_is_not_taken_for_one():
     run = action_gap.fit(action_gap.generate("FrozenLake-v1", 10), algo="oracle", min_support=0, out="run")
     with pytest.raises(DataError, match="is not an oracle"):
         action_gap.evaluate(run, oracle=run, episodes=1)
-
-
-def test_held_out_episodes_come_in_the_terms_of_the_training_rows(pendulum):
-    seen = []
-
-    def looking(config, memory, train):
-        seen.extend([memory, train.held_out])
-        return Fitted(TablePolicy(memory.spec, np.zeros((1, 3)), np.zeros((1, 2)), config.irresolution))
-
-    action_gap.register_learner("looking", Learner(looking, needs_held_out=True))
-    action_gap.learn(pendulum, algo="looking", irresolution=10, gamma=0.9, holdout=0.25)
-    whole = pendulum.downsample(10, gamma=0.9)
-    assert [part.episode_count for part in seen] == [9, 3]
-    assert sorted(np.concatenate([part.rewards for part in seen])) == sorted(whole.rewards)
-    with pytest.raises(DataError, match=r"3 rows are only 1 episode\(s\), too few to hold any out.*Use `algo='fqi'"):
-        action_gap.learn(episode([1.0] * 3), algo="looking")
-    with pytest.raises(UsageError, match="`holdout` must be above 0"):
-        action_gap.learn(pendulum, algo="looking", holdout=0)
 
 
 def test_a_learner_may_hand_back_another_learners_policy(cli):

@@ -48,7 +48,13 @@ def assert_same_weights(first, second):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize(("options", "saves"), [({"algo": "al"}, 17), ({"algo": "bcq"}, 30)], ids=["al", "two phases"])
+@pytest.mark.parametrize(
+    ("options", "saves"),
+    [
+        pytest.param({"algo": "al"}, 17, id="al"),
+        pytest.param({"algo": "bcq"}, 30, id="two phases", marks=pytest.mark.slow),
+    ],
+)
 def test_a_fit(stopped, pendulum_files, options, saves):
     whole = fit(pendulum_files[0], **FIT, **options, out="whole")
     stopped(saves, fit, pendulum_files[0], **FIT, **options)
@@ -199,12 +205,12 @@ def test_short_phases_go_on_with_one_loop_and_a_resumed_learner_decides_as_befor
 
 @pytest.mark.parametrize("finished", [False, True])
 def test_another_release_does_not_resume_a_run_and_leaves_it_as_it_was(monkeypatch, stopped, finished):
-    def remembering(config, memory, train):
-        train.remember(lambda: 1)
+    def counting(config, memory, train):
+        train("values", CountingLoop([]), 4, points=2)
         return train.fit("tabular", memory)
 
-    monkeypatch.setitem(LEARNERS.registered, "remembering", Learner(remembering))
-    options = {"algo": "remembering", "checkpoint_seconds": 0, "out": "run"}
+    monkeypatch.setitem(LEARNERS.registered, "counting", Learner(counting))
+    options = {"algo": "counting", "checkpoint_seconds": 0, "out": "run"}
     fit(small_logs(), **options) if finished else stopped(1, fit, small_logs(), **options)
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     monkeypatch.setattr("action_gap.runs.workspace.__version__", "9.0")

@@ -33,6 +33,7 @@ def sorted_logs():
     return memory
 
 
+@pytest.mark.ci
 def test_a_streamed_fit_learns_from_every_part(sorted_logs):
     run = fit("logs.parquet", steps=3000, **STREAMED)
     assert len(list(Dataset("logs.parquet").parts())) == 32
