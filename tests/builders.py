@@ -1,5 +1,6 @@
 """Small datasets with known answers, and the commands that the docs show."""
 
+import html
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from action_gap import DiscreteActions, Feature, Memory, Spec
+from action_gap.data.decisions import decisions_of
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap
+from action_gap.inference.scores import Scores
 from action_gap.tabular import MDP
 
 PROJECT = Path(__file__).parent.parent
@@ -116,3 +121,17 @@ def one_step_logs(rows, seed=0, chances=None, names=("x", "y"), actions=(0, 1)):
     rewards = (2 * taken - 1) * np.sign(states[:, 0]) + states[:, 1] + rng.normal(size=rows)
     spec = Spec(tuple(map(Feature, names)), DiscreteActions(actions))
     return Memory.from_arrays(states, taken, rewards, terminated=np.ones(rows, bool), spec=spec)
+
+
+def scored(rows, gamma=1.0, seed=0):
+    return Scores.of(Overlap(Nuisances.of(decisions_of(rows, gamma), seed)))
+
+
+def one_step(states, actions, rewards, **more):
+    return Memory.from_arrays(states, 1 * actions, rewards, terminated=np.ones(len(actions), bool), **more)
+
+
+def words_of(answer):
+    """The text of its report."""
+    text = re.sub(r"(?s)<style.*</style>|<.*?>", "", Path(answer["report"]).read_text())
+    return " ".join(html.unescape(text).split())

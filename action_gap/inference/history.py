@@ -50,4 +50,6 @@ def _share(found: Advantages) -> Estimate:
     past = np.column_stack([change, took[before], rows.rewards[before]])
     surprise = (found.realised - predicted)[now]
     without, with_past = (later.unexplained(surprise, more) for more in (present, np.hstack([present, past])))
+    # A fit to the present that does worse than none must not count for the past.
+    without = min(without, surprise - surprise.mean(), key=np.linalg.norm)
     return clustered_ratio(without**2 - with_past**2, found.realised[now] ** 2, rows.clusters[now])

@@ -18,7 +18,7 @@ from action_gap.inference.nuisances import Nuisances
 _USUAL_CHANCE, _SHARE_OF_EVEN = 0.01, 0.25
 # An estimated chance is raised to this share of the least that counts, and to this in any case.
 _OF_LEAST_CHANCE, _LEAST_DIVISOR = 0.25, 1e-4
-_HIGHEST_CUT, _FALSE_EXCLUSIONS = 0.25, 0.05
+_HIGHEST_CUT, _PLAIN_CHANCE, _LUCKY_MISSES, _FALSE_EXCLUSIONS = 0.25, 0.1, 4, 0.05
 # In multiples of the least chance. Some are above it, as trees that stop early overstate small chances.
 _CUTS_TRIED = 2.0 ** np.arange(-7, 4)
 # An action that is at least this likely, next to the likeliest allowed one, is never ruled out.
@@ -60,6 +60,9 @@ class Overlap:
             rates = isotonic_regression(hits / counts, weights=counts).x
             if rates[0] < self.least:
                 cuts[action] = max(levels[rates >= self.least].min(initial=_HIGHEST_CUT), self.least)
+            # The least likely rows often all miss by luck. That shows nothing against a plain chance.
+            if (levels * counts)[levels < cuts[action]].sum() < _LUCKY_MISSES:
+                cuts[action] = min(cuts[action], max(_PLAIN_CHANCE, self.least))
         return cuts
 
     @cached_property

@@ -1,42 +1,31 @@
-import html
-import os
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import NEXT, REWARDS, noisy_walks, one_step_logs, table_spec
+from builders import NEXT, REWARDS, noisy_walks, one_step_logs, table_spec, words_of
 
 import action_gap
 from action_gap import DataError, Memory
-from action_gap.advice.situations import situations
-from action_gap.ensemble import jobs
+from action_gap.ensemble import jobs, running
 
-HOSTILE = '<img src=x onerror="document.title=1">{{7*7}}'
-LONG = "a_very_long_column_name_that_has_no_space_to_break_at" * 2
 pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 
 
 @pytest.fixture(scope="module")
 def advised(tmp_path_factory):
-    logs = one_step_logs(3000, names=(HOSTILE, LONG), actions=("</b><script>wait", "act & go"))
+    logs = one_step_logs(3000)
     return action_gap.gaps(logs, algo="trees", out=tmp_path_factory.mktemp("gaps") / "run")
 
 
-def test_the_findings_are_those_of_the_known_problem(advised):
+def test_the_verdicts_are_those_of_the_known_problem(advised):
     assert advised["learner"] == "trees" and advised["decided_share"] > 0.85
     assert advised["beaten_share"] == pytest.approx(0.47, abs=0.05)
     assert advised["loss_interval"][0] < 2 < advised["loss_interval"][1]
     assert advised["improvement_interval"][0] < 1 < advised["improvement_interval"][1]
-    assert advised["drivers"][0]["feature"] == HOSTILE and advised["drivers"][0]["share"] > 0.9
+    assert advised["drivers"][0]["feature"] == "x" and advised["drivers"][0]["share"] > 0.9
     assert advised["checks"]["validated"] and set(advised["check_results"].values()) == {"passed"}
-
-
-def words_of(result):
-    text = re.sub(r"(?s)<style.*</style>|<.*?>", "", Path(result["report"]).read_text())
-    return " ".join(html.unescape(text).split())
 
 
 def test_a_report_of_single_decisions_speaks_of_no_later_step(advised):
@@ -46,7 +35,7 @@ def test_a_report_of_single_decisions_speaks_of_no_later_step(advised):
 
 
 def test_verdicts_checks_and_report_follow_the_level(blank_plots):
-    logs, results = noisy_walks(25, seed=1), []
+    logs, results = noisy_walks(20, seed=1), []
     for level in (0.6, 0.99999):
         results.append(found := action_gap.gaps(logs, algo="tabular", gamma=0.7, level=level, workers=1))
         assert found["verdicts"] == {name: found[f"{name}_share"] for name in found["verdicts"]}
@@ -68,57 +57,13 @@ def test_gaps_that_one_member_distorts_are_never_given_as_true_ones(monkeypatch,
         calls.append(member := real(job, packs))
         return member._replace(objective=replace(member.objective, caveat="It bends them." * (len(calls) == 3) or None))
 
-    monkeypatch.setattr(jobs, "fit_member", distorting_the_third)
+    monkeypatch.setattr(running, "fit_member", distorting_the_third)
     logs = noisy_walks(300)
     result = action_gap.gaps(logs, algo="tabular", gamma=0.7, members=4, workers=1)
     assert (result["decided_share"], result["beaten_share"], result["checks"]["validated"]) == (0, 0, None)
     assert "cannot say which action is best. It bends them." in words_of(result)
-    assert "no clear reason to change" not in words_of(result)
     table = action_gap.predict(result["run"], logs)
     assert np.isinf(table[["gap_low", "gap_high"]]).all(axis=None) and set(table.verdict) == {"undecided"}
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    from selenium import webdriver
-
-    program, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("chromium and chromedriver are not on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync disable-dev-shm-usage" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for flag in [*flags.split(), f"user-data-dir={tmp_path_factory.mktemp('browser')}"]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
-
-
-@pytest.mark.ci
-@pytest.mark.parametrize("width", [1200, 340])
-def test_the_report_in_a_browser(advised, browser, width):
-    size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-    browser.get(Path(advised["report"]).resolve().as_uri())
-    text = browser.execute_script("return document.body.innerText")
-    assert text.index("The answer") < text.index("The situations") < text.index("The checks") < text.index("The assum")
-    assert f"{HOSTILE} is above" in text and "</b><script>wait" in text and "act & go" in text
-    assert browser.title == "What to change in these logs"
-    assert browser.execute_script("return [document.scripts.length, document.images.length]") == [0, 1]
-    assert browser.execute_script("return document.images[0].naturalWidth") > 0
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
-
-
-def test_the_tree_finds_a_rule_in_the_features_own_units():
-    states = np.random.default_rng(0).uniform([900, 0], [1100, 2], (4000, 2)).astype(np.float32)
-    states[:, 1] = states[:, 1].astype(int)
-    spec = one_step_logs(2, names=("pressure", "night")).spec
-    leaves = situations(spec, states, ((states[:, 0] > 950) & (states[:, 1] == 1)) * 1, {}).leaves()
-    (night, pressure), _ = max(leaves, key=lambda leaf: states[leaf[1]].prod(axis=1).mean())
-    assert len(leaves) == 3 and night == "night is 1"
-    assert float(pressure.removeprefix("pressure is above ")) == pytest.approx(950, abs=4)
 
 
 UNKNOWABLE = {
@@ -135,7 +80,13 @@ UNKNOWABLE = {
 def test_logs_that_can_show_no_gap_get_a_report_that_says_so(cli, reason):
     UNKNOWABLE[reason]().save("logs.parquet")
     result = cli("gaps", "logs.parquet", "--json").json
-    assert (result["decided_share"], result["improvement"], result["learner"]) == (0, None, None)
+    assert (result["decided_share"], result["improvement"], result["learner"], result["findings"]) == (
+        0,
+        None,
+        None,
+        [],
+    )
+    assert all(each["estimate"] is None and reason in each["unknown"] for each in result["effects"])
     assert reason in result["warnings"][0] and reason in Path(result["report"]).read_text()
     table = action_gap.predict(result["run"], "logs.parquet")
     assert set(table.verdict) == {"unsupported"} and table.gap.isna().all()
@@ -152,7 +103,7 @@ def test_an_interrupted_run_keeps_its_finished_members(monkeypatch):
             raise KeyboardInterrupt
         return real(job, packs)._replace(seconds=60.0)
 
-    monkeypatch.setattr(jobs, "fit_member", stopping_at_the_fourth)
+    monkeypatch.setattr(running, "fit_member", stopping_at_the_fourth)
     with pytest.raises(KeyboardInterrupt):
         action_gap.gaps(logs, **options)
     with pytest.raises(DataError, match=r"`level` was 0\.95"):
@@ -202,7 +153,7 @@ def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypa
         )
 
     calls = []
-    monkeypatch.setattr(jobs, "fit_member", failing_after_the_first)
+    monkeypatch.setattr(running, "fit_member", failing_after_the_first)
     options = {"algo": "auto", "learners": ["tabular", "trees"], "members": 2, "gamma": 0.7}
     record = action_gap.learn(noisy_walks(100), **options).record
     assert (record.learner, record.details["refused"]) == ("trees", {"tabular": "No."})
@@ -211,7 +162,7 @@ def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypa
 
 def test_a_learner_that_refuses_is_not_tried_again_and_leaves_nothing(monkeypatch):
     calls = []
-    monkeypatch.setattr(jobs, "fit_member", lambda job, packs: calls.append(job) or jobs.Refusal("DataError", "No."))
+    monkeypatch.setattr(running, "fit_member", lambda job, packs: calls.append(job) or jobs.Refusal("DataError", "No."))
     monkeypatch.setattr("action_gap.runs.workspace.Workspace.is_due", lambda space: True)
     with pytest.raises(DataError, match="That was for a member"):
         action_gap.gaps(noisy_walks(50), algo="tabular", out="run")

@@ -6,11 +6,13 @@ from builders import noisy_walks, one_step_logs, small_values
 
 import action_gap
 from action_gap import ActionGapWarning, Memory, ValuePolicy
-from action_gap.data.overlap import EstimatedBehaviour
+from action_gap.data.decisions import decisions_of
+from action_gap.ensemble.checking import GapChecks
+from action_gap.inference.checks import Calibration, overlap_result
 from action_gap.inference.estimate import Estimate
-from action_gap.validation.calibration import Calibration
-from action_gap.validation.checks import check_gaps, check_overlap
-from action_gap.validation.history import History
+from action_gap.inference.history import History
+from action_gap.inference.nuisances import Nuisances
+from action_gap.inference.overlap import Overlap, Variety
 
 GAMMA = 0.7
 pytestmark = pytest.mark.filterwarnings("ignore:.*not validated")
@@ -59,7 +61,7 @@ def test_a_check_passes_only_if_the_evidence_shows_that_it_is_good(name, value, 
     good = {"calibration": 1, "score": 0.2, "placebo": 0, "history": 0}
     found = {key: Estimate(each, 0.001, 99) for key, each in good.items()} | {name: Estimate(value, error, 99)}
     *figures, past = found.values()
-    checks = check_gaps(Calibration(100, *figures, []), History(past), None, 0.95, False)
+    checks = GapChecks(Calibration(100, *figures, []), History(past)).reported(None, 0.95, False)
     assert checks["check_results"] == dict.fromkeys(good, "passed") | {name: expected.replace("unsure", "inconclusive")}
     assert (
         checks["validated"]
@@ -70,14 +72,13 @@ def test_a_check_passes_only_if_the_evidence_shows_that_it_is_good(name, value, 
 def test_overlap_passes_only_where_enough_episodes_show_every_action():
     cases = {(0, 500): "failed", (0.6, 500): "failed", (1, 500): "passed", (1, 8): "inconclusive"}
     for (share, episodes), expected in cases.items():
-        overlap = {"every_action": share, "one_action": 0.0, "fixed_rule": False}
-        assert check_overlap(overlap, episodes, 0.95) == {"overlap": expected}
+        assert overlap_result(Variety(share, 0.0, 0.5, False), episodes, 0.95) == expected
 
 
 def test_a_slope_that_a_placebo_has_too_decides_nothing():
     slope, nothing = Estimate(1, 0.1, 99), Estimate(0, 0.1, 99)
-    assert Calibration(100, slope, slope, nothing, []).doubt() < 1e-6
-    assert Calibration(100, slope, slope, slope._replace(value=0.8), []).doubt() > 0.05
+    assert Calibration(100, slope, slope, nothing, []).p_value() < 1e-6
+    assert Calibration(100, slope, slope, slope._replace(value=0.8), []).p_value() > 0.05
 
 
 def test_values_that_have_run_away_fail_though_their_gaps_are_right():
@@ -133,10 +134,10 @@ def test_logs_that_cannot_check_a_gap_say_why():
 def test_the_behaviour_is_recovered_and_never_from_a_rows_own_action():
     logs = confounded(3000)
     truth = 1 / (1 + np.exp(-1.5 * logs.observations[:, 1]))
-    assert np.abs(EstimatedBehaviour.of(logs).chances[:, 1] - truth).mean() < 0.04
+    assert np.abs(Nuisances.of(decisions_of(logs, 1), 0).behaviour.chances[:, 1] - truth).mean() < 0.04
     rng = np.random.default_rng(0)
     noise = Memory.from_arrays(rng.normal(size=(400, 60)), rng.integers(2, size=400), np.zeros(400), episode=range(400))
-    assert EstimatedBehaviour.of(noise).overlap(noise, 0.01)["guessed"] == pytest.approx(0.5, abs=0.07)
+    assert Overlap(Nuisances.of(decisions_of(noise, 1), 0)).variety.guessed == pytest.approx(0.5, abs=0.07)
 
 
 def test_the_command_prints_the_checks_and_draws_the_fifths(cli):

@@ -35,3 +35,34 @@ def test_a_category_is_unsupported_at_values_that_only_another_had():
     logs = Memory.from_arrays(states, actions, rewards, terminated=np.ones(1000, bool), spec=spec)
     found = action_gap.learn(logs, algo="effects", members=4).gap_intervals([[0, 0.5], [0, 10.5], [1, 0.5]])
     assert list(found.verdict) == ["decided", "unsupported", "unsupported"]
+
+
+@pytest.mark.parametrize("actions", [2, 3])
+def test_logged_chances_show_that_a_hidden_cause_made_the_gap(actions):
+    """The last action goes to those whose unlogged luck is good. No action matters."""
+    rng = np.random.default_rng(0)
+    is_lucky, states = rng.random(3000) < 0.5, rng.integers(3, size=3000)
+    last = np.where(is_lucky, 0.8, 0.2)
+    chances = np.column_stack([*[(1 - last) / (actions - 1)] * (actions - 1), last])
+    taken = (rng.random((3000, 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
+    given = {"terminated": np.ones(3000, bool), "spec": table_spec(3, actions)}
+    rewards, verdicts = is_lucky + 0.5 * rng.normal(size=3000), []
+    for extras in ({}, {"action_prob": chances[np.arange(3000), taken]}):
+        logs = Memory.from_arrays(states, taken, rewards, extras=extras, **given)
+        verdicts.append(set(action_gap.learn(logs, algo="tabular", members=8).gap_intervals([0, 1, 2]).verdict))
+    assert verdicts == [{"decided"}, {"undecided"}]
+
+
+def test_visits_of_the_same_people_decide_nothing_where_each_has_one_action():
+    decided = np.zeros(2)
+    for seed in range(6):
+        rng, person = np.random.default_rng(seed), np.repeat(range(30), 40)
+        rewards, given = rng.normal(size=30)[person] + 0.3 * rng.normal(size=1200), {"spec": table_spec(2, 2)}
+        for place, cluster in enumerate((None, person)):
+            logs = Memory.from_arrays(
+                rng.integers(2, size=1200), person % 2, rewards, terminated=np.ones(1200), cluster=cluster, **given
+            )
+            decided[place] += (
+                "decided" in action_gap.learn(logs, algo="tabular", members=8).gap_intervals([0, 1]).verdict
+            )
+    assert decided[0] >= 3 and decided[1] == 0

@@ -9,6 +9,7 @@ from action_gap.inference.estimate import (
     clustered_mean,
     clustered_ratio,
     guarded,
+    interquartile_mean,
     plain_mean,
     rows_per_draw,
     share_bounds,
@@ -102,3 +103,10 @@ def test_copies_of_a_row_count_as_one_draw():
 @pytest.mark.parametrize("hits", [0, 3, 45])
 def test_a_shares_bounds_are_the_exact_ones(hits):
     assert share_bounds(hits, 45, 0.05) == pytest.approx(tuple(stats.binomtest(hits, 45).proportion_ci(0.9)))
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10, 24])
+@pytest.mark.parametrize("law", [stats.norm(), stats.uniform(-1, 2), stats.t(3)], ids=["normal", "uniform", "heavy"])
+def test_a_studys_interval_holds_the_truth_with_few_seeds(seeds, law):
+    ends = np.array([interquartile_mean(scores)[1:] for scores in law.rvs((1000, seeds), random_state=0)])
+    assert 0.9 <= np.mean((ends[:, 0] <= 0) & (ends[:, 1] >= 0)) <= 0.995

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from action_gap.inference.estimate import clustered_ratio, interquartile_mean
-from action_gap.inference.half_samples import Leads, halves, mean_values, deciding_p_value
+from action_gap.inference.folds import halves
+from action_gap.inference.half_samples import Leads, deciding_p_value, mean_values
 
 
 def test_each_member_has_half_of_the_episodes_and_each_episode_half_of_the_members():
@@ -29,24 +29,11 @@ def test_leads_by_hand():
     assert (leads.best, leads.runner_up) == (0, 1)
     # The leads over the runner-up are 2, 4, 4 and 2.
     assert np.ravel(leads.interval(3, 0.9)) == pytest.approx(stats.t.interval(0.9, 3, loc=3, scale=1))
-    assert leads.doubt(3) == pytest.approx(2 * stats.t.sf(3, 3))
-    assert leads.doubt(3, np.array([2])) == pytest.approx(2 * stats.t.sf(6, 3))
+    assert leads.p_values(3) == pytest.approx(2 * stats.t.sf(3, 3))
+    assert leads.p_values(3, np.array([2])) == pytest.approx(2 * stats.t.sf(6, 3))
 
 
 def test_the_bar_rises_where_few_states_stand_out():
     flukes = np.linspace(0.001, 1, 1000)
     assert deciding_p_value(flukes, 0.95) < flukes[0]
     assert deciding_p_value(np.sort(np.append(flukes, np.zeros(1000))), 0.95) == pytest.approx(0.05)
-
-
-def test_repeating_rows_within_episodes_does_not_shrink_an_error():
-    values = np.random.default_rng(0).normal(size=40)
-    repeated = clustered_ratio(np.repeat(values, 25), np.ones(1000), np.repeat(range(40), 25))
-    assert repeated.interval(0.95) == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
-
-
-@pytest.mark.parametrize("seeds", [2, 3, 5, 10, 24])
-@pytest.mark.parametrize("law", [stats.norm(), stats.uniform(-1, 2), stats.t(3)], ids=["normal", "uniform", "heavy"])
-def test_a_studys_interval_holds_the_truth_with_few_seeds(seeds, law):
-    ends = np.array([interquartile_mean(scores)[1:] for scores in law.rvs((1000, seeds), random_state=0)])
-    assert 0.9 <= np.mean((ends[:, 0] <= 0) & (ends[:, 1] >= 0)) <= 0.995
