@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from action_gap import common_options as common
-from action_gap.advice.advising import gaps
+from action_gap.advice.steps import gaps
 from action_gap.backends import choose_backend
 from action_gap.envs.generated_files import generate_dataset
 from action_gap.evaluation.evaluating import evaluate
