@@ -166,7 +166,8 @@ class _Survey:
 
     def time_limits(self) -> Iterator[Finding]:
         many = len(self._longest_ends) >= max(_LEAST_TIME_LIMITS, self.episodes / 5)
-        if many and self._longest > 1 and not self._any_truncated:
+        has_stages = self._metadata.reading and self._metadata.reading.arms  # which end with the last, by design
+        if many and self._longest > 1 and not (self._any_truncated or has_stages):
             message = (
                 f"Episodes terminate at exactly {self._longest:,} steps, and none runs longer. If that is a time "
                 "limit, they were truncated: import again with --done and --horizon."

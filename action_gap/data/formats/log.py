@@ -71,7 +71,8 @@ class Converted(NamedTuple):
 
 def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
     """One row per transition. Actions stay as logged, and values are not yet validated."""
-    if (actionless := log.mask("actionless")).any() and are_lone_decisions(actionless, options):
+    is_alone = log.ends is not None and log.ends.all() and not options.pays_late
+    if (actionless := log.mask("actionless")).any() and (is_alone or are_lone_decisions(actionless, options)):
         log.refuse_blank(f"There is no action at {log.where(int(actionless.argmax()))}.")
     episode, step = _episodes_and_steps(log, options, notes)
     observation = log.observation.reshape(len(step), -1)

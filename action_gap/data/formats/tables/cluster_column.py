@@ -17,6 +17,7 @@ from action_gap.data.formats.tables.source import TableSource, is_text
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
+from action_gap.inference.folds import some_rows
 
 _UNIT = (
     "person|people|patient|user|customer|cust|client|subject|subj|participant|respondent|member|student|pupil|child|"
@@ -29,6 +30,7 @@ _ID_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(^|_)(date|time|hour|minute|day|weekday|week|month|quarter|year|season|period|age)s?($|_)")
 _CODE = re.compile(r"[^\W\d]+[-_ #]?\d+|[\da-f-]{16,}|.+@.+", re.IGNORECASE)
+_AMOUNT = r"^[-+<>=$\x{20ac}\x{a3} ]*\d+([.,:]\d+| ?- ?\d{1,3}\b| ?[\pL%+]{1,6}$)"
 # Fewer different values than these are a category, such as sex. The less a column looks like an id, the more it needs.
 _FEWEST_IF_NAMED, _FEWEST_CODES, _FEWEST_OTHERWISE = 5, 10, 20
 # Dependence is clear if no shuffle of the rows comes up to it, and it lies this many of their deviations above them.
@@ -60,8 +62,13 @@ def with_cluster_labels(columns: Columns, name: str, notes: Notes) -> Columns:
 
 def evident_cluster(columns: Columns, unused: Sequence[str], options: ImportOptions, notes: Notes) -> str | None:
     """The one of those extras that is an id, repeats over episodes, and on which actions or rewards clearly depend."""
+    if (episode := np.cumsum(episode_starts(columns)) - 1)[-1] >= _MOST_EPISODES:
+        columns = columns.take(np.flatnonzero(np.isin(episode, some_rows(episode[-1] + 1, _MOST_EPISODES, 0))))
     starts = episode_starts(columns)
     candidates = [each for name in unused if (each := _candidate(_cells(columns.extras[name], name), starts))]
+    if options.discrete:  # a second name for the action is no cluster
+        actions = columns.action.ravel()[starts]
+        candidates = [each for each in candidates if not _is_one_to_one(each.groups, actions)]
     if not candidates:
         return None
     found, units, traits = None, np.arange(starts.sum()), _traits(columns, starts, bool(options.discrete))
@@ -106,7 +113,7 @@ def _candidate(cells: Cells, starts: np.ndarray) -> _Candidate | None:
         if (codes := cells.column.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()).max() < 0:
             return None
         head = _cells(cells.column[:1000], cells.name)
-        if not is_named and head.looks_numeric().mean() > 0.5 and not head.starts_like(r"^\d+$"):
+        if not is_named and head.starts_like(_AMOUNT):
             return None
         fewest = _FEWEST_CODES if all(map(_CODE.fullmatch, head.labels()[0])) else _FEWEST_OTHERWISE
     if ((codes != np.roll(codes, 1)) & ~starts).any():
@@ -137,34 +144,23 @@ def _dependences(
     groups = candidate.groups[known][first]
     if (groups[index] != candidate.groups[known]).any() or len(np.unique(groups)) == len(groups):
         return
-    some = np.argsort(groups, kind="stable") if len(groups) <= _MOST_EPISODES else _sample(groups)
-    groups = np.unique(groups[some], return_inverse=True)[1]
+    groups = np.unique(groups, return_inverse=True)[1]
     for what, values in traits:
-        values = (np.bincount(index, values[known]) / sizes)[some]
-        distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        if what == "actions" and len(distinct) == 2 and groups.max() >= 2 and _is_one_group(groups, codes):
-            return  # it only names the action
+        _, codes, counts = np.unique(np.bincount(index, values[known]) / sizes, return_inverse=True, return_counts=True)
         ranks = (counts.cumsum() - counts / 2)[codes]
-        if (z := _clarity(groups, ranks - ranks.mean(), candidate.may_measure)) > _CLEAR:
+        if (z := _clarity(groups, ranks - ranks.mean(), candidate)) > _CLEAR:
             yield z, what
 
 
-def _sample(groups: np.ndarray) -> np.ndarray:
-    """Small groups stay whole, since a sample of rows would hold few that share one."""
-    rng, sizes = np.random.default_rng(0), np.bincount(groups)
-    place = np.where(sizes.mean() < 100, rng.random(len(sizes))[groups], rng.random(len(groups)))
-    return np.argsort(place, kind="stable")[:_MOST_EPISODES]
+def _is_one_to_one(groups: np.ndarray, actions: np.ndarray) -> bool:
+    return len(np.unique(groups)) == len(np.unique(actions)) == len(np.unique(groups * (actions.max() + 1) + actions))
 
 
-def _is_one_group(groups: np.ndarray, flags: np.ndarray) -> bool:
-    return bool(np.array_equal(groups == groups[flags.argmax()], flags))
-
-
-def _clarity(groups: np.ndarray, ranks: np.ndarray, may_measure: bool) -> float:
+def _clarity(groups: np.ndarray, ranks: np.ndarray, candidate: _Candidate) -> float:
     """Kruskal and Wallis's statistic of centred `ranks`, in deviations of its shuffled values. 0 if one reaches it.
 
-    A measurement, such as an age, acts smoothly, whereas neighbouring ids are as unlike as any two. So where the groups
-    `may_measure`, only the differences between neighbours count, and not the largest two, as 0 may be a special value.
+    A measurement, such as an age, acts smoothly, whereas neighbouring ids are as unlike as any two. Without an id's
+    name, only the differences between neighbours count, and not the largest two, as 0 may be a special value.
     """
     sizes, rng = np.bincount(groups), np.random.default_rng(0)
     weights = sizes[1:] * sizes[:-1] / (sizes[1:] + sizes[:-1])
@@ -174,11 +170,12 @@ def _clarity(groups: np.ndarray, ranks: np.ndarray, may_measure: bool) -> float:
 
     def between_neighbours(values: np.ndarray) -> float:
         steps = np.sort(weights * np.diff(np.bincount(groups, values) / sizes) ** 2)
-        return float(steps[: -2 if len(sizes) >= _FEWEST_OTHERWISE else None].sum())
+        return float(steps[: None if candidate.is_named else -2].sum())
 
-    statistic, shuffled = between_neighbours if may_measure else between, []
-    if (seen := statistic(ranks)) < _LEAST_ROUGHNESS * between(ranks):
+    if candidate.may_measure and between_neighbours(ranks) < _LEAST_ROUGHNESS * between(ranks):
         return 0.0
+    statistic = between_neighbours if candidate.may_measure and not candidate.is_named else between
+    seen, shuffled = statistic(ranks), []
     for _ in range(_SHUFFLES):
         shuffled.append(statistic(rng.permutation(ranks)))
         if shuffled[-1] >= seen:

@@ -20,18 +20,17 @@ from action_gap.errors import DataError
 from action_gap.spec import refuse_above
 
 MOST_REPEATS = 10_000_000
-# Names that mean a count of rows; that mean one unless some rows are alike; and that may as well be a measurement's.
-_SURE_NAME = re.compile(
-    r"(sample|case|row|f|freq|frequency)_?(weight|wt)s?|row_?count|(n|num)_?(rows|obs)|multiplicity"
-)
-_USUAL_NAME = re.compile(r"n|counts?|count\(\*\)|cnt|_?freq")
-_POSSIBLE_NAME = re.compile(
+# Names that surely mean a count of rows; that usually do; and that may as well be a measurement's.
+_SURE, _USUAL, _POSSIBLE = range(3)
+_NAMES = (
+    r"(sample|case|row|f|freq|frequency)_?(weight|wt)s?|row_?count|(n|num)_?(rows|obs)|multiplicity",
+    r"n|counts?|count\(\*\)|cnt|_?freq",
     r"(n|num|number|total|count)_.+|.+_(count|n)|frequency|weights?|wt?|num|number|size|total|times|"
-    r"(visitor|user|customer|patient|case|unit|subject|participant|person|impression|session|visit|trial)s|people"
+    r"(visitor|user|customer|patient|case|unit|subject|participant|person|impression|session|visit|trial)s|people",
 )
 # How many pairs of rows chance would make alike, for it to be telling that none is: with such a name, and with any.
 _PAIRS_IF_NAMED, _PAIRS_OTHERWISE = 1, 10
-_MOST_COLUMNS = 64
+_MOST_ROWS, _MOST_COLUMNS = 5_000, 64
 
 
 def episode_counts(cells: Cells, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -87,8 +86,8 @@ def _refuse_averages(columns: Columns, counts: np.ndarray, options: ImportOption
     paid = [str(name) for name in (*(options.reward or ()), *(options.cost or ()), options.outcome) if name]
     if len(counts) < len(columns) or np.median(counts) < 5 or options.trusts(paid):
         return
-    situations = _joined([*columns.observation.T])
-    is_crossed = situations.max() < 0.6 * len(columns) and _are_distinct(_joined([situations, *_actions(columns)]))
+    situations = _joined(columns.observation.T)
+    is_crossed = _recur(situations) and _are_distinct(_joined([situations, *_actions(columns)]))
     if is_crossed and len(np.unique(columns.reward)) > 1 + (len(columns) > 2):
         raise ChoiceNeeded(
             f"Each situation and action has one row, so {paid[0]} seems to be a mean or a total of the rows counted. "
@@ -100,69 +99,64 @@ def _refuse_averages(columns: Columns, counts: np.ndarray, options: ImportOption
 def refuse_unused_count(columns: Columns, unused: Sequence[str], options: ImportOptions, notes: Notes) -> None:
     """For those of the extras that have no role. Each episode is judged by its last row."""
     starts = episode_starts(columns)
-    last, found = np.flatnonzero(np.roll(starts, -1)), {}
+    last, found = np.flatnonzero(np.roll(starts, -1)), []
     for name in unused:
         if _is_number(columns.extras[name]) and not options.trusts([name]):
             values = columns.extras[name].to_numpy().astype(np.float64)
             if _could_count(values[last]) and ((values == np.roll(values, 1)) | starts).all():
-                found[name] = values[last]
-            elif _SURE_NAME.fullmatch(match_key(name)) and len(np.unique(values)) > 1:
+                found.append(name)
+            elif _name_rank(name) == _SURE and len(np.unique(values)) > 1:
                 notes.caution(f"{name} was not used, so all rows count alike. Only whole numbers can be a --count.")
     if not found:
         return
-    table = _Table(columns, last, unused, len(last) == len(columns) or bool(options.stage))
-    names = (_SURE_NAME, _USUAL_NAME, _POSSIBLE_NAME, re.compile(".*", re.DOTALL))
-    kinds = {name: next(each for each in names if each.fullmatch(match_key(name))) for name in found}
-    for name in sorted(found, key=lambda name: names.index(kinds[name]))[:_MOST_COLUMNS]:
-        if kinds[name] is _SURE_NAME or table.is_counted_by(name, kinds[name]):
+    is_whole = len(last) == len(columns) or bool(options.stage)
+    rows, ordered = columns.take(last[:_MOST_ROWS]), sorted(found, key=_name_rank)[:_MOST_COLUMNS]
+    codes = {name: each for name in unused[:_MOST_COLUMNS] if (each := _grouping(rows.extras[name])) is not None}
+    situation = _joined(rows.observation.T[:_MOST_COLUMNS])
+    for name in ordered:
+        rank, others = _name_rank(name), [each for other, each in codes.items() if other != name]
+        if rank == _SURE or (_is_counted(rows, situation, others, name) if is_whole else rank == _USUAL):
             raise ChoiceNeeded(
                 f"Column {name} has no role, but seems to say how many rows each one stands for.",
                 {"it does": {"count": name}, "each row is only one": options.trusting([name])},
             )
 
 
-class _Table:
-    """One row for each episode, as codes. It `is_whole` if that row shows all that happened."""
+def _name_rank(name: str) -> int:
+    return next((rank for rank, pattern in enumerate(_NAMES) if re.fullmatch(pattern, match_key(name))), len(_NAMES))
 
-    def __init__(self, columns: Columns, rows: np.ndarray, unused: Sequence[str], is_whole: bool) -> None:
-        self._is_whole, self._columns, self._rows, self._unused = is_whole, columns, rows, unused
-        self._features: list[np.ndarray] = []
-        for values in columns.observation[rows].T[:_MOST_COLUMNS] if is_whole else ():
-            self._features.append(values)
-            if _are_distinct(_joined([values])):  # the rest can add nothing
-                break
-        self._situation = _joined([np.zeros(len(rows)), *self._features])
-        self._action = _joined([each[rows] for each in _actions(columns)])
-        self._reward = _joined([columns.reward[rows]])
 
-    def is_counted_by(self, name: str, kind: re.Pattern[str]) -> bool:
-        """Counting leaves no two rows alike, although situations recur, and chance would have made some so."""
-        if not self._is_whole:
-            return kind is _USUAL_NAME
-        if kind is not _USUAL_NAME and self._situation.max() >= 0.6 * len(self._rows):
-            return False
-        others = [codes for other in self._unused[:_MOST_COLUMNS] if other != name for codes in self._grouping(other)]
-        cell = _joined([self._situation, *others])
-        acted = _joined([cell, self._action])
-        if not (is_distinct := _are_distinct(_joined([acted, self._reward]))) or kind is _USUAL_NAME:
-            return is_distinct
-        varies = _joined([cell, self._columns.extras[name].to_numpy()[self._rows]]).max() > cell.max()
-        if cell.max() >= 0.6 * len(cell) or not varies:
-            return False
-        pairs = len(cell) * (len(cell) - 1) / 2 * _chance_alike(cell) * _chance_alike(self._action)
-        if _are_distinct(acted):
-            return kind is _POSSIBLE_NAME and pairs >= _PAIRS_IF_NAMED and not others
-        pairs *= _chance_alike(self._reward) - 1 / len(cell)
-        return pairs >= (_PAIRS_IF_NAMED if kind is _POSSIBLE_NAME else _PAIRS_OTHERWISE)
+def _is_counted(rows: Columns, situation: np.ndarray, others: Sequence[np.ndarray], name: str) -> bool:
+    """Counting leaves no two rows alike, although situations recur and chance would have made some so.
 
-    def _grouping(self, name: str) -> list[np.ndarray]:
-        """An unused column's codes, if the rows may have been grouped by it."""
-        if not (
-            _is_number(column := self._columns.extras[name]) or is_text(column) or pa.types.is_temporal(column.type)
-        ):
-            return []
-        codes = column.take(self._rows).combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
-        return [codes] if codes.max() < len(codes) / 2 else []
+    The rows may also have been grouped by the `others`, which are unused columns' codes.
+    """
+    rank = _name_rank(name)
+    if rank != _USUAL and not _recur(situation):
+        return False
+    cell, action, reward = _joined([situation, *others]), _joined(_actions(rows)), _joined([rows.reward])
+    if not (is_distinct := _are_distinct(_joined([cell, action, reward]))) or rank == _USUAL:
+        return is_distinct
+    if not _recur(cell) or _joined([cell, rows.extras[name].to_numpy()]).max() == cell.max():
+        return False
+    pairs = len(cell) * (len(cell) - 1) / 2 * _chance_alike(cell) * _chance_alike(action)
+    if _are_distinct(_joined([cell, action])):  # so is a trial in which everyone tries each action
+        return rank == _POSSIBLE and pairs >= _PAIRS_IF_NAMED and not others
+    pairs *= _chance_alike(reward) - 1 / len(cell)
+    return pairs >= (_PAIRS_IF_NAMED if rank == _POSSIBLE else _PAIRS_OTHERWISE)
+
+
+def _grouping(column: pa.ChunkedArray) -> np.ndarray | None:
+    """A column's codes [N], if rows may have been grouped by it."""
+    if not (_is_number(column) or is_text(column) or pa.types.is_temporal(column.type)):
+        return None
+    codes = column.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
+    return codes if 0 < codes.max() < len(codes) / 2 else None
+
+
+def _recur(codes: np.ndarray) -> bool:
+    """Whether most rows share their code with another."""
+    return bool(codes.max() < 0.6 * len(codes))
 
 
 def _is_number(column: pa.ChunkedArray) -> bool:
@@ -176,11 +170,11 @@ def _could_count(values: np.ndarray) -> bool:
     return len(values) < 5 or not (np.diff(np.sort(values)) == 1).all()
 
 
-def _actions(columns: Columns) -> list[np.ndarray]:
-    return list(columns.action.reshape(len(columns), -1).T)
+def _actions(columns: Columns) -> np.ndarray:
+    return columns.action.reshape(len(columns), -1).T
 
 
-def _joined(columns: Sequence[np.ndarray]) -> np.ndarray:
+def _joined(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """A code [N], from 0, for each different row of the columns."""
     codes = np.zeros(len(columns[0]), np.int64)
     for values in columns:

@@ -39,11 +39,10 @@ _LIKELY_NAMES = {
         "(episode|eps?|traj|trajectory|rollout)(_?(id|index|number))?",
         "(session|stay|game|run)(_?id)?",
         "(patient|user|customer|subject)(_?id)?",
-        "id",
     ),
     "step": (
         "(time_?)?step|(step|transition|frame)_(id|index|number)",
-        "t|visit|turn|stage|decision_point",
+        "t|visit|turn|decision_point",
         "timestamp|time|datetime|date|day",
     ),
     "terminated": ("terminateds?|terminals?|terminations?|is_terminal|game_over",),
@@ -165,7 +164,8 @@ def spelt_out(options: ImportOptions, roles: Roles, categorical: Collection[str]
     named |= {"obs": named["obs"] or NO_COLUMNS, "ends": options.ends or after_outcome}
     if options.stage:  # which names its own columns, and ends its own episodes
         named = {role: each for role, each in named.items() if role not in ("obs", "action", "action_prob", "ends")}
-    return replace(options, **named | {"cluster": named["cluster"] or options.cluster})
+    named["cluster"] = named["cluster"] or options.cluster
+    return replace(options, **named)
 
 
 def _taken(roles: Roles) -> set[str]:

@@ -29,6 +29,9 @@ def suggest(source: TableSource, given: Mapping[str, list[str]], options: Import
     for role in ROLES[:-1]:
         found[role] = given.get(role) or likely(role, spare)
         spare = [name for name in spare if name not in found[role]]
+    if not (found["episode"] and found["step"]) and (keys := _panel_keys(source, found, spare)):
+        found |= keys
+        spare = [name for name in spare if [name] not in keys.values()]
     if not found["allowed"]:
         found["next_allowed"] = []
     if found["terminated"] or "done" in given:
@@ -59,6 +62,17 @@ def suggest(source: TableSource, given: Mapping[str, list[str]], options: Import
     return suggestion | ({"horizon": 1} if is_one_step else {}), lack.lstrip()
 
 
+def _panel_keys(source: TableSource, found: Mapping[str, list[str]], spare: Sequence[str]) -> dict[str, list[str]]:
+    """Columns named id and stage may be anything. They are the episode and the step if only both tell rows apart."""
+    by_key = {match_key(name): [name] for name in spare}
+    keys = {"episode": found["episode"] or by_key.get("id", []), "step": found["step"] or by_key.get("stage", [])}
+    if not all(keys.values()):
+        return {}
+    ids, steps = (Cells(source, names[0]).labels()[1] for names in keys.values())
+    distinct = [len(np.unique(each)) for each in (ids, steps, ids * (steps.max() + 2) + steps)]
+    return keys if max(distinct[:2]) < distinct[2] == len(source) else {}
+
+
 def _are_arms(source: TableSource, actions: Sequence[str]) -> bool:
     head = source.take(np.arange(min(len(source), _MOST_ROWS)))
     columns = (Cells(head, name) for name in actions)
@@ -74,9 +88,9 @@ def _by_stages(found: Mapping[str, list[str]], spare: Sequence[str]) -> tuple[di
     return suggestion, (
         f"Put a column's name for {PLACEHOLDER} after --reward.\n"
         * (suggestion.get("reward") == PLACEHOLDER)
-        + f"For {PLACEHOLDER} in each --stage, put the columns that first became known before that decision, with commas "
-        f"between, or {NO_COLUMNS}. Choose from: {listing([repr(name) for name in spare], 40)}.\n"
-        f"If the actions were chosen together, pass --action {','.join(found['action'])} with --obs and --horizon 1 instead."
+        + f"For {PLACEHOLDER} in each --stage, put the columns that first became known before that decision, with "
+        f"commas between, or {NO_COLUMNS}. Choose from: {listing([repr(name) for name in spare], 40)}.\n"
+        f"If the actions were chosen together, pass --action {','.join(found['action'])} with --obs and --horizon 1."
     )
 
 
