@@ -35,6 +35,7 @@ def command(as_json: bool, **options: Any) -> None:
             f"within {readable(written['tolerance'])} of the best."
         )
     else:
-        click.echo(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps by {written['operator']}.")
+        made = "" if written["operator"] == "none" else f" by {written['operator']}"
+        click.echo(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps{made}.")
         if (actions := written["actions"]) != list(range(len(actions))):
             click.echo(f"The q_ columns and best_action number these actions from 0: {listing(actions, 24)}.")

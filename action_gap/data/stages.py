@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import bdtrc
 
 from action_gap.data.episodes import continued, episode_starts
 from action_gap.data.memory import Memory
@@ -102,6 +101,8 @@ def refuse_unmarked_schedule(rows: Memory) -> None:
 
 def _deadlines(stages: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Booleans [S] for the stages that end nearly all who get there: more than the rate of the one before explains."""
+    from scipy.special import bdtrc
+
     reached, ended = np.bincount(stages), np.bincount(stages, ends).astype(np.int64)
     luck = bdtrc(ended[1:] - 1, reached[1:], (ended[:-1] + 1) / (reached[:-1] + 2))
     return np.append(False, (ended[1:] >= _NEARLY_ALL * reached[1:]) & (luck < _NO_LUCK))

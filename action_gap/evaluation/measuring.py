@@ -1,6 +1,5 @@
 """What `evaluate` measures for one run or policy, and on which rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ from action_gap.data.decisions import decisions_of
 from action_gap.data.episodes import episode_starts, has_holes
 from action_gap.data.memory import Memory
 from action_gap.data.stages import with_stage
-from action_gap.ensemble import checking
 from action_gap.ensemble.policy import FindingsPolicy
 from action_gap.envs.generation import generate
 from action_gap.envs.returns import measure_returns
@@ -39,6 +37,7 @@ from action_gap.runs.alignment import held_windows, refuse_other_environment, wi
 from action_gap.runs.sources import DatasetSource
 
 _OWN_EPISODES = 20
+_BESIDE_CHECKS = "check_results", "overlap"
 
 
 @dataclass(frozen=True)
@@ -92,17 +91,23 @@ class Measurements:
 
     def estimate_off_policy(self, steps: int | None) -> None:
         if self.memory is None:
-            self._add(self._cross_fitted("--ope", improvement.KEYS, "the improvement"))
+            stored = {key: value for key in improvement.KEYS if (value := self.record.details.get(key)) is not None}
+            self._add(self._cross_fitted("--ope", "the improvement", stored))
             return
         rows = in_windows(self.memory, self.subject.irresolution, self.record.gamma)
         overlap = self._overlap(rows) if rows.spec.discrete else None
         self._add(off_policy.estimate(self.subject, self.memory, overlap, self.request.seed, steps))
 
     def validate(self) -> None:
-        if self.memory is None:
-            self._add(self._cross_fitted("--validate", checking.KEYS, "the checks"))
-            return
-        self._add(validating.validate(self.subject, self.memory, self._overlap))
+        if self.memory:
+            self._add(validating.validate(self.subject, self.memory, self._overlap))
+        elif isinstance(self.policy, FindingsPolicy):
+            reason = "nothing is held out, and there are no members to cross-fit. Name new episodes with --dataset"
+            self._add(validating.unchecked(reason))
+        else:
+            details = self.record.details
+            stored = details.get("checks") and details["checks"] | {name: details.get(name) for name in _BESIDE_CHECKS}
+            self._add(self._cross_fitted("--validate", "the checks", stored))
         if self._is_training_data and self.result["validated"]:
             self.result["validated"] = None
 
@@ -113,23 +118,21 @@ class Measurements:
             self._overlaps[rows.irresolution] = Overlap(logs)
         return self._overlaps[rows.irresolution]
 
-    def _cross_fitted(self, flag: str, keys: Sequence[str], what: str) -> dict[str, Any]:
+    def _cross_fitted(self, flag: str, what: str, found: dict[str, Any] | None) -> dict[str, Any]:
         """With nothing held out, only the fit itself could judge each row by models that never saw it."""
-        found = {key: value for key in keys if (value := self.record.details.get(key)) is not None}
-        if found:
-            note = (
-                f"Nothing is held out, so {flag} repeats {what} that the fit found, by cross-fitting on its own rows."
-            )
-        elif isinstance(self.policy, FindingsPolicy):
-            note = f"Nothing is held out, and the fit was too small for members, so {flag} adds nothing."
-        else:
+        if self.record.held_out or not found:
             raise DataError(f"{flag} needs logs, and {self.subject} has no held-out data. Name some with --dataset.")
+        note = f"Nothing is held out, so {flag} repeats {what} that the fit found by cross-fitting on its own rows."
         return found | {"notes": [f"{note} Name new episodes with --dataset."]}
 
     def _add(self, found: dict[str, Any]) -> None:
         for message in found.get("warnings", ()):
             warn(f"{self.subject}: {message}")
         self.result.update(found, **{name: self.result[name] + found.get(name, []) for name in ("notes", "warnings")})
+
+    @property
+    def _described_rows(self) -> Memory | None:
+        return self.described.memory if self.described else None
 
     @property
     def _is_training_data(self) -> bool:
@@ -208,7 +211,7 @@ class Measurements:
     def _reference(self) -> Reference | None:
         choice = self.request.truth
         try:
-            reference = choice.reference(self.subject, self.task, self.described and self.described.memory)
+            reference = choice.reference(self.subject, self.task, self._described_rows)
         except NoTruth as reason:
             if choice.is_named:
                 raise
@@ -268,14 +271,14 @@ class Measurements:
             )
 
     def _measure_returns(self) -> None:
-        logs = self.described and self.described.memory
+        logs = self._described_rows
         if logs and has_holes(logs._columns):
             self.notes.append("Rows are missing from some episodes, so the logged behaviour's return is unknown.")
         elif logs:
             returns, clusters = logs.episode_returns(), logs.clusters[episode_starts(logs._columns)]
-            mean = clustered_mean(returns, clusters) if logs.metadata.cluster else plain_mean(returns)
-            interval = list(mean.interval(USUAL_LEVEL) or (None, None))
-            self.result |= {"behaviour_return": mean.value, "behaviour_interval": interval}
+            logged = clustered_mean(returns, clusters) if logs.metadata.cluster else plain_mean(returns)
+            interval = list(logged.interval(USUAL_LEVEL) or (None, None))
+            self.result |= {"behaviour_return": logged.value, "behaviour_interval": interval}
         if self.task is None:
             self.notes.append("No environment is known, so the return is left out. Name one with --env.")
             return
@@ -287,7 +290,7 @@ class Measurements:
             self.result["optimal_return"] = float(optimal.mean())
 
     def _measure_gaps(self) -> GapReport:
-        subject, request, memory = self.subject, self.request, self.described and self.described.memory
+        subject, request, memory = self.subject, self.request, self._described_rows
         has_values = subject.objective or isinstance(self.policy, ContinuousValuePolicy)
         if not (has_values or subject.spec.discrete):
             self.notes.append(f"There are no shortfalls: {NO_CRITIC}")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from builders import small_logs
+from builders import one_step_logs, small_logs
 
 import action_gap
 from action_gap import ActionGapWarning, DataError
@@ -37,3 +37,11 @@ def test_training_rows_are_described_but_never_scored_as_held_out():
     assert not result.validated and "data that it was fitted to" in result.warnings[0]
     Path("logs.parquet").unlink()
     assert action_gap.evaluate(run, plots=False)[0].gap_median is None
+
+
+def test_with_nothing_held_out_validate_repeats_the_checks_of_the_members():
+    logs = one_step_logs(600)
+    run = action_gap.fit(logs, algo="trees", members=2, workers=1, holdout=0)
+    (result,) = action_gap.evaluate(run, validate=True, plots=False)
+    assert result.validation.calibration_slope == run.summary["checks"]["calibration_slope"] > 0
+    assert "calibration slope" in result.summary() and "by cross-fitting" in result.notes[-1]

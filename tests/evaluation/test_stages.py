@@ -161,6 +161,19 @@ def test_an_environment_and_held_out_rows_are_given_the_stage(monkeypatch):
     assert result.return_mean == 3 and result.errors.l1 < 0.2 and result.accuracy.agreement == 1
 
 
+def test_a_small_run_of_gaps_serves_predict_and_eval():
+    table = terms().assign(level=lambda t: t.level + np.random.default_rng(0).random(len(t)) / 10)
+    imported(table, categorical=None).save("terms.parquet")
+    answer = action_gap.gaps("terms.parquet", gamma=1, out="run")
+    found = action_gap.predict("run", table[table.term == 3])
+    assert set(found.advice) == {"wait"} and {answer["findings"][int(n) - 1]["action"] for n in found.finding} == {
+        "wait"
+    }
+    (result,) = action_gap.evaluate("run", validate=True, ope=True, plots=False)
+    assert result.cautious_improvement == answer["cautious_improvement"] > 0
+    assert result.validated is result.fqe_value is result.l1 is None
+
+
 def test_predict_gives_the_cautious_policys_advice():
     table = terms()
     policy = learned(imported(table), members=8)

@@ -18,7 +18,7 @@ TREES = {"algo": "trees", "gamma": 0.5, "rounds": 1}
 def fitted(plant, roles, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plant")
     plant.to_csv(folder / "plant.csv", index=False)
-    action_gap.import_to_file(folder / "plant.csv", dataset := folder / "plant.parquet", **roles)
+    action_gap.import_to_file(folder / "plant.csv", dataset := folder / "plant.parquet", ends="truncated", **roles)
     return action_gap.fit(dataset, out=folder / "run", **TREES), dataset
 
 
@@ -153,7 +153,7 @@ def test_like_reads_next_months_file_with_the_same_features_and_fills(plant, rol
 @pytest.mark.ci
 def test_the_report_speaks_in_the_users_own_names(fitted):
     page = Path(action_gap.gaps(fitted[1], algo="trees", gamma=0.5)["report"]).read_text()
-    assert "Wear (%) is above" in page and "Site is North" in page
+    assert "Wear (%) is over" in page and "Site is North" in page
 
 
 def features_of(logs, table):

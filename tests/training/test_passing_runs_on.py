@@ -64,7 +64,7 @@ def test_no_file_of_a_run_has_a_mark_and_it_scores_as_before(logs, job):
     _, held_out = Memory.load(logs).split(0.1)
     held_out.save(named := logs.with_name("later.parquet"))
     if job == "gaps":
-        action_gap.gaps(logs, members=2, workers=1, out="run", **TABLE)
+        action_gap.gaps(logs, members=2, workers=1, holdout=0.1, out="run", **TABLE)
     else:
         given = {"named file": named, "named memory": held_out}.get(job)
         fit(Memory.load(logs) if job == "memory" else logs, eval_dataset=given, out="run", **TABLE)
