@@ -13,10 +13,10 @@ from action_gap.errors import DeviceError
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ONLY_CPU = {"JAX_PLATFORMS": "cpu"}
-_LISTING_SECONDS, _TRIAL_SECONDS = 30, 300
+_LISTING_SECONDS, _PROBE_SECONDS = 30, 300
 
 
-class Trial(NamedTuple):
+class GpuProbe(NamedTuple):
     """How many GPUs the backend could compute on, or None if it would not start, and what it logged."""
 
     working: int | None
@@ -38,24 +38,24 @@ def usable_gpus(cards: Sequence[str] | None = None) -> list[str]:
     """Those of `cards`, or of the visible ones, that work. The backend may lack its libraries, or find one too old."""
     cards, backend = visible_gpus() if cards is None else cards, current_backend()
     distinct = list(dict.fromkeys(cards))
-    if not cards or (working := trial(backend, ",".join(distinct)).working) == 0:
+    if not cards or (working := probe_gpus(backend, ",".join(distinct)).working) == 0:
         return []
-    return [card for card in cards if working == len(distinct) or trial(backend, card).working]
+    return [card for card in cards if working == len(distinct) or probe_gpus(backend, card).working]
 
 
 @functools.cache
-def trial(backend: str, visible: str | None) -> Trial:
+def probe_gpus(backend: str, visible: str | None) -> GpuProbe:
     """Start the backend in a process of its own, which sees those cards and gives their memory back."""
     settings = {"KERAS_BACKEND": backend, "PYTHONPATH": os.pathsep.join(sys.path)}
     settings |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}  # which names each missing library
     settings |= {} if visible is None else {VISIBLE: visible}
     command = [sys.executable, "-P", "-m", "action_gap.nn.runtime.count_gpus"]
     try:
-        done = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=_TRIAL_SECONDS)
+        done = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=_PROBE_SECONDS)
     except (OSError, subprocess.SubprocessError) as error:
-        return Trial(None, str(error))
+        return GpuProbe(None, str(error))
     counts = [line for line in done.stdout.splitlines() if line.isdigit()]
-    return Trial(int(counts[-1]) if counts else None, done.stderr.decode(errors="replace"))
+    return GpuProbe(int(counts[-1]) if counts else None, done.stderr.decode(errors="replace"))
 
 
 def chosen_gpus(indices: Sequence[int]) -> list[str]:

@@ -35,7 +35,7 @@ def executor(
     device: str = "auto",
     share_gpus: bool = True,
 ) -> Iterator[Executor]:
-    """Submit through `limited`. With no count, there is a worker for each listed GPU, or for each `threads` cores.
+    """Submit through `with_threads`. With no count, there is a worker for each listed GPU, or for each `threads` cores.
 
     On auto, each local worker sees one GPU: of those listed or, if `share_gpus`, of all that work. For a named GPU
     they see what this process does, so that its number means the same card. For the CPU they start none.
@@ -73,7 +73,7 @@ def workers_for(device: str, asked: int | None) -> int | None:
     return 1
 
 
-def limited(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def with_threads(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` on that many threads. A backend takes the number once, when a process first uses it."""
     from threadpoolctl import threadpool_limits
 

@@ -13,7 +13,7 @@ from action_gap.gpus import usable_gpus
 from action_gap.offline import LEARNERS
 from action_gap.progress import progress_bar
 from action_gap.runs.workspace import Workspace
-from action_gap.workers import WORKERS, executor, limited, workers_for
+from action_gap.workers import WORKERS, executor, with_threads, workers_for
 
 _BYTES_A_WORKER = 2e9
 # Below this many numbers in the observations, starting a worker takes longer than a table or trees do.
@@ -58,7 +58,7 @@ class MemberRunner:
             for group in groups:
                 yield from _fit_group(group, self._space is not None)
             return
-        futures = [self._pool.submit(limited, 1, _fit_in_worker, group) for group in groups]
+        futures = [self._pool.submit(with_threads, 1, _fit_in_worker, group) for group in groups]
         try:
             for future in as_completed(futures):
                 yield from future.result().items()

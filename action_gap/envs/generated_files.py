@@ -20,7 +20,7 @@ from action_gap.keywords import with_options
 from action_gap.options import anything, option, whole
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
-from action_gap.workers import WORKERS, executor, limited
+from action_gap.workers import WORKERS, executor, with_threads
 
 # Enough shards to share out, as long as each has a useful number of episodes.
 _SHARDS, _FEWEST_EPISODES, _MOST_EPISODES = 32, 32, 16_384
@@ -77,7 +77,7 @@ def generate_dataset(
 
 def _write_shards(pool: Executor, generator: Generator, episodes: int, stream: int, folder: Path) -> dict[str, Any]:
     def each(function: Any, jobs: Any) -> Any:
-        return pool.map(partial(limited, 1, function), jobs)
+        return pool.map(partial(with_threads, 1, function), jobs)
 
     chosen = generator.choose(episodes, stream, each)
     size = min(max(math.ceil(episodes / _SHARDS), _FEWEST_EPISODES), _MOST_EPISODES)

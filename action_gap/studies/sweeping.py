@@ -28,7 +28,7 @@ from action_gap.runs.writing import folder_name
 from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
 from action_gap.studies.study import Cell, Study, read_study
 from action_gap.wording import as_settings, options_of
-from action_gap.workers import WORKERS, executor, limited, workers_for
+from action_gap.workers import WORKERS, executor, with_threads, workers_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,7 +126,7 @@ class _Plan:
         with progress_bar(f"Running {len(missing):,} cells", len(missing)) as advance:
             futures = {}
             for job in missing.values():
-                future = pool.submit(limited, threads, run_cell, job, device)
+                future = pool.submit(with_threads, threads, run_cell, job, device)
                 future.add_done_callback(lambda _: advance(1))
                 futures[future] = job
             for future in as_completed(futures):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from action_gap import ActionGapWarning, DeviceError
-from action_gap.gpus import Trial
+from action_gap.gpus import GpuProbe
 from action_gap.jobs import device_checks
 from action_gap.nn.runtime import devices
 from action_gap.nn.runtime.active import backend
@@ -96,7 +96,9 @@ def test_tensorflows_reason_for_having_no_gpu_is_shown(log, reason, cli, monkeyp
     monkeypatch.setattr("tensorflow.test.is_built_with_gpu_support", lambda: True)
     monkeypatch.setattr("tensorflow.config.list_physical_devices", lambda kind: [])
     monkeypatch.setattr(backend, "present_devices", lambda: ["/CPU:0"])
-    monkeypatch.setattr(backend.devices, "trial", lambda *_: Trial(0, f"I0000 port.cc:1] oneDNN is on.\n{log}\n"))
+    monkeypatch.setattr(
+        backend.devices, "probe_gpus", lambda *_: GpuProbe(0, f"I0000 port.cc:1] oneDNN is on.\n{log}\n")
+    )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     assert reason in cli("devices").err
     with pytest.raises(DeviceError, match=re.escape(reason)):

@@ -35,15 +35,15 @@ def machine(monkeypatch):
     monkeypatch.delenv(gpus.VISIBLE, raising=False)
     state = SimpleNamespace(working=set("01267"), full=set(), started=[])
 
-    def trial(backend, visible):
+    def probe_gpus(backend, visible):
         cards = set(visible.split(","))
-        return gpus.Trial(None if cards & state.full else len(cards & state.working), "")
+        return gpus.GpuProbe(None if cards & state.full else len(cards & state.working), "")
 
     def pool(count, env, **_):
         state.started.append(env)
         return SimpleNamespace(shutdown=lambda **_: None)
 
-    monkeypatch.setattr(gpus, "trial", trial)
+    monkeypatch.setattr(gpus, "probe_gpus", probe_gpus)
     monkeypatch.setattr(gpus, "current_backend", lambda: "tensorflow")
     monkeypatch.setattr(loky, "ProcessPoolExecutor", pool)
     monkeypatch.setattr(loky, "cpu_count", lambda: 4)

@@ -11,7 +11,7 @@ import numpy as np
 
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.active import backend
-from action_gap.nn.runtime.failures import explained
+from action_gap.nn.runtime.failures import explaining_failures
 
 # Activations held at once during inference, in numbers: enough to keep the cores busy, and still in cache.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**20, 2**24
@@ -33,7 +33,7 @@ def numpy_function(
     predict = backend.predictor(network, inputs, rows, device)
 
     def run(features: np.ndarray) -> np.ndarray:
-        with explained(device):
+        with explaining_failures(device):
             return np.concatenate(
                 [predict(features[first : first + rows]) for first in range(0, max(len(features), 1), rows)]
             )

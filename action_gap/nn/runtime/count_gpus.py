@@ -1,4 +1,4 @@
-"""The program that `gpus.trial` runs. It prints how many GPUs the backend can compute on."""
+"""The program that `gpus.probe_gpus` runs. It prints how many GPUs the backend can compute on."""
 
 from action_gap.nn.runtime.devices import working_gpus
 

@@ -11,7 +11,7 @@ import keras
 from action_gap.backends import TITLES, accelerator_advice
 from action_gap.errors import DeviceError, UsageError, warn
 from action_gap.nn.runtime.active import NAME, backend
-from action_gap.nn.runtime.failures import explained
+from action_gap.nn.runtime.failures import explaining_failures
 
 _NAME = re.compile(r"/?(?:device:)?(cpu|gpu|tpu)(?::(\d{1,6}))?", re.IGNORECASE)
 
@@ -69,7 +69,7 @@ def device_scope(name: str) -> Iterator[str]:
     Layers made inside compute in float32, whatever Keras's own settings are. Less would round small gaps away.
     """
     device = resolve_device(name)
-    with backend.placed_on(device), _in_float32(), explained(device):
+    with backend.placed_on(device), _in_float32(), explaining_failures(device):
         yield device
 
 

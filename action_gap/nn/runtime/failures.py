@@ -13,7 +13,7 @@ _PREFIXES = {"tensorflow": "tf.*", "jax": "jax.*"}
 
 
 @contextmanager
-def explained(device: str) -> Iterator[None]:
+def explaining_failures(device: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

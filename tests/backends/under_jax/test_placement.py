@@ -11,7 +11,7 @@ from builders import small_logs
 
 import action_gap
 from action_gap import DeviceError
-from action_gap.gpus import trial
+from action_gap.gpus import probe_gpus
 from action_gap.nn.runtime import devices
 from action_gap.nn.runtime.compiling import numpy_function
 from action_gap.nn.runtime.loop import CompiledLoop
@@ -116,5 +116,5 @@ def test_the_check_passes_on_each_device(cli):
 
 
 def test_a_trial_starts_the_backend_in_another_process():
-    assert trial("jax", "-1").working == 0
-    assert trial("torch", "-1").working is None and "run on TensorFlow or JAX" in trial("torch", "-1").log
+    assert probe_gpus("jax", "-1").working == 0
+    assert probe_gpus("torch", "-1").working is None and "run on TensorFlow or JAX" in probe_gpus("torch", "-1").log

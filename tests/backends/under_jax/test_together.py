@@ -61,9 +61,9 @@ def test_members_go_together_unasked_only_on_an_accelerator(monkeypatch):
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(together, "is_installed", lambda name: True)
-    monkeypatch.setattr(gpus, "trial", lambda *_: gpus.Trial(0, ""))
+    monkeypatch.setattr(gpus, "probe_gpus", lambda *_: gpus.GpuProbe(0, ""))
     assert most("auto") == 1  # the card is out of this JAX's reach
-    monkeypatch.setattr(gpus, "trial", lambda *_: gpus.Trial(1, ""))
+    monkeypatch.setattr(gpus, "probe_gpus", lambda *_: gpus.GpuProbe(1, ""))
     assert [most(name) for name in ("auto", "/GPU:0", "tpu", "/CPU:0")] == [64, 64, 64, 1]
     assert most("gpu", "model") == 1
     monkeypatch.setenv("ACTIONGAP_TOGETHER", "many")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.assigning import assign_each
-from action_gap.nn.runtime.with_jax.state import Scope, Stateful, current, is_rehearsal
+from action_gap.nn.runtime.with_jax.state import StatefulFunction, TrackingScope, current, is_rehearsal
 from action_gap.nn.runtime.with_jax.variables import collected_update
 
 
@@ -34,7 +34,7 @@ def compiled(function: Callable[..., Any], example: tuple[Any, ...]) -> Callable
 def update_if(condition: Tensor, update: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     if is_rehearsal():
         return (otherwise(), update())[1]
-    variables = Stateful.of(lambda: (otherwise(), update())).assigns
+    variables = StatefulFunction.rehearsed(lambda: (otherwise(), update())).assigns
     branches = (_threaded(branch, variables) for branch in (update, otherwise))
     values, result = jax.lax.cond(condition, *branches, current(variables))
     assign_each(variables, values)
@@ -45,7 +45,7 @@ def update_while(condition: Callable[..., Tensor], update: Callable[..., Any], s
     state = tuple(jnp.asarray(part, jnp.result_type(part)) for part in state)
     if is_rehearsal():
         return (condition(*state), update(*state))[1]
-    variables = Stateful.of(update, *state).assigns
+    variables = StatefulFunction.rehearsed(update, *state).assigns
     values, state = jax.lax.while_loop(
         lambda carried: _threaded(condition, variables)(carried[0], *carried[1])[1],
         lambda carried: _threaded(update, variables)(carried[0], *carried[1]),
@@ -59,7 +59,7 @@ def _threaded(function: Callable[..., Any], variables: list[Any]) -> Callable[..
     """From the variables' values and the function's arguments, to their new values and its result."""
 
     def call(values: list[Tensor], *arguments: Any) -> tuple[list[Tensor], Any]:
-        with Scope(variables, values):
+        with TrackingScope(variables, values):
             result = function(*arguments)
             return current(variables), result
 

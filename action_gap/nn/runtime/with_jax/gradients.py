@@ -7,7 +7,7 @@ import jax
 
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.assigning import assign_each
-from action_gap.nn.runtime.with_jax.state import Scope, current, is_rehearsal
+from action_gap.nn.runtime.with_jax.state import TrackingScope, current, is_rehearsal
 
 
 def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, list[Tensor]]:
@@ -16,7 +16,7 @@ def gradients(compute: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any
     assigned: list[Any] = []  # such as dropout's seeds and batch statistics
 
     def of_values(values: list[Tensor]) -> tuple[Tensor, Any]:
-        with Scope(variables, values) as scope:
+        with TrackingScope(variables, values) as scope:
             outputs = compute()
             assigned[:] = scope.assigned.values()
             return outputs[0] if isinstance(outputs, tuple) else outputs, (outputs, current(assigned))

@@ -9,7 +9,7 @@ import numpy as np
 
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.with_jax.devices import placed_on
-from action_gap.nn.runtime.with_jax.state import Stateful, current
+from action_gap.nn.runtime.with_jax.state import StatefulFunction, current
 
 # And the most that fit in a call. Rows that would fill little of a size go through the one below, in several calls.
 _SIZES = (16, 512)
@@ -39,6 +39,6 @@ def predictor(
 
 
 def _compiled(network: Callable[[Tensor], Tensor], example: Any) -> Callable[[np.ndarray], Tensor]:
-    stateful = Stateful.of(network, example)
+    stateful = StatefulFunction.rehearsed(network, example)
     program = jax.jit(lambda *given: stateful.pure(*given)[1])
     return lambda rows: program(current(stateful.assigns), current(stateful.reads), rows)

@@ -12,7 +12,7 @@ from action_gap.nn.runtime import Tensor
 _is_rehearsal = ContextVar("rehearsal", default=False)
 
 
-class Scope(keras.StatelessScope):
+class TrackingScope(keras.StatelessScope):
     """Variables have the given values inside, and assignments stay inside. Any other variable is as it is outside.
 
     `used` and `assigned` hold variables by their identity, in the order in which they first came up.
@@ -23,18 +23,21 @@ class Scope(keras.StatelessScope):
         self.used: dict[int, Any] = {}
         self.assigned: dict[int, Any] = {}
 
-    def get_current_value(self, variable: Any) -> Tensor | None:
+    def get_current_value(self, variable: Any) -> Tensor:
         self.used[id(variable)] = variable
-        if (value := super().get_current_value(variable)) is None and self.original_scope is not None:
+        if (value := super().get_current_value(variable)) is not None:
+            return value
+        if self.original_scope is not None:
             return self.original_scope.get_current_value(variable)
-        return value
+        with keras.StatelessScope():  # Keras's regularizers need a value, and an empty scope shows the stored one
+            return variable.value
 
     def add_update(self, update: tuple[Any, Tensor]) -> None:
         self.used[id(update[0])] = self.assigned[id(update[0])] = update[0]
         super().add_update(update)
 
 
-class Stateful(NamedTuple):
+class StatefulFunction(NamedTuple):
     """A `function`, with the variables that it `assigns` and those that it only `reads`."""
 
     function: Callable[..., Any]
@@ -42,12 +45,12 @@ class Stateful(NamedTuple):
     reads: list[Any]
 
     @classmethod
-    def of(cls, function: Callable[..., Any], *example: Any) -> "Stateful":
-        """Rehearse it on shapes alone, to see which variables it touches."""
+    def rehearsed(cls, function: Callable[..., Any], *example: Any) -> "StatefulFunction":
+        """Run it on shapes alone, to see which variables it touches."""
         # Behind a new lambda, as JAX would recall its trace of a function that it knows, and not call it.
         token = _is_rehearsal.set(True)
         try:
-            with Scope() as scope:
+            with TrackingScope() as scope:
                 jax.eval_shape(lambda *given: function(*given), *example)
         finally:
             _is_rehearsal.reset(token)
@@ -57,7 +60,7 @@ class Stateful(NamedTuple):
     def pure(self, assigned: Sequence[Tensor], read: Sequence[Tensor], *arguments: Any) -> tuple[list[Tensor], Any]:
         """From the values of both kinds of variable to the new values of the first, and the function's result."""
         given = {id(variable) for variable in (*self.assigns, *self.reads)}
-        with Scope([*self.assigns, *self.reads], [*assigned, *read]) as scope:
+        with TrackingScope([*self.assigns, *self.reads], [*assigned, *read]) as scope:
             result = self.function(*arguments)
             # Any other would be compiled in as a constant, or lose its assignment.
             assert scope.used.keys() <= given and scope.assigned.keys() <= set(map(id, self.assigns))

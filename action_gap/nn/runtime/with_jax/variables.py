@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from action_gap.nn.runtime.with_jax.state import Stateful
+from action_gap.nn.runtime.with_jax.state import StatefulFunction
 
 # JAX has 64-bit numbers only for a whole process. Its counters reach four billion.
 COUNTER, INDEX = "uint32", "int32"
@@ -22,9 +22,9 @@ def collecting(variables: list[Any]) -> Iterator[None]:
         _collection.reset(token)
 
 
-def collected_update(function: Callable[..., Any], *example: Any) -> Stateful:
-    """`Stateful.of` it, with its variables added to any open collection."""
-    update = Stateful.of(function, *example)
+def collected_update(function: Callable[..., Any], *example: Any) -> StatefulFunction:
+    """`StatefulFunction.rehearsed` it, with its variables added to any open collection."""
+    update = StatefulFunction.rehearsed(function, *example)
     if (variables := _collection.get()) is not None:
         known = set(map(id, variables))
         variables += [variable for variable in (*update.assigns, *update.reads) if id(variable) not in known]

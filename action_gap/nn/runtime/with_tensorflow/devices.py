@@ -9,7 +9,7 @@ import re
 import tensorflow as tf
 
 from action_gap.errors import DeviceError, brief
-from action_gap.gpus import VISIBLE, trial, visible_gpus
+from action_gap.gpus import VISIBLE, probe_gpus, visible_gpus
 from action_gap.nn.runtime import Tensor
 
 placed_on = tf.device
@@ -41,7 +41,7 @@ def why_absent(kind: str) -> str:
             return f"{VISIBLE}={os.environ[VISIBLE]} hides them"
         if not ctypes.util.find_library("cuda"):
             return "NVIDIA's driver is not installed"
-    log = trial("tensorflow", os.environ.get(VISIBLE)).log
+    log = probe_gpus("tensorflow", os.environ.get(VISIBLE)).log
     if missing := _MISSING_LIBRARY.findall(log):
         return f"it cannot load {', '.join(dict.fromkeys(missing))}"
     return "; ".join(dict.fromkeys(said.rstrip(". ") for said in _GIVING_UP.findall(log)))

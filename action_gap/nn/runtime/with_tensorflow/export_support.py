@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from action_gap.inference.behaviour import FoldModel
 from action_gap.inference.overlap import NEAR_LIKELIEST, Support
+from action_gap.inference.terms import Factor
 from action_gap.nn.runtime import Tensor
 from action_gap.spec import MAX_CATEGORIES
 
@@ -42,10 +43,19 @@ def supported(support: Support, features: Tensor, allowed: Tensor | None) -> Ten
 
 
 def _class_chances(model: FoldModel, features: Tensor) -> Tensor:
-    scores = tf.matmul(features, model.linear[:-1]) + model.linear[-1]
+    terms = [_factor(first, features) * _factor(second, features) for first, second in model.terms]
+    scores = tf.matmul(tf.concat([features, *terms], axis=1), model.linear[:-1]) + model.linear[-1]
     if model.trees is not None:
         scores += _tree_scores(_flattened(model.trees.dump_model()), features)
     return tf.nn.softmax(scores)
+
+
+def _factor(factor: Factor, features: Tensor) -> Tensor:
+    """[B, 1]."""
+    values = features[:, factor.column : factor.column + 1]
+    if factor.is_flag:
+        return tf.cast((values > factor.low) & (values <= factor.high), tf.float64) - factor.centre
+    return tf.minimum(tf.maximum(values, factor.low), factor.high) - factor.centre
 
 
 def _tree_scores(trees: FlatTrees, features: Tensor) -> Tensor:
