@@ -153,7 +153,7 @@ class Losses:
             notes.append(f"No {units} lack an action or a reward.")
             return
         told = f"Left out {self._lost:,.0f} of {self._episodes:,.0f} {units}, which lack an action or a reward."
-        told += f" {self._actionless:,.0f} of them have no action at all." * bool(self._actionless)
+        told += f" {self._actionless:,.0f} of them had no action at all." * bool(self._actionless)
         tested = [
             abs(score) / math.sqrt(max(variances)) for _, _, score, *variances in self._sums.values() if variances[0]
         ]
