@@ -26,6 +26,17 @@ class Names:
         self._rows, self.actions = rows, rows.spec.discrete_actions("gaps").values
         self._reading = rows.metadata.reading or Reading((), {})
 
+    def column_of(self, role: str) -> str | None:
+        """The one imported column that had that role, such as "reward"."""
+        given = self._reading.options.get(role)
+        columns = [given] if isinstance(given, str) else given or []
+        return columns[0] if len(columns) == 1 else None
+
+    def action(self, label: Any) -> str:
+        """A number says little without its column."""
+        column = None if isinstance(label, str) else self.column_of("action")
+        return f"{column} = {label_text(label)}" if column else label_text(label)
+
     def feature(self, index: int) -> str:
         name = self._rows.spec.features[index].name
         return self._reading.user_names().get(name, f"feature {name}" if name.isdecimal() else name)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from action_gap import __version__
-from action_gap.advice.naming import label_text
+from action_gap.advice.naming import Names, label_text
 from action_gap.data.memory import Memory
 from action_gap.data.stages import last_decision
 from action_gap.offline.interface import Fitted
@@ -26,6 +26,8 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
     from action_gap.plots.calibration import by_fifths
     from action_gap.plots.effects import forest, gain_by_share
 
+    names = Names(rows)
+
     def stage_name(stage: int) -> str:
         stages = rows.spec.stages
         if stages and stages.column:
@@ -34,10 +36,10 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
 
     def effect_name(effect: Mapping[str, Any]) -> str:
         opening = "" if effect["stage"] is None else f"{stage_name(effect['stage'])}: "
-        return f"{opening}{label_text(effect['action'])} against {label_text(effect['versus'])}"
+        return f"{opening}{names.action(effect['action'])} against {label_text(effect['versus'])}"
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"number": _number, "percent": _percent, "label": label_text, "effect_name": effect_name}
+    environment.filters |= {"number": _number, "percent": _percent, "label": names.action, "effect_name": effect_name}
     found, level = fitted.details, fitted.details["level"]
     known = [each for each in found["effects"] if each["interval"] or each["on_treated"]["interval"]]
     drawn = known[:: math.ceil(len(known) / _MOST_DRAWN) or 1]
@@ -45,6 +47,7 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
     return environment.from_string(Path(__file__).with_name(PAGE).read_text(encoding="utf-8")).render(
         name=data.source.name if data.source.path else "these logs",
         rows=rows,
+        outcome=names.column_of("reward"),
         units=units,
         version=__version__,
         objective=fitted.objective,

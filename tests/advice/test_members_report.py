@@ -146,18 +146,14 @@ def test_auto_chooses_on_one_member_and_falls_back_if_a_later_one_fails(monkeypa
 
     def failing_after_the_first(job, packs):
         calls.append(job.learner)
-        return (
-            jobs.Refusal("DataError", "No.")
-            if calls.count("tabular") > 1 and job.learner == "tabular"
-            else real(job, packs)
-        )
+        return jobs.Refusal("DataError", "No.") if len(calls) == 3 else real(job, packs)
 
     calls = []
     monkeypatch.setattr(running, "fit_member", failing_after_the_first)
     options = {"algo": "auto", "learners": ["tabular", "trees"], "members": 2, "gamma": 0.7}
     record = action_gap.learn(noisy_walks(100), **options).record
-    assert (record.learner, record.details["refused"]) == ("trees", {"tabular": "No."})
-    assert calls.count("trees") == 2
+    assert record.details["refused"] == {calls[2]: "No."} and record.learner == calls[3] != calls[2]
+    assert sorted(calls[:2]) == ["tabular", "trees"]
 
 
 def test_a_learner_that_refuses_is_not_tried_again_and_leaves_nothing(monkeypatch):
