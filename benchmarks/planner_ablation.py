@@ -10,7 +10,7 @@ import action_gap
 from action_gap.envs import pendulum
 from action_gap.envs.tasks import Task
 from action_gap.metrics import compare_gaps
-from action_gap.offline.planner import support
+from action_gap.offline.planner import mesh
 from action_gap.offline.planner.policy import PlannerPolicy
 
 
@@ -31,7 +31,7 @@ def with_inverse_distances(planner):
         inverse = 1 / (distances + 1e-9)
         return neighbours.astype(np.int32), inverse / inverse.sum(axis=1, keepdims=True)
 
-    return mock.patch.object(support, "_weights", weights)
+    return mock.patch.object(mesh, "_weights", weights)
 
 
 def ablation():
@@ -48,7 +48,7 @@ def ablation():
     }
     for name, (size, changes) in variants.items():
         kept = default.plan.support
-        kept = kept if size >= len(kept) else support.thin(kept, size, np.random.default_rng(0))
+        kept = kept if size >= len(kept) else mesh.thin(kept, size, np.random.default_rng(0))
         planner = PlannerPolicy(default.spec, 1, default.model, default.plan._replace(support=kept))
         with ExitStack() as stack:
             for change in changes:

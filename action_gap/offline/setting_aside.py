@@ -7,8 +7,8 @@ from action_gap.inference.folds import FEWEST_TO_SPARE, spared, stretches
 from action_gap.offline.earnings import undiscounted_share
 
 _USUAL_SHARE, _MOST_ROWS = 0.1, 20_000
-# A few short episodes may be an exact table, in which every row counts.
-_FEWEST_ROWS_TO_CUT = 1_000
+# A tenth of fewer rows could tell nothing. And a few short episodes may be an exact table, in which every row counts.
+_FEWEST_ROWS, _FEWEST_ROWS_TO_CUT = 100, 1_000
 
 
 def set_aside(
@@ -18,6 +18,8 @@ def set_aside(
 
     A very small log gives none, unless it `must`.
     """
+    if len(memory) < _FEWEST_ROWS and not must:
+        return np.zeros(len(memory), bool)
     if memory.cluster_count >= FEWEST_TO_SPARE:
         groups = memory.clusters
     elif memory.episode_count >= FEWEST_TO_SPARE:

@@ -28,6 +28,8 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool, guards: bool) -> F
     """The watched result, with the step that was kept and the warnings that it has earned."""
     fitted, warnings = watch.fitted, []
     went_back = kept is not None and kept.step < kept.last
+    if watch.unseen and isinstance(watch.policy, TablePolicy):
+        warnings += _unvalued_warnings(watch, watch.unseen)
     if watch.has_values and "train" in watch.samples:
         bounds = _allowed_range(watch)
         compounds = watch.bootstraps and not watch.samples["train"][0].terminated.all()
@@ -43,8 +45,6 @@ def guarded(watch: Watch, kept: Kept | None, is_neural: bool, guards: bool) -> F
         )
     elif watch.unseen and "train" in watch.samples:
         warnings += _overfitting_warnings(watch)
-    if watch.unseen and isinstance(watch.policy, TablePolicy):
-        warnings += _unvalued_warnings(watch, watch.unseen)
     details = fitted.details | ({"kept_step": kept.step, "last_step": kept.last} if kept else {})
     return replace(fitted, details=details, warnings=fitted.warnings + warnings)
 

@@ -5,9 +5,10 @@ import pytest
 
 import action_gap
 from action_gap import Memory
-from action_gap.data.support import Support, default_least_chance
+from action_gap.offline.configs import FitConfig
 from action_gap.policy import Policy
 from action_gap.spec import DiscreteActions, Feature, Spec
+from action_gap.training.supporting import overlap_of
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -40,6 +41,7 @@ def own_operator(values, next_values, transitions):
     return reward + discount * ops.max(next_values, axis=1)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("algo", "options", "expected"),
     [
@@ -104,13 +106,18 @@ def last_only_on_the_left(states, elsewhere=0.0):
     ids=["floor", "held", "many actions", "tiny"],
 )
 def test_nothing_is_excluded_without_evidence(memory):
-    assert not Support.fit(memory, default_least_chance(memory.spec.actions.count)).excludes
+    assert not overlap_of(
+        memory,
+        FitConfig(
+            gamma=0.9,
+        ),
+    ).support.excludes
 
 
 def test_support_follows_the_least_chance_and_always_leaves_an_allowed_action():
     memory, states = logs(lambda states: last_only_on_the_left(states, 0.1)), np.array([[-1.0, 0], [1, 0]])
-    assert Support.fit(memory, 0.01).supported(states).all()
-    support = Support.fit(memory, 0.15)
+    assert overlap_of(memory, FitConfig(gamma=0.9, min_support=0.01)).support.supported(states).all()
+    support = overlap_of(memory, FitConfig(gamma=0.9, min_support=0.15)).support
     assert support.supported(states).tolist() == [[True, True, True], [True, True, False]]
     assert support.supported(states, np.array([[False, False, True]] * 2))[:, 2].all()
     np.testing.assert_allclose(support.probabilities(states)[:, 2], [1 / 3, 0.1 / 2.1], atol=0.04)
@@ -176,6 +183,7 @@ def test_a_learner_that_ignores_masks_is_refused(eager, tmp_path):
         action_gap.fit(two_steps(), algo="eager", out=tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["bcq", "bc"])
 def test_an_exported_policy_keeps_to_the_support_and_takes_masks(algo, tmp_path):
     import tensorflow as tf

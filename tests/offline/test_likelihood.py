@@ -21,7 +21,7 @@ def test_a_network_that_memorises_noise_goes_back_to_earlier_weights_and_warns(m
             return network(batch[0]) - batch[1], ops.zeros_like(batch[1][:, 0])
 
         found["warnings"] = fit_likelihood(
-            Problem("reward", network, misfit, lambda: 0.0, rows, held_out), config, train
+            Problem("reward", network, misfit, lambda: 0.0, rows, held_out, np.arange(2000)), config, train
         )
         found["error"] = np.mean(np.square(ops.convert_to_numpy(network(rows[0])) - rows[1]))
         return Fitted(train.fit("tabular", memory).policy)

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from action_gap import ActionGapWarning, DataError, Memory, fit, generate, learn, load_policy
 from action_gap.metrics import compare_gaps
-from action_gap.offline.planner.support import interpolation, thin
+from action_gap.offline.planner.mesh import interpolation, thin
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -50,6 +50,7 @@ def test_values_with_termination_and_held_actions_after_saving_and_loading():
     assert not run.summary["warnings"]
 
 
+@pytest.mark.slow
 def test_the_distilled_network_keeps_the_gap():
     policy = fit(corridor(), distill=True, **QUICK).policy()
     assert type(policy.model).__name__ == "CategoricalValuePolicy"
@@ -58,6 +59,7 @@ def test_the_distilled_network_keeps_the_gap():
     assert found["gap_error"] < 0.1
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("hold", [1, 3])
 def test_a_gap_that_comes_only_from_an_actions_noise(hold):
     run, position = fit(risky_walk(), irresolution=hold, **QUICK | {"support": 1000}), np.linspace(-1, 1, 9)
@@ -84,6 +86,7 @@ def test_an_action_that_is_forbidden_later_is_not_counted_on():
     np.testing.assert_allclose(values, [[GAMMA, 1]], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_hidden_push_earns_a_warning_that_stays_with_the_run(cli):
     rng = np.random.default_rng(0)
     action, push = rng.integers(2, size=(100, 30)), 0.3 * rng.normal(size=(100, 1))
@@ -106,6 +109,7 @@ def still(position, action, reward):
     return Memory.from_arrays(states, action, reward, next_observations=states, truncated=np.ones(len(states), bool))
 
 
+@pytest.mark.ci
 def test_a_rare_loss_that_a_median_would_omit_is_counted():
     rng = np.random.default_rng(0)
     action = rng.integers(2, size=8000)
@@ -115,12 +119,14 @@ def test_a_rare_loss_that_a_median_would_omit_is_counted():
     assert gaps.mean() == pytest.approx(-0.1 - reward[action == 0].mean(), rel=0.3)
 
 
+@pytest.mark.slow
 def test_logs_of_a_deterministic_controller_earn_a_warning():
     position = np.random.default_rng(0).random(4000)
     with pytest.warns(ActionGapWarning, match="Do not trust.*untried near 0.9"):
         learn(still(position, (position > 0.5).astype(int), position), min_support=0, **QUICK | {"steps": 10})
 
 
+@pytest.mark.slow
 def test_categories_and_gaps_too_small_to_resolve_earn_warnings():
     logs = generate("FrozenLake-v1", episodes=1)
     assert not logs.rewards.any()

@@ -17,11 +17,12 @@ from action_gap import (
     fit,
     learn,
 )
-from action_gap.data.support import Support
 from action_gap.offline import LEARNERS
+from action_gap.offline.configs import FitConfig
 from action_gap.offline.earnings import Earnings
 from action_gap.offline.habits import Habits
 from action_gap.runs.workspace import Workspace
+from action_gap.training.supporting import overlap_of
 
 BELLMAN = Objective(operator="bellman", gamma=0.95)
 
@@ -81,7 +82,7 @@ def test_any_learner_whose_values_ran_away_fails(monkeypatch):
 
 
 def habits_of(logs):
-    return Habits(Earnings(logs, 0.95), Support.fit(logs, 0.0), horizon=20)
+    return Habits(Earnings(logs, 0.95), overlap_of(logs, FitConfig(gamma=0.9, min_support=0)).support, lookahead=20)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_a_promise_to_beat_the_best_episode_needs_departures_that_paid(rewards, 
 
 def test_a_rule_is_worth_more_than_its_best_episode_once_its_slips_are_gone():
     logs = lever_logs([1, -1], [0.7, 0.3], length=200)
-    habits = Habits(Earnings(logs, 0.99), Support.fit(logs, 0.0), horizon=100)
+    habits = Habits(Earnings(logs, 0.99), overlap_of(logs, FitConfig(gamma=0.9, min_support=0)).support, lookahead=100)
     assert Earnings(logs, 0.99).of_rows.max() < 70 and 90 < habits.ceiling() < 130  # it is worth 100
     assert not habits.promises_too_much(Table(logs, [[100, 98]] * 2), 0.0)
 
@@ -106,6 +107,12 @@ def test_rounding_is_no_runaway_where_nothing_was_earned():
     policy = Table(logs, [[1e-4, 2e-4]] * 2)
     assert not Earnings(logs, 0.95).claim(policy).has_run_away
     assert not habits_of(logs).promises_too_much(policy, 0.0)
+
+
+def test_values_below_zero_are_not_borne_out_but_have_not_run_away():
+    logs = lever_logs([-10, -9], [0.5, 0.5])
+    claim = Earnings(logs, 0.95).claim(Table(logs, [[-20, -20]] * 2))
+    assert not claim.is_borne_out and not claim.has_run_away
 
 
 def test_those_who_left_do_not_speak_for_those_who_stayed():

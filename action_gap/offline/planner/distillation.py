@@ -28,7 +28,7 @@ def distill(config: PlannerConfig, planner: PlannerPolicy, logged: np.ndarray, t
     """
     plan = planner.plan
     states = logged[:: len(logged) // _MOST_LOGGED + 1]
-    # The support falls between categories, and lacks the features that were left out.
+    # The mesh falls between categories, and lacks the features that were left out.
     if not planner.reduction and not any(feature.categories for feature in planner.spec.features):
         states = np.concatenate([states, plan.support * plan.spread + plan.mean])
     values = planner.q_values(states)[:, plan.actions]

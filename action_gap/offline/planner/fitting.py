@@ -14,7 +14,7 @@ from action_gap.nn.layers import safe_spread
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.model.units import Rows
 from action_gap.offline.objective import Objective
-from action_gap.offline.planner import screening, support, trust
+from action_gap.offline.planner import mesh, screening, trust
 from action_gap.offline.planner.config import PlannerConfig
 from action_gap.offline.planner.distillation import distill
 from action_gap.offline.planner.modelling import Modelled, fit_deterministic, fit_noisy
@@ -97,8 +97,8 @@ class _Job:
         actions, size = np.unique(steps.action), config.support
         if noise:  # about as many next states in all as a deterministic planner with 8 actions has
             size = max(min(size, 8 * size // (OUTCOMES * len(actions))), 10)
-        imagined = support.explore(simulator, noise, steps.state, actions, (2 if noise else 4) * size, self.rng)
-        states = support.thin(np.concatenate([steps.state, imagined]), size, self.rng)
+        imagined = mesh.explore(simulator, noise, steps.state, actions, (2 if noise else 4) * size, self.rng)
+        states = mesh.thin(np.concatenate([steps.state, imagined]), size, self.rng)
         plan = Plan(
             self.mean,
             self.spread,

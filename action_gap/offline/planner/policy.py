@@ -13,7 +13,7 @@ from action_gap.nn.runtime.devices import device_of
 from action_gap.offline.planner.noise import OUTCOMES, Noise
 from action_gap.offline.planner.reduction import Reduction
 from action_gap.offline.planner.simulator import Simulator
-from action_gap.offline.planner.support import interpolation
+from action_gap.offline.planner.mesh import interpolation
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 from action_gap.tabular.solving import fixed_point, optimal_values
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     actions: np.ndarray  # those that the logs took
     model_steps: int  # environment steps in one step of the model
     gamma: float
-    support: np.ndarray
+    support: np.ndarray  # the mesh, under the name of its option and of its stored array
     values: np.ndarray
     # With noise, what each of `actions` is worth [A, S] once its hold's first step is over. Empty if that is all.
     rest_of_hold: np.ndarray = np.empty(0)
@@ -75,7 +75,7 @@ class PlannerPolicy(ValuePolicy):
         return cls(spec, irresolution, load_model(folder), *parts)
 
     def solve(self, allowed: np.ndarray | None = None) -> None:
-        """Value iteration on the support, among the plan's actions that are `allowed` [A, S] in each state."""
+        """Value iteration on the mesh, among the plan's actions that are `allowed` [A, S] in each state."""
         decide = self.one_step if self.noise else self._held
         decisions = [decide(self.plan.support, action) for action in self.plan.actions]
         rewards, start = np.stack([reward for reward, _ in decisions]), np.zeros(self.tree.n)

@@ -21,7 +21,7 @@ from action_gap.offline.planner.reduction import Reduction
 _TESTED_SHARE, _MOST_TESTED = 0.2, 10_000
 _MOST_ROWS = 100_000
 _STEPS_SHARE = 0.05
-# A support of the usual size fills this many dimensions well, so no mixtures are sought to get below it.
+# A mesh of the usual size fills this many dimensions well, so no mixtures are sought to get below it.
 _FEW_ENOUGH = 4
 _TERMS_SHOWN = 4
 

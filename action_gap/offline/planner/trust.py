@@ -8,7 +8,7 @@ from action_gap.metrics import action_gaps
 from action_gap.nn.dynamics import Steps
 from action_gap.offline.planner.policy import TOLERANCE, PlannerPolicy
 from action_gap.offline.planner.simulator import Simulator
-from action_gap.offline.planner.support import interpolation
+from action_gap.offline.planner.mesh import interpolation
 
 _FEW_ENDINGS = 30
 _PROBES = 1000
@@ -86,9 +86,9 @@ def diagnose(
     effect, errors = action_effect(simulator, states, actions), steps.state + steps.outcome[:, :-1] - reached
     if policy.noise:
         found["error_memory"] = _error_memory(steps, errors, effect)
-    # Two steps on, since the state after one may itself be in the support.
+    # Two steps on, since the state after one may itself be in the mesh.
     probes = simulator.step(simulator.step(states, actions[0])[0], actions[-1])[0]
-    # Noise blurs the values over its own reach, so the support need be no finer than that.
+    # Noise blurs the values over its own reach, so the mesh need be no finer than that.
     reach = max(effect, usual_size(errors[held_out]) * _NOISE_REACH) if policy.noise else effect
     reward_spread = float(steps.outcome[:, -1].std())
     return {

@@ -50,7 +50,7 @@ def thin(states: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def interpolation(tree: KDTree, queries: np.ndarray) -> sparse.csr_array:
-    """Weights [B, support]. None is negative and each row sums to 1, so value iteration still contracts."""
+    """Weights [B, mesh]. None is negative and each row sums to 1, so value iteration still contracts."""
     chunks = [_weights(tree, queries[first : first + _CHUNK]) for first in range(0, max(len(queries), 1), _CHUNK)]
     neighbours, weights = map(np.concatenate, zip(*chunks, strict=True))
     row_starts = np.arange(len(queries) + 1, dtype=np.int32) * neighbours.shape[1]
@@ -60,7 +60,7 @@ def interpolation(tree: KDTree, queries: np.ndarray) -> sparse.csr_array:
 def _weights(tree: KDTree, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Inverse-square weights, then tilted so that the neighbours' weighted mean falls on the query.
 
-    Without the tilt each step is displaced by about the spacing of the support, which rivals an action's effect.
+    Without the tilt each step is displaced by about the spacing of the mesh, which rivals an action's effect.
     """
     distances, neighbours = tree.query(queries, range(1, min(_NEIGHBOURS, tree.n) + 1))
     radius = distances[:, -1:] + 1e-12
