@@ -41,14 +41,19 @@ class Effect(Average):
         action: The action's label.
         versus: The label of the action that it is measured from.
         stage: The stage, from 0, if episodes end on a schedule.
+        stage_name: The same by the imported step column, such as "term 1".
         on_treated: The same `Average`, over the rows that took the action.
+        with_best_later: Before the last of a few stages, the `estimate` and `interval` if the later stages take the
+            actions that look best.
         detectable: The `size` of effect that these `units` would show four times in five, and the `units_for_half`.
     """
 
     action: Any
     versus: Any
     stage: int | None
+    stage_name: str | None
     on_treated: Average
+    with_best_later: dict[str, Any] | None
     detectable: dict[str, Any] | None
 
 
@@ -58,8 +63,9 @@ class FoundRule(Part):
     Attributes:
         when: The group in words.
         conditions: The same as a list, each with a `feature`, a `relation` and a `value`.
+        only: If the logs tried the action in only a part of the group, that part in words. The claim is for it alone.
         action: The action's label.
-        share: The group's share of the rows.
+        share: The share of the rows that the claim is for.
         taken: The share of the group in which the logs took the action.
         gain: What taking it once adds, on average. It tends to be high, as the group was chosen for it.
         interval: Its two ends, which allow for that choice.
@@ -68,6 +74,7 @@ class FoundRule(Part):
 
     when: str
     conditions: list[dict[str, Any]]
+    only: str | None
     action: Any
     share: float
     taken: float
@@ -139,6 +146,7 @@ class Answer(Result):
             yield (
                 f"Finding {number}: {each.when} ({each.share:.0%} of rows), action {label_text(each.action)} gains "
                 f"{with_range(each.gain, each.interval)} over the practice."
+                + (f" That is only for {each.only}." if each.only else "")
             )
         if self.members:
             yield from self._member_blocks()
@@ -153,14 +161,20 @@ class Answer(Result):
         first = int(not any(each.stage is not None for each in known))
         rows = [
             (
-                *(each.stage, label_text(each.action), label_text(each.versus)),
+                *(each.stage_name, label_text(each.action), label_text(each.versus)),
                 *(with_range(part.estimate, part.interval) for part in (each, each.on_treated)),
             )[first:]
             for each in known[:_MOST_PRINTED_EFFECTS]
         ]
         if rows:
-            names = "stage", "action", "versus", f"effect ({100 * self.level:g}% interval)", "on those who got it"
+            names = "at", "action", "versus", f"effect ({100 * self.level:g}% interval)", "on those who got it"
             yield Table([names[first:], *rows])
+        for each in known[: len(rows)]:
+            if later := each.with_best_later:
+                yield (
+                    f"At {each.stage_name}, if the later stages take what looks best, the effect of "
+                    f"{label_text(each.action)} is {with_range(later['estimate'], later['interval'])}."
+                )
         if len(known) > len(rows):
             yield f"The report has {len(known) - len(rows)} more effects."
 

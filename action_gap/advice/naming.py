@@ -1,12 +1,14 @@
 """Actions and conditions in the user's own labels, columns and units, and the user's labels as actions."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.data.reading import Reading, match_key
+from action_gap.data.stages import stage_names
 from action_gap.errors import DataError, UsageError
 from action_gap.inference.conditions import Condition
 from action_gap.inference.worth import KEEP
@@ -24,6 +26,7 @@ def label_text(action: Any) -> str:
 class Names:
     def __init__(self, rows: Memory) -> None:
         self._rows, self.actions = rows, rows.spec.discrete_actions("gaps").values
+        self.stages = stage_names(rows)
         self._reading = rows.metadata.reading or Reading((), {})
 
     def column_of(self, role: str) -> str | None:
@@ -40,6 +43,18 @@ class Names:
     def feature(self, index: int) -> str:
         name = self._rows.spec.features[index].name
         return self._reading.user_names().get(name, f"feature {name}" if name.isdecimal() else name)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """For each feature [D], the first that came from the same column."""
+        first: dict[str, int] = {}
+        return np.array([first.setdefault(name, index) for index, name in enumerate(self.column_names)])
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        """For each feature, the column that it came from."""
+        named = {name: source.column for source in self._reading.sources for name in (*source.names, source.flag)}
+        return [named.get(name) or self.feature(index) for index, name in enumerate(self._rows.spec.feature_names)]
 
     def conditions(self, conditions: Sequence[Condition]) -> list[dict[str, Any]]:
         """Each with its `feature`, `relation` and `value`. A value of None stands for a blank."""

@@ -28,14 +28,8 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
 
     names = Names(rows)
 
-    def stage_name(stage: int) -> str:
-        stages = rows.spec.stages
-        if stages and stages.column:
-            return f"{stages.column} {stages.values[stage * rows.irresolution]:g}"
-        return f"stage {stage}"
-
     def effect_name(effect: Mapping[str, Any]) -> str:
-        opening = "" if effect["stage"] is None else f"{stage_name(effect['stage'])}: "
+        opening = "" if effect["stage"] is None else f"{effect['stage_name']}: "
         return f"{opening}{names.action(effect['action'])} against {label_text(effect['versus'])}"
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)

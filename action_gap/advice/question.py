@@ -9,6 +9,7 @@ import numpy as np
 from action_gap.advice.naming import Names, label_text
 from action_gap.advice.with_members import learner_for_size
 from action_gap.data.dataset import opened
+from action_gap.data.decisions import with_offered_arms
 from action_gap.data.memory import Memory
 from action_gap.data.stages import refuse_unmarked_schedule
 from action_gap.ensemble.plan import refuse_members, too_few_clusters
@@ -78,7 +79,8 @@ class Question:
             holdout = 0
 
         def prepared(name: str, config: FitConfig) -> Prepared:
-            return prepare(data, name, config, eval_dataset, holdout, gigabytes, staged=True)
+            found = prepare(data, name, config, eval_dataset, holdout, gigabytes, staged=True)
+            return replace(found, traced=found.traced | {"train": with_offered_arms(found.traced["train"])})
 
         logs = prepared(_ANY_LEARNER, config)
         refuse_unmarked_schedule(logs.source.memory)

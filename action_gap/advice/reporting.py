@@ -9,15 +9,17 @@ from action_gap.advice import answer
 from action_gap.advice.naming import Names, label_text
 from action_gap.inference.budget import Budget
 from action_gap.inference.decisions import Decisions
-from action_gap.inference.effects import HANDFUL, Average, Effect, Obstacle, detectable
+from action_gap.inference.descriptions import Description, described
+from action_gap.inference.effects import HANDFUL, Average, Effect, Obstacle, average_effects, detectable
 from action_gap.inference.rules import Rule
+from action_gap.inference.schedule import BestPlan
 from action_gap.inference.scores import Scores
 from action_gap.inference.sensitivity import Robustness, effect_robustness, gain_robustness
 from action_gap.inference.worth import Worth
 
 # A description that is right for fewer rows than this is called rough, and fewer rows than this are not "all".
 _NEARLY_ALL = 0.99
-_MOST_LIMITS = 6
+_MOSTLY, _MOST_LIMITS = 0.95, 6
 
 
 class Reporter:
@@ -32,28 +34,36 @@ class Reporter:
             level,
         )
 
-    def effect(self, effect: Effect) -> answer.Effect:
+    def effect(self, effect: Effect, plan: BestPlan | None) -> answer.Effect:
         shown = detectable(effect.overall.estimate, self._rows.cluster_count, self._level)
         return answer.Effect(
             self._average(effect, effect.overall, on_treated=False),
             action=self._names.actions[effect.action],
             versus=self._names.actions[effect.versus],
             stage=effect.stage,
+            stage_name=None if effect.stage is None else self._names.stages[effect.stage],
             on_treated=self._average(effect, effect.on_treated, on_treated=True),
+            with_best_later=self._with_best_later(effect, plan),
             detectable=shown and shown._asdict(),
         )
 
     def finding(self, rule: Rule) -> answer.FoundRule:
         applies = rule.applies(self._rows.features)
+        covered, only = applies & self._scores.shown[:, rule.action], None
+        if covered.sum() < _MOSTLY * (applies & self._rows.offered[:, rule.action]).sum():
+            only = self._who(described(self._rows, applies, covered)) or "the cases in which the logs tried it"
         return answer.FoundRule(
+            only=only,
             when=self._names.when(rule.conditions),
             conditions=self._names.conditions(rule.conditions),
             action=self._names.actions[rule.action],
             share=rule.share,
-            taken=float(np.mean(self._rows.actions[applies & self._scores.shown[:, rule.action]] == rule.action)),
+            taken=float(np.mean(self._rows.actions[covered] == rule.action)),
             gain=rule.gain.value,
             interval=rule.interval,
-            robustness=self._robustness(gain_robustness(self._scores, rule.action, applies, rule.interval)),
+            robustness=self._robustness(
+                gain_robustness(self._scores, self._names.columns, rule.action, applies, rule.interval)
+            ),
         )
 
     def budget(self, found: Budget | None, action: int, versus: int, share: float) -> dict[str, Any]:
@@ -78,7 +88,7 @@ class Reporter:
                 "to tell which of them matter. Unless the actions were given at random, the effects may be confounded."
             )
         found += [
-            f"The effect of {label_text(each.action)}{_at(each.stage)} is for the {each.share:.0%} of rows in which "
+            f"The effect of {label_text(each.action)}{self._at(each.stage)} is for the {each.share:.0%} of rows in which "
             f"the logs tried both it and {label_text(each.versus)}{f': {each.who}' if each.who else ''}."
             for each in effects
             if each.interval and (each.share or 0) < _NEARLY_ALL
@@ -88,23 +98,28 @@ class Reporter:
         return found[:_MOST_LIMITS] + more
 
     def _average(self, effect: Effect, average: Average, on_treated: bool) -> answer.Average:
-        who = average.who and (
-            "roughly " * (average.who.accuracy < _NEARLY_ALL)
-            + ("all but those " if average.who.all_but else "those ")
-            + self._names.when(average.who.conditions)
-        )
         return answer.Average(
             estimate=average.estimate.known,
             interval=average.estimate.interval(self._level),
             unknown=average.obstacle and self._why(effect, average),
             share=average.share,
-            who=who,
-            robustness=self._robustness(effect_robustness(self._scores, effect, self._level, on_treated=on_treated)),
+            who=self._who(average.who),
+            robustness=self._robustness(
+                effect_robustness(self._scores, self._names.columns, effect, self._level, on_treated=on_treated)
+            ),
         )
+
+    def _with_best_later(self, effect: Effect, plan: BestPlan | None) -> dict[str, Any] | None:
+        if plan is None or effect.stage is None or effect.stage == len(plan.by_stage) - 1 or effect.overall.obstacle:
+            return None
+        (found,) = (
+            each for each in average_effects(plan.by_stage[effect.stage], effect.versus) if each.action == effect.action
+        )
+        return {"estimate": found.overall.estimate.known, "interval": found.overall.estimate.interval(self._level)}
 
     def _why(self, effect: Effect, average: Average) -> str:
         action, versus = (label_text(self._names.actions[each]) for each in (effect.action, effect.versus))
-        at, units = _at(effect.stage), self._units
+        at, units = self._at(effect.stage), self._units
         within = f", in {effect.clusters} {units}" if effect.clusters < effect.times else ""
         reasons: dict[Obstacle | None, str] = {
             Obstacle.CONSTANT_OUTCOME: "The outcome never varies, so the logs cannot show what would change it.",
@@ -118,10 +133,19 @@ class Reporter:
         }
         return reasons[average.obstacle]
 
+    def _who(self, found: Description | None) -> str | None:
+        if found is None:
+            return None
+        those = "roughly " * (found.accuracy < _NEARLY_ALL) + "all but " * found.all_but + "those"
+        return f"{those} {self._names.when(found.conditions)}"
+
+    def _at(self, stage: int | None) -> str:
+        return "" if stage is None else f" at {self._names.stages[stage]}"
+
     def _robustness(self, found: Robustness | None) -> dict[str, Any] | None:
         if found is None:
             return None
-        return found._asdict() | {"feature": None if found.feature is None else self._names.feature(found.feature)}
+        return found._asdict() | {"feature": None if found.feature is None else self._names.column_names[found.feature]}
 
     def _worth(self, worth: Worth) -> dict[str, Any]:
         return {"gain": worth.value, "interval": worth.interval(self._level)}
@@ -140,7 +164,3 @@ def tallies(rows: Decisions, names: Names) -> list[dict[str, Any]]:
         {"action": names.actions[index], "rows": int(counts[index]), "mean_reward": totals[index] / counts[index]}
         for index in np.flatnonzero(counts)
     ]
-
-
-def _at(stage: int | None) -> str:
-    return "" if stage is None else f" at stage {stage}"

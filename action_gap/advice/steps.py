@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from action_gap import common_options as common
 from action_gap.advice import without_members
@@ -15,12 +15,13 @@ from action_gap.advice.practice import Practice
 from action_gap.advice.question import BUDGET, LABEL, Question
 from action_gap.advice.reporting import Reporter, tallies, unknown_effects
 from action_gap.advice.with_members import LARGE, fit_ensembles
-from action_gap.advice.worth import improvements
+from action_gap.advice.worth import Valuer
 from action_gap.backends import choose_backend
 from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
 from action_gap.data.stages import stages_of
 from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.policy import MembersPolicy
 from action_gap.errors import warn
 from action_gap.evaluation import improvement
 from action_gap.evaluation.horizon import Horizon
@@ -30,6 +31,7 @@ from action_gap.inference.effects import average_effects
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Overlap
 from action_gap.inference.rules import find_rules
+from action_gap.inference.schedule import best_plan
 from action_gap.inference.scores import Scores
 from action_gap.jobs.fit_job import FitJob
 from action_gap.keywords import with_options
@@ -43,6 +45,7 @@ from action_gap.runs.workspace import Workspace, refuse_early, workspace
 from action_gap.training.choices import LEARNER_NAME
 from action_gap.training.preparation import Prepared
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.training.supporting import apply_support
 from action_gap.wording import options_of, suited
 
 # Every result has all of these. What cannot be known stays None.
@@ -142,23 +145,29 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
         if not logs.hold:
             return _written(question, logs, ensemble.fitted(level), found | _without_outcomes(logs, gamma))
 
-    # 4. Cross-fit the outcome, and score every row and action. Each figure below is a mean of these scores.
-    scores = Scores.of(logs.overlap)
-    names = Names(logs.rows)
-    reporter = Reporter(scores, names, question.units, level)
+    # 4. Cross-fit the outcome, and score every row and action. Each figure below is a mean of these scores. Where there
+    # are a few stages, also work back from the last to the best plan.
+    scores, stages = Scores.of(logs.overlap), stages_of(logs.rows)
+    plan = None if stages is None else best_plan(logs.overlap, stages)
 
     # 5. Average effects, and the rules that pass their test.
-    effects = [reporter.effect(each) for each in average_effects(scores, question.versus, stages_of(logs.rows))]
+    reporter = Reporter(scores, Names(logs.rows), question.units, level)
+    effects = [reporter.effect(each, plan) for each in average_effects(scores, question.versus, stages)]
     rules = find_rules(scores, level)
     found |= {"effects": effects, "limits": reporter.limits(effects), "findings": list(map(reporter.finding, rules))}
-    fitted = (
-        ensemble.fitted(level) if ensemble else without_members.of_scores(logs.rows, logs.overlap, scores, gamma, level)
-    )
-    fitted.policy._findings = rules  # type: ignore[attr-defined]
 
-    # 6. What following them is worth, and the user's own rule, and a scarce action.
-    compared = None if question.compare is None else (question.compare, names.actions_in(question.compare))
-    found |= improvements(logs.rows, logs.overlap, scores, rules, ensemble, compared, gamma, level)
+    # 6. The policy, which follows them. What that is worth, and the user's own rule, and a scarce action.
+    if ensemble:
+        fitted = ensemble.fitted(level)
+    else:
+        fitted = without_members.of_scores(logs.rows, logs.overlap, scores, plan, gamma, level)
+        fitted = apply_support(fitted, logs.job.data)
+    policy = cast(MembersPolicy, fitted.policy)
+    policy._findings = rules
+    valuer = Valuer(logs.rows, logs.overlap, scores, gamma, level)
+    found |= valuer.of_members(ensemble, rules) if ensemble else valuer.of_findings(policy, rules, plan)
+    if question.compare is not None:
+        found["compared"] = valuer.of_column(question.compare)
     if question.budget:
         found["budget"] = reporter.budget(Budget.of(scores, *question.budget), *question.budget)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from action_gap.data.decisions import schedule_of
 from action_gap.data.memory import Memory
 from action_gap.ensemble.assembling import Assembly
 from action_gap.ensemble.fitting import fit_members, suited_learners
@@ -38,5 +39,8 @@ def fit_ensembles(jobs: Sequence[FitJob], space: Workspace, device: str, workers
             if isinstance(plan.config, AutoConfig):
                 plan.config = replace(plan.config, learners=tuple(learners or suited_learners(plans[-1])))
             refits = fit_members(plan, runner)
-            fits[plan.config.irresolution], learners = Assembly(plan, refits), [refits.learner]
+            fits[plan.config.irresolution], learners = (
+                Assembly(plan, refits, schedule_of(plan.decisions)),
+                [refits.learner],
+            )
     return fits

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from action_gap.data.decisions import schedule_of
 from action_gap.data.memory import Memory
 from action_gap.ensemble.assembling import FIXED_RULE
 from action_gap.ensemble.familiarity import Familiarity
@@ -13,6 +14,7 @@ from action_gap.ensemble.verdicts import UNDECIDED, UNSUPPORTED, Evidence, Verdi
 from action_gap.inference.checks import overlap_result
 from action_gap.inference.effects import HANDFUL
 from action_gap.inference.overlap import Overlap
+from action_gap.inference.schedule import BestPlan
 from action_gap.inference.scores import Scores
 from action_gap.offline.interface import Fitted
 from action_gap.offline.objective import Objective
@@ -35,19 +37,22 @@ def claiming_nothing(rows: Memory, overlap: Overlap, gamma: float, level: float)
     return Fitted(policy, Objective(operator="none", gamma=gamma), _details(policy, rows, overlap, level))
 
 
-def of_scores(rows: Memory, overlap: Overlap, scores: Scores, gamma: float, level: float) -> Fitted:
+def of_scores(
+    rows: Memory, overlap: Overlap, scores: Scores, plan: BestPlan | None, gamma: float, level: float
+) -> Fitted:
     policy = FindingsPolicy(rows.spec, rows.irresolution, [], _evidence(rows, overlap, UNDECIDED))
-    policy._model = scores.model
-    if scores.logs.decisions.discounts.any():
-        objective = Objective(operator="none", gamma=gamma, horizon=math.inf, caveat=_OF_THE_PRACTICE)
-    else:
+    policy._models = [each.model for each in (plan.by_stage if plan else [scores])]
+    if plan or not scores.logs.decisions.discounts.any():
         objective = Objective(operator="bellman", gamma=gamma)
+    else:
+        objective = Objective(operator="none", gamma=gamma, horizon=math.inf, caveat=_OF_THE_PRACTICE)
     return Fitted(policy, objective, _details(policy, rows, overlap, level))
 
 
 def _evidence(rows: Memory, overlap: Overlap, best_verdict: str) -> Evidence:
     rules = VerdictRules(1, best_verdict=best_verdict, distorted=True)
-    return Evidence(rules, np.empty(0), overlap.nuisances.behaviour.model, overlap.shown_from, Familiarity.of(rows))
+    behaviour = overlap.nuisances.behaviour.model
+    return Evidence(rules, np.empty(0), behaviour, overlap.shown_from, Familiarity.of(rows), schedule_of(rows))
 
 
 def _details(policy: MembersPolicy, rows: Memory, overlap: Overlap, level: float) -> dict[str, object]:

@@ -5,48 +5,47 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.advice.naming import Names
 from action_gap.data.memory import Memory
 from action_gap.ensemble.assembling import Assembly
 from action_gap.evaluation.improvement import Baseline
 from action_gap.inference.overlap import Overlap
 from action_gap.inference.rules import Rule
+from action_gap.inference.schedule import BestPlan
 from action_gap.inference.scores import Scores
 from action_gap.inference.worth import KEEP, Advice, following
+from action_gap.policy import Policy, best_allowed
 
 
-def improvements(
-    rows: Memory,
-    overlap: Overlap,
-    scores: Scores,
-    rules: Sequence[Rule],
-    ensemble: Assembly | None,
-    compared: tuple[str, np.ndarray] | None,
-    gamma: float,
-    level: float,
-) -> dict[str, Any]:
-    """`compared` is a column's name, and the action [N] that it holds."""
-    baseline = of_all = Baseline(rows, gamma, overlap, scores=scores, seed=scores.logs.seed)
-    cautious, decisions = following(scores, rules, level), scores.logs.decisions
-    if ensemble:
-        plan = ensemble.plan
-        is_whole = bool(plan.probed.all())
-        probed, own_scores = (overlap, scores) if is_whole else (Overlap(plan.probed_logs), None)
-        baseline = Baseline(
-            plan.probe, gamma, probed, scores=own_scores, values=ensemble.out_of_bag, seed=scores.logs.seed
-        )
-        greedy, decided = ensemble.advice(level)
-        cautious = decided.otherwise(cautious.select(plan.probed))
-    else:
-        kept = scores.model.values(decisions.features)
-        allowed = overlap.support.supported(decisions.features, decisions.allowed) & decisions.took.any(axis=0)
-        best = (np.where(allowed, each, -np.inf).argmax(axis=1) for each in (kept, scores.fitted))
-        greedy = Advice.of(*best)
-    found = of_all.horizon.described() | baseline.improvement(greedy, level).named("improvement")
-    found |= baseline.improvement(cautious, level).named("cautious_improvement")
-    if compared:
-        column, actions = compared
-        value, interval, withheld = of_all.improvement(Advice.of(actions), level)
-        differs = float(np.mean((actions != KEEP) & (actions != decisions.actions)))
-        figures = {"improvement": value, "interval": interval, "withheld": withheld}
-        found["compared"] = {"column": column, "differs": differs, **figures}
-    return found
+class Valuer:
+    """Each policy's advice is set beside that of fits which never saw the row, so that its luck can be taken off."""
+
+    def __init__(self, rows: Memory, overlap: Overlap, scores: Scores, gamma: float, level: float) -> None:
+        self._rows, self._overlap, self._scores, self._gamma, self._level = rows, overlap, scores, gamma, level
+        self._baseline = Baseline(rows, gamma, overlap, scores=scores, seed=scores.logs.seed)
+
+    def of_findings(self, policy: Policy, rules: Sequence[Rule], plan: BestPlan | None) -> dict[str, Any]:
+        rows, scores = self._rows, self._scores
+        supported = self._overlap.support.supported(rows.observations, rows.allowed)
+        unseen = plan.best if plan else best_allowed(scores.fitted, supported & scores.logs.decisions.took.any(axis=0))
+        greedy = Advice.of(policy.choose(rows.observations, rows.allowed), unseen)
+        return self._of_both(self._baseline, greedy, following(scores, rules, self._level))
+
+    def of_members(self, ensemble: Assembly, rules: Sequence[Rule]) -> dict[str, Any]:
+        """From the rows at which the members were compared, which are all of them unless the logs are very large."""
+        plan, (greedy, decided) = ensemble.plan, ensemble.advice(self._level)
+        overlap, scores = (self._overlap, self._scores) if plan.probed.all() else (Overlap(plan.probed_logs), None)
+        values, seed = ensemble.out_of_bag, self._scores.logs.seed
+        baseline = Baseline(plan.probe, self._gamma, overlap, scores=scores, values=values, seed=seed)
+        by_findings = following(self._scores, rules, self._level).select(plan.probed)
+        return self._of_both(baseline, greedy, decided.otherwise(by_findings))
+
+    def of_column(self, column: str) -> dict[str, Any]:
+        actions = Names(self._rows).actions_in(column)
+        value, interval, withheld = self._baseline.improvement(Advice.of(actions), self._level)
+        differs = float(np.mean((actions != KEEP) & (actions != self._rows.actions)))
+        return {"column": column, "differs": differs, "improvement": value, "interval": interval, "withheld": withheld}
+
+    def _of_both(self, baseline: Baseline, greedy: Advice, cautious: Advice) -> dict[str, Any]:
+        found = self._baseline.horizon.described() | baseline.improvement(greedy, self._level).named("improvement")
+        return found | baseline.improvement(cautious, self._level).named("cautious_improvement")

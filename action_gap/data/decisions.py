@@ -1,9 +1,13 @@
 """A `Memory` with discrete actions, as the arrays that the statistics take."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.data.stages import stages_of
 from action_gap.inference.decisions import Decisions, FeatureKinds
+from action_gap.inference.schedule import Schedule
 
 # A chance of 1 that was stored in single precision, or multiplied over a window, may come out this far above.
 _ROUNDING = 1e-6
@@ -24,6 +28,22 @@ def decisions_of(rows: Memory, gamma: float) -> Decisions:
         logged_chances=_logged_chances(rows),
         next_features=rows.next_observations,
     )
+
+
+def schedule_of(rows: Memory) -> Schedule | None:
+    """For rows that come `with_stage`."""
+    return None if (stages := stages_of(rows)) is None else Schedule.of(decisions_of(rows, 1.0), stages)
+
+
+def with_offered_arms(rows: Memory) -> Memory:
+    """With masks that leave out the actions which a row's stage never offers."""
+    if not (schedule := schedule_of(rows)) or schedule.offers.all():
+        return rows
+    here, later = (
+        schedule.offered(rows.observations, rows.allowed),
+        schedule.offered(rows.next_observations, rows.next_allowed),
+    )
+    return Memory(replace(rows._columns, allowed=here, next_allowed=later), rows.spec, rows.metadata)
 
 
 def _logged_chances(rows: Memory) -> np.ndarray | None:

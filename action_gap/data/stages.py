@@ -35,6 +35,14 @@ def stages_of(rows: Memory) -> np.ndarray | None:
     return found[0] if (found := _schedule(rows)) else None
 
 
+def stage_names(rows: Memory) -> list[str]:
+    """By the imported step column, where that numbers the stages."""
+    if not (stages := rows.spec.stages or ((found := _schedule(rows)) and found[1])):
+        return []
+    values = stages.values[:: rows.irresolution]
+    return [f"{stages.column} {value:g}" if stages.column else f"stage {at}" for at, value in enumerate(values)]
+
+
 def stage_count(rows: Memory) -> int | None:
     return None if (stages := stages_of(rows)) is None else int(stages.max()) + 1
 

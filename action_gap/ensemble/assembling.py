@@ -28,6 +28,7 @@ from action_gap.ensemble.verdicts import (
 from action_gap.inference.checks import overlap_result
 from action_gap.inference.folds import some_rows
 from action_gap.inference.half_samples import degrees_of_freedom
+from action_gap.inference.schedule import Schedule
 from action_gap.inference.worth import KEEP, Advice
 from action_gap.metrics.gaps import action_gaps, unwidened
 from action_gap.offline import LEARNERS
@@ -55,7 +56,7 @@ _CROSSED = 2**0.5
 class Assembly:
     """`member_values` are at the rows of the plan's probe."""
 
-    def __init__(self, plan: Plan, refits: Refits) -> None:
+    def __init__(self, plan: Plan, refits: Refits, schedule: Schedule | None = None) -> None:
         # A learner may distort the gaps of only some members, and their mean is then distorted too.
         caveat = next((each.objective.caveat for each in refits.members if each.objective.caveat), None)
         self.plan, self.refits, self.objective = plan, refits, replace(refits.members[0].objective, caveat=caveat)
@@ -68,7 +69,7 @@ class Assembly:
         p_values = rules.leads(self.member_values).p_values(rules.degrees)[has_gap]
         p_values = np.sort(p_values[some_rows(len(p_values), _MOST_P_VALUES, plan.config.seed)])
         behaviour, familiarity = plan.overlap.nuisances.behaviour.model, Familiarity.of(plan.decisions)
-        self.evidence = Evidence(rules, p_values, behaviour, plan.overlap.shown_from, familiarity)
+        self.evidence = Evidence(rules, p_values, behaviour, plan.overlap.shown_from, familiarity, schedule)
 
     def judged(self, level: float) -> GapIntervals:
         probe = self.plan.probe

@@ -19,7 +19,7 @@ from action_gap.policy import ValuePolicy
 from action_gap.runs.storage import read_arrays, read_part, write_policy
 from action_gap.spec import Spec
 
-_LIST, _WHOLE, _FINDINGS, _MODEL = "members.json", "whole", "findings.json", "value_model.npz"
+_LIST, _WHOLE, _FINDINGS, _MODEL = "members.json", "whole", "findings.json", "values_{}.npz"
 _CELLS_AT_ONCE = 4_000_000
 
 
@@ -27,7 +27,8 @@ class MembersPolicy(ValuePolicy):
     """A policy that says how sure it is of each gap. `fit` and `learn` make one if they are given `members`.
 
     Its values are the mean of its members', each of which was fitted to half of the episodes. A table is fitted once
-    more to all of them instead. One that `gaps` made also has that run's findings, and from small logs it has no members.
+    more to all of them instead. One that `gaps` made also has that run's findings, and if the logs were small, it has
+    no members.
 
     Attributes:
         members: The members, as value policies.
@@ -76,14 +77,16 @@ class MembersPolicy(ValuePolicy):
         """
         return CautiousPolicy(self, LEVEL.check("--level", level), seed)
 
-    def _advice(self, features: np.ndarray, allowed: np.ndarray | None, level: float) -> Advised:
+    def _advice(
+        self, features: np.ndarray, allowed: np.ndarray | None, level: float, found: GapIntervals | None = None
+    ) -> Advised:
         """A decided verdict speaks for one state, so it comes before a finding, which speaks for a group."""
         action, finding = np.full(len(features), -1), np.full(len(features), -1)
         if self._findings:
             finding = advised(self._findings, features, self._evidence.tried(self.spec, features, allowed))
             action = np.array([*(rule.action for rule in self._findings), -1])[finding]
         if self._evidence.rules.decides(level):
-            found = self.gap_intervals(features, allowed, level=level)
+            found = found or self.gap_intervals(features, allowed, level=level)
             is_overruled = (found.verdict == DECIDED) & (found.best != action)
             action, finding = np.where(is_overruled, found.best, action), np.where(is_overruled, -1, finding)
         return Advised(action, finding + 1)
@@ -96,6 +99,7 @@ class MembersPolicy(ValuePolicy):
 
     def _batches(self, features: np.ndarray, allowed: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray | None]]:
         size = max(_CELLS_AT_ONCE // (max(len(self.members), 1) * self.spec.discrete_actions("").count), 1)
+        allowed = self._evidence.offered(features, allowed)
         batches = [slice(first, first + size) for first in range(0, max(len(features), 1), size)]
         return [(features[rows], None if allowed is None else allowed[rows]) for rows in batches]
 
@@ -143,24 +147,31 @@ class NeuralMembersPolicy(MembersPolicy):
 
 
 class FindingsPolicy(MembersPolicy):
-    """For logs too small to judge state by state. Its values are those that the scores of its findings started from."""
+    """For logs too small to judge state by state. It has one model of the values, or one for each stage."""
 
     kind = "findings"
-    _model: ValueModel
+    _models: list[ValueModel]
 
     def _member_values_among(self, features: np.ndarray, mask: np.ndarray | None) -> MemberValues:
-        values = np.where(self._evidence.behaviour.within > 0, self._model.values(features), -np.inf)
+        schedule, values = self._evidence.schedule, np.empty((len(features), len(self._evidence.cuts)))
+        stages = schedule.stages(features) if schedule and len(self._models) > 1 else np.zeros(len(features))
+        for stage, model in enumerate(self._models):
+            values[stages == stage] = model.values(features[stages == stage])
+        values = np.where(self._evidence.behaviour.within > 0, values, -np.inf)
         values = values if mask is None else np.where(mask, values, -np.inf)
         return MemberValues(values, values[None])
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        np.savez_compressed(folder / _MODEL, **self._model.arrays())  # type: ignore[arg-type]
+        for number, model in enumerate(self._models):
+            np.savez_compressed(folder / _MODEL.format(number), **model.arrays())  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, folder: Path, spec: Spec, irresolution: int) -> Self:
         policy = super().load(folder, spec, irresolution)
-        policy._model = ValueModel.from_arrays(FeatureKinds.of(spec), read_arrays(folder / _MODEL))
+        schedule, kinds = policy._evidence.schedule, FeatureKinds.of(spec)
+        count = len(schedule.marks) if schedule and (folder / _MODEL.format(1)).exists() else 1
+        policy._models = [ValueModel.from_arrays(kinds, read_arrays(folder / _MODEL.format(n))) for n in range(count)]
         return policy
 
 

@@ -12,6 +12,7 @@ from action_gap.ensemble.familiarity import Familiarity
 from action_gap.inference.behaviour import BehaviourModel
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.half_samples import Leads, deciding_p_value
+from action_gap.inference.schedule import Schedule
 from action_gap.metrics.gaps import action_gaps, tie_width, unwidened
 from action_gap.runs.storage import read_arrays
 from action_gap.spec import Spec
@@ -108,7 +109,8 @@ class VerdictRules:
 class Evidence:
     """What the logs add to the members' values. `p_values` are the sorted `Leads.p_values` at logged states.
 
-    An action is supported where the `behaviour` gives it at least its one of the `cuts` [A].
+    An action is supported where the `behaviour` gives it at least its one of the `cuts` [A]. One that the
+    `schedule` does not offer at a stage is no rival there.
     """
 
     rules: VerdictRules
@@ -116,9 +118,13 @@ class Evidence:
     behaviour: BehaviourModel
     cuts: np.ndarray
     familiarity: Familiarity
+    schedule: Schedule | None = None
+
+    def offered(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray | None:
+        return self.schedule.offered(features, allowed) if self.schedule else allowed
 
     def chances(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        return self.behaviour.chances(features, allowed)
+        return self.behaviour.chances(features, self.offered(features, allowed))
 
     def tried(self, spec: Spec, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         """The actions [B, A] that a finding may advise. It is a claim about a group, which has its unusual states."""
@@ -160,6 +166,7 @@ class Evidence:
         rules[_NOISE_KEY] = rules.pop("noise_p_value")
         (folder / _RULES).write_text(json.dumps(rules, indent=2) + "\n")
         arrays = {"doubts": self.p_values, "cuts": self.cuts, **self.behaviour.arrays(), **self.familiarity._asdict()}
+        arrays |= self.schedule._asdict() if self.schedule else {}
         np.savez_compressed(folder / _ARRAYS, **arrays)
 
     @classmethod
@@ -168,4 +175,5 @@ class Evidence:
         rules = typed(VerdictRules, stored | {"noise_p_value": stored.get(_NOISE_KEY, 0.0)})
         familiarity = Familiarity(*(arrays[name] for name in Familiarity._fields))
         behaviour = BehaviourModel.from_arrays(FeatureKinds.of(spec), arrays)
-        return cls(rules, arrays["doubts"], behaviour, arrays["cuts"], familiarity)
+        schedule = Schedule(*(arrays[name] for name in Schedule._fields)) if "clocks" in arrays else None
+        return cls(rules, arrays["doubts"], behaviour, arrays["cuts"], familiarity, schedule)

@@ -37,7 +37,7 @@ class Predictor:
                 "support": found.support,
                 "verdict": found.verdict,
             }
-            action, finding = policy._advice(features, allowed, self._level)
+            action, finding = policy._advice(features, allowed, self._level, found)
             sureness["advice"] = np.where(unknown | (action < 0), np.nan, action)
             sureness["finding"] = np.where(unknown | (finding == 0), np.nan, finding)
             self.facts |= {"level": self._level, "members": len(policy.members)}

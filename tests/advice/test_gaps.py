@@ -50,6 +50,7 @@ def test_the_effect_allows_for_who_was_coached(answer):
     assert coached < waiting
 
 
+@pytest.mark.filterwarnings("ignore:1 row had")
 def test_findings_are_in_the_users_columns_and_the_policy_follows_them(answer):
     first = answer.findings[0]
     assert first.action == "coach" and first.when.startswith("where Age is over")
@@ -109,6 +110,27 @@ def test_the_last_stage_gets_its_own_advice():
     assert {(each.when, each.action) for each in answer.findings} == {("where term is 1", 1), ("where term is 2", 0)}
     last = pd.DataFrame({"unit": [7], "term": [2], "x": [0.0]})
     assert action_gap.load_policy(answer.run).cautious().act(last, usual=[1]) == [0]
+
+
+def test_an_arm_that_a_stage_never_offers_is_no_rival_there():
+    """After `text`, coaching adds 3. After `app`, it costs 1. So `text` leads by 2 as logged, and by 3 at best."""
+    rng = np.random.default_rng(0)
+    first, second = rng.choice(["app", "text"], 400), rng.choice(["coach", "wait"], 400)
+    final = (second == "coach") * np.where(first == "text", 3, -1) + 0.5 * rng.normal(size=400)
+    stages = [{"first": "none", "arm": first, "reward": 0}, {"first": first, "arm": second, "reward": final}]
+    table = pd.concat(pd.DataFrame({"id": range(400), "stage": at, **each}) for at, each in enumerate(stages))
+    roles = {"obs": ["first"], "categorical": ["first"], "action": "arm", "episode": "id", "step": "stage"}
+    table["x"] = rng.normal(size=800)
+    answer = action_gap.gaps(
+        action_gap.import_dataset(table, ends="terminated", **roles | {"obs": ["first", "x"]}), gamma=1, versus="app"
+    )
+    opening, _ = answer.effects
+    assert (opening.action, opening.estimate) == ("text", pytest.approx(2, abs=0.4))
+    assert opening.with_best_later["estimate"] == pytest.approx(3, abs=0.4)
+    assert answer["unsupported_share"] < 0.02 and answer.check_results["overlap"] == "passed"
+    scored = action_gap.predict(answer.run, table[table.stage == 0].drop(columns=["arm", "reward"]))
+    assert scored.gap.median() == pytest.approx(3, abs=0.4) and set(scored.advice.dropna()) == {"text"}
+    assert np.isneginf(action_gap.load_policy(answer.run).q_values(table[:5])[:, [1, 3]]).all()
 
 
 def plain_logs(rows=200, features=2, actions=None, rewards=None):
