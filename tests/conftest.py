@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg  # noqa: F401  (threadpool_limits reaches only the libraries that are loaded)
 from hypothesis import settings
@@ -113,3 +115,45 @@ def pendulum_files(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pendulum(pendulum_files):
     return action_gap.Memory.load(pendulum_files[0])
+
+
+@pytest.fixture(scope="session")
+def quick_run(pendulum_files, tmp_path_factory):
+    """Advantage learning at irresolution 10, fitted briefly. Tests must not change it."""
+    options = {"algo": "al", "irresolution": 10, "gamma": 0.9, "steps": 300, "hidden": (16,)}
+    return action_gap.fit(pendulum_files[0], out=tmp_path_factory.mktemp("quick") / "run", **options)
+
+
+@pytest.fixture(scope="session")
+def coarse_oracle(tmp_path_factory):
+    return action_gap.oracle("pendulum", irresolution=10, gamma=0.9, grid=32, out=tmp_path_factory.mktemp("oracle"))
+
+
+@pytest.fixture
+def lake():
+    """Files of random walks on a lake that does not slip, which cover every state and action."""
+    options = {"episodes": 1500, "eval_episodes": 30, "env_kwargs": {"is_slippery": False}}
+    return list(action_gap.generate_dataset("FrozenLake-v1", name="lake", **options))
+
+
+@pytest.fixture(scope="session")
+def plant():
+    """A maintenance log. Service pays above a wear of 50, and earlier at the North site."""
+    rng, rows = np.random.default_rng(0), 1200
+    wear, site = rng.uniform(0, 100, rows).round(1), rng.choice(["North", "South", "East end"], rows)
+    decision = rng.choice(["run on", "service"], rows)
+    columns = {
+        "Machine": np.repeat([f"M{number}" for number in range(rows // 6)], 6),
+        "Day": np.tile(pd.date_range("2026-01-01", periods=6).strftime("%Y-%m-%d"), rows // 6),
+        "Wear (%)": wear,
+        "Site": site,
+        "Decision": decision,
+        "Profit": np.where(decision == "service", 50, 100 - wear - 20 * (site == "North")).round(1),
+    }
+    return pd.DataFrame(columns)
+
+
+@pytest.fixture(scope="session")
+def roles():
+    names = {"episode": "Machine", "step": "Day", "action": "Decision", "reward": "Profit"}
+    return names | {"obs": "Wear (%),Site", "categorical": "Site"}

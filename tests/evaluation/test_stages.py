@@ -7,7 +7,7 @@ import pytest
 
 import action_gap
 from action_gap import ActionGapWarning, DataError, Memory, Spec
-from action_gap.data.stages import refuse_unmarked_schedule, stage_count, stages_of, with_stage, with_stage_for
+from action_gap.data.stages import refuse_unmarked_schedule, stages_of, with_stage, with_stage_for
 
 RIGHT = np.array(["coach", "coach", "wait"])
 ROLES = {"obs": "level", "categorical": "level", "action": "arm", "reward": "score", "episode": "pupil"}

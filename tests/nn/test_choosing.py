@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.processes import run_under_jax, run_without
 from builders import PROJECT, small_logs
+from nn.processes import run_under_jax, run_without
 
 import action_gap
 from action_gap import DataError, DeviceError, UsageError, backends

@@ -1,4 +1,4 @@
-"""What users of offline-RL libraries trip on, a test for each. Diverging fits are in training/test_fit.py."""
+"""What users of offline-RL libraries trip on, a test for each. Diverging fits are in test_fit.py."""
 
 import json
 import subprocess

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends import every_fit
-from backends.processes import run_under_jax
+from nn import every_fit
+from nn.processes import run_under_jax
 
 import action_gap
 from action_gap.agents import AGENTS

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from backends.every_fit import logs
+from nn.every_fit import logs
 
 import action_gap
 from action_gap.backends import current_backend

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import keras
 import numpy as np
 import pytest
-from backends.every_fit import logs
+from nn.every_fit import logs
 
 import action_gap
 from action_gap import UsageError, gpus
