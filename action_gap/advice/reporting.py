@@ -88,8 +88,8 @@ class Reporter:
                 "to tell which of them matter. Unless the actions were given at random, the effects may be confounded."
             )
         found += [
-            f"The effect of {label_text(each.action)}{self._at(each.stage)} is for the {each.share:.0%} of rows in which "
-            f"the logs tried both it and {label_text(each.versus)}{f': {each.who}' if each.who else ''}."
+            f"The effect of {label_text(each.action)}{self._at(each.stage)} is for the {each.share:.0%} of rows in "
+            f"which the logs tried both it and {label_text(each.versus)}{f': {each.who}' if each.who else ''}."
             for each in effects
             if each.interval and (each.share or 0) < _NEARLY_ALL
         ]

@@ -43,10 +43,6 @@ def stage_names(rows: Memory) -> list[str]:
     return [f"{stages.column} {value:g}" if stages.column else f"stage {at}" for at, value in enumerate(values)]
 
 
-def stage_count(rows: Memory) -> int | None:
-    return None if (stages := stages_of(rows)) is None else int(stages.max()) + 1
-
-
 def with_stage(rows: Memory) -> Memory:
     """With the stage as the last feature, if episodes end on a schedule and no feature tells the stage already."""
     if rows.spec.stages or not (found := _schedule(rows)) or _is_told(found[0], rows.observations):

@@ -13,6 +13,10 @@ RIGHT = np.array(["coach", "coach", "wait"])
 ROLES = {"obs": "level", "categorical": "level", "action": "arm", "reward": "score", "episode": "pupil"}
 
 
+def stage_count(rows):
+    return None if (stages := stages_of(rows)) is None else stages.max() + 1
+
+
 def terms(numbers=(1, 2, 3), pupils=300, column="term"):
     random = np.random.default_rng(0)
     coached = random.integers(2, size=(pupils, 3))
