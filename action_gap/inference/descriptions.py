@@ -29,7 +29,10 @@ def described(rows: Decisions, among: np.ndarray, chosen: np.ndarray) -> Descrip
     if min(chosen.sum(), (~chosen).sum()) < _FEWEST_ROWS:
         return None
     found = [(*_narrowed(rows, chosen != all_but), all_but) for all_but in (False, True)]
-    agreement, conditions, met, all_but = max(found, key=lambda each: each[0] - _LEAST_STEP * len(each[1]))
+    # "All but" is harder to read, so it counts as half a condition.
+    agreement, conditions, met, all_but = max(
+        found, key=lambda each: each[0] - _LEAST_STEP * (len(each[1]) + each[3] / 2)
+    )
     accuracy = float(np.mean((met != all_but) == chosen))
     return Description(conditions, all_but, accuracy) if agreement >= _LEAST_AGREEMENT else None
 

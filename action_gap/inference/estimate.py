@@ -66,7 +66,7 @@ def clustered_ratio(above: np.ndarray, below: np.ndarray, clusters: np.ndarray) 
     top, bottom = np.bincount(index, above), np.bincount(index, below)
     with np.errstate(divide="ignore", invalid="ignore"):
         found = jackknifed(top.sum() / bottom.sum(), (top.sum() - top) / (bottom.sum() - bottom))
-    degrees = min(found.degrees, np.count_nonzero(bottom) - 1, _effective_number(bottom))
+    degrees = min(found.degrees, _effective_number(bottom) - 1)
     return Estimate(found.value, found.error * (1 - 1 / len(above)) ** 0.5, float(max(degrees, 0)))
 
 
