@@ -10,10 +10,10 @@ from scipy.spatial import KDTree
 from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.dynamics import DynamicsModel
 from action_gap.nn.runtime.devices import device_of
+from action_gap.offline.planner.mesh import interpolation
 from action_gap.offline.planner.noise import OUTCOMES, Noise
 from action_gap.offline.planner.reduction import Reduction
 from action_gap.offline.planner.simulator import Simulator
-from action_gap.offline.planner.mesh import interpolation
 from action_gap.policy import ValuePolicy
 from action_gap.spec import Spec
 from action_gap.tabular.solving import fixed_point, optimal_values

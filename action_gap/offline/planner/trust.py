@@ -6,9 +6,9 @@ from scipy.spatial import KDTree
 from action_gap.inference.estimate import clustered_mean
 from action_gap.metrics import action_gaps
 from action_gap.nn.dynamics import Steps
+from action_gap.offline.planner.mesh import interpolation
 from action_gap.offline.planner.policy import TOLERANCE, PlannerPolicy
 from action_gap.offline.planner.simulator import Simulator
-from action_gap.offline.planner.mesh import interpolation
 
 _FEW_ENDINGS = 30
 _PROBES = 1000
