@@ -6,8 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from action_gap.inference.decisions import Decisions, FeatureKinds
-from action_gap.inference.folds import some_rows, stopping_rows
+from action_gap.inference.estimate import clustered_mean
+from action_gap.inference.folds import some_rows, stopping_rows, stretches
 from action_gap.inference.linear_fits import linear_scores, logistic_weights
+from action_gap.inference.term_search import TermSearch
+from action_gap.inference.terms import Term, plain_factors, restored, stored, values_of
 
 CERTAIN = 1 - 1e-6
 # With fewer rows, the chances are the actions' overall shares; and then, a regression's alone.
@@ -16,7 +19,9 @@ _FEWEST_ROWS, _FEWEST_FOR_TREES = 20, 100
 _MOST_ROWS, _MOST_WORK, _SMALLEST_SAMPLE = 100_000, 20_000_000, 5_000
 # Each class costs a tree a round, so the rarest actions share one class, in fixed proportions.
 _MOST_CLASSES = 32
-_ROUNDS, _PATIENCE, _BARRED = 50, 3, -30.0
+# Terms are searched for the commonest classes.
+_MOST_SEARCHED_CLASSES, _MOST_TERMS, _MOST_GIVEN = 4, 12, 50
+_ROUNDS, _PATIENCE, _BARRED, _CLEAR_ERRORS = 50, 3, -30.0, 1.5
 # These chances say what is supported, so those that are truly 0 must come close to it.
 _SETTINGS = {
     "objective": "multiclass", "learning_rate": 0.25, "num_leaves": 15, "lambda_l2": 0.1, "min_gain_to_split": 3.0,
@@ -25,14 +30,15 @@ _SETTINGS = {
 
 
 class FoldModel(NamedTuple):
-    """`linear` weights [D + 1, C] of the coded features, and any `trees` that add to their scores."""
+    """`linear` weights [D + T + 1, C] of the coded features and other `terms`, and any `trees` that add to them."""
 
     linear: np.ndarray
+    terms: list[Term]
     trees: Any = None
 
     def scores(self, coded: np.ndarray) -> np.ndarray:
         added = 0 if self.trees is None else self.trees.predict(coded, raw_score=True, num_threads=1)
-        return linear_scores(self.linear, coded) + added
+        return linear_scores(self.linear, _with_terms(coded, self.terms)) + added
 
 
 class BehaviourModel:
@@ -59,17 +65,25 @@ class BehaviourModel:
         scores = model.scores(self.kinds.coded(np.asarray(features, np.float32)))
         return softmax(scores, axis=1)[:, self.classes] * self.within
 
+    def terms(self, fold: int) -> list[Term]:
+        """Those beyond slopes that the other folds showed to bear on the action."""
+        return self.by_fold[fold].terms if self.by_fold else []
+
     def arrays(self) -> dict[str, np.ndarray]:
         texts = [b"" if each.trees is None else each.trees.model_to_string().encode() for each in self.by_fold]
-        linear = np.array([each.linear for each in self.by_fold])
-        return {"classes": self.classes, "within": self.within, "trees": np.array(texts, bytes), "linear": linear}
+        found = {"classes": self.classes, "within": self.within, "trees": np.array(texts, bytes)}
+        for fold, each in enumerate(self.by_fold):
+            found |= {f"linear_{fold}": each.linear, f"terms_{fold}": stored(each.terms)}
+        return found
 
     @classmethod
     def from_arrays(cls, kinds: FeatureKinds, arrays: Mapping[str, np.ndarray]) -> Self:
         """A stored model may have trees alone."""
-        trees = [_booster(text) if text else None for text in arrays["trees"]]
-        linear = arrays.get("linear", np.zeros((len(trees), len(kinds.starts) + 1, arrays["classes"].max() + 1)))
-        return cls(kinds, arrays["classes"], arrays["within"], list(map(FoldModel, linear, trees)))
+        level, by_fold = np.zeros((len(kinds.starts) + 1, arrays["classes"].max() + 1)), []
+        for fold, text in enumerate(arrays["trees"]):
+            linear, terms = arrays.get(f"linear_{fold}", level), restored(arrays.get(f"terms_{fold}", stored([])))
+            by_fold.append(FoldModel(linear, terms, _booster(text) if text else None))
+        return cls(kinds, arrays["classes"], arrays["within"], by_fold)
 
 
 class Behaviour(NamedTuple):
@@ -99,6 +113,11 @@ class Behaviour(NamedTuple):
         settled = np.where(decisions.took, logged[:, None], (1 - logged[:, None]) * decisions.offered)
         return cls(model, unmasked, estimated, np.where(is_settled[:, None], settled, estimated), logged)
 
+    @property
+    def is_estimated(self) -> np.ndarray:
+        """Booleans [N] for the rows whose `chances` are not logged ones."""
+        return (self.chances == self.estimated).all(axis=1)
+
     def select(self, rows: np.ndarray) -> Self:
         return type(self)(self.model, *(each[rows] for each in self[1:]))
 
@@ -125,11 +144,13 @@ def _fitted(decisions: Decisions, folds: np.ndarray, seed: int) -> BehaviourMode
 
 
 def _fold_model(rows: Decisions, classes: np.ndarray, seed: int) -> FoldModel:
-    """Trees are added only if they help on the rows that they stop on. A sharp-edged rule may do best unsloped."""
-    from scipy.special import log_softmax
+    """Trees are added only if they clearly help on the rows that they stop on. A sharp rule may do best unsloped."""
+    from scipy.special import log_softmax, softmax
 
     coded, labels, barred = rows.kinds.coded(rows.features), classes[rows.actions], _barred(rows, classes)
-    sloped = FoldModel(_regression(rows, labels, barred, sloped=True))
+    sloped = _regression(rows, labels, barred, [])
+    if terms := _missed_terms(rows, np.eye(barred.shape[1])[labels] - softmax(barred + sloped.scores(coded), 1), seed):
+        sloped = _regression(rows, labels, barred, terms)
     if len(rows) < _FEWEST_FOR_TREES:
         return sloped
     from action_gap.inference.boosting import boost  # slow to import, and small data does without it
@@ -141,9 +162,9 @@ def _fold_model(rows: Decisions, classes: np.ndarray, seed: int) -> FoldModel:
         "min_data_per_group": leaf_rows,
     }
 
-    def loss(model: FoldModel) -> float:
+    def losses(model: FoldModel) -> np.ndarray:
         logs = log_softmax(barred[stops] + model.scores(coded[stops]), axis=1)
-        return -float(logs[np.arange(len(logs)), labels[stops]].mean())
+        return -logs[np.arange(len(logs)), labels[stops]]
 
     def with_trees(model: FoldModel) -> FoldModel:
         start = barred + model.scores(coded)
@@ -152,23 +173,45 @@ def _fold_model(rows: Decisions, classes: np.ndarray, seed: int) -> FoldModel:
         )
         return model._replace(trees=trees)
 
-    if loss(boosted := with_trees(sloped)) >= loss(sloped):
+    helped = clustered_mean(losses(sloped) - losses(boosted := with_trees(sloped)), stretches(rows.clusters)[stops])
+    if not helped.value > _CLEAR_ERRORS * helped.error:
         return sloped
     if boosted.trees.best_iteration <= _PATIENCE:
         return boosted
-    return min(boosted, with_trees(FoldModel(_regression(rows, labels, barred, sloped=False))), key=loss)
+    unsloped = with_trees(_regression(rows, labels, barred, [], sloped=False))
+    return min(boosted, unsloped, key=lambda model: losses(model).mean())
 
 
-def _regression(rows: Decisions, labels: np.ndarray, barred: np.ndarray, sloped: bool) -> np.ndarray:
-    """Weights of the coded features. A category with two values is as good as a number."""
-    coded = rows.kinds.coded(rows.features)
-    has_two = ((coded == coded.min(axis=0)) | (coded == coded.max(axis=0))).all(axis=0)
-    centre, factor = rows.kinds._replace(is_category=rows.kinds.is_category & ~has_two).scales(coded)
+def _missed_terms(rows: Decisions, surprises: np.ndarray, seed: int) -> list[Term]:
+    """Those that explain the `surprises` [N, C] of a plain regression. Of two classes, one tells the other."""
+    coded, classes = rows.kinds.coded(rows.features), surprises.shape[1]
+    plain = plain_factors(coded, rows.kinds.is_category)
+    search, slopes = TermSearch(coded, plain, rows.clusters, seed), [each for each in plain if not each.is_flag]
+    given = slopes if len(slopes) <= min(_MOST_GIVEN, len(rows) // 10) else []
+    searched = surprises.T[: min(classes - (classes == 2), _MOST_SEARCHED_CLASSES)]
+    found = (term for each in searched for term in search.terms(each, given, _MOST_TERMS // len(searched)))
+    return list(dict.fromkeys(found))
+
+
+def _regression(
+    rows: Decisions, labels: np.ndarray, barred: np.ndarray, terms: list[Term], sloped: bool = True
+) -> FoldModel:
+    """A category with two values is as good as a number."""
+    inputs = _with_terms(rows.kinds.coded(rows.features), terms)
+    has_two = ((inputs == inputs.min(axis=0)) | (inputs == inputs.max(axis=0))).all(axis=0)
+    is_category = np.append(rows.kinds.is_category, np.zeros(len(terms), bool)) & ~has_two
+    centre, factor = rows.kinds._replace(is_category=is_category).scales(inputs)
     used = (factor > 0) & sloped
-    weights = logistic_weights(((coded - centre) * factor)[:, used], labels, barred, rows.clusters)
+    weights = logistic_weights(
+        ((inputs - centre) * factor)[:, used], labels, barred, rows.clusters, int(used[len(used) - len(terms) :].sum())
+    )
     slopes = np.zeros((len(used), barred.shape[1]))
     slopes[used] = weights[:-1] * factor[used, None]
-    return np.vstack([slopes, weights[-1] - centre @ slopes])
+    return FoldModel(np.vstack([slopes, weights[-1] - centre @ slopes]), terms)
+
+
+def _with_terms(coded: np.ndarray, terms: list[Term]) -> np.ndarray:
+    return np.hstack([coded, values_of(terms, coded)]) if terms else coded
 
 
 def _barred(rows: Decisions, classes: np.ndarray) -> np.ndarray:

@@ -158,6 +158,13 @@ def rows_per_draw(surprises: np.ndarray, clusters: np.ndarray) -> float:
     return max(float(between / max(np.square(surprises).sum(), 1e-9)), 1.0)
 
 
+def likeness(surprises: np.ndarray, clusters: np.ndarray) -> float:
+    """The correlation, from 0 to 1, between the `surprises` [N, K] of two rows of one cluster."""
+    sizes = np.unique(clusters, return_counts=True)[1]
+    others = float(sizes @ sizes / len(clusters) - 1)
+    return min((rows_per_draw(surprises, clusters) - 1) / others, 1.0) if others else 0.0
+
+
 def share_bounds(hits: np.ndarray | float, draws: np.ndarray | float, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """Clopper and Pearson's bounds for a share, each of which is wrong at most that often."""
     from scipy.special import betaincinv

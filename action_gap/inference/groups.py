@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from action_gap.inference.conditions import Condition, Split
-from action_gap.inference.estimate import rows_per_draw
+from action_gap.inference.estimate import likeness
 from action_gap.inference.scores import Scores
 
 _BLOCKS, _TURNS = 200, 2_000
@@ -51,14 +51,11 @@ class Groups:
 
     def __init__(self, scores: Scores, rows: np.ndarray) -> None:
         self._scores, self._count, decisions = scores, len(rows), scores.logs.decisions
-        blocks = scores.blocks(_BLOCKS)[rows]
-        self._blocks = {block: rows[blocks == block] for block in np.unique(blocks)}
+        self._names, blocks = np.unique(scores.blocks(_BLOCKS)[rows], return_inverse=True)
+        self._rows, self._blocks = rows[np.argsort(blocks, kind="stable")], np.sort(blocks)
         # Sums are kept in single precision, so they are scaled.
         self._unit = float(np.abs(scores.residuals).max()) or 1.0
-        # How far the rows of a cluster get their actions together: from 0 to 1.
-        sizes = np.unique(decisions.clusters, return_counts=True)[1]
-        repeats = rows_per_draw(decisions.took - scores.logs.behaviour.chances, decisions.clusters)
-        self._together = min((repeats - 1) / max(sizes @ sizes / sizes.sum() - 1, 1e-9), 1.0) * (sizes.max() > 1)
+        self._together = likeness(decisions.took - scores.logs.behaviour.chances, decisions.clusters)
 
     def affords(self, splits: int, is_paired: bool) -> bool:
         cells = (splits**2 if is_paired else splits) * self._scores.matrix.shape[1]
@@ -66,13 +63,9 @@ class Groups:
 
     def family(self, firsts: list[Split], is_paired: bool) -> Family:
         """The groups on either side of a split, or of two. With no splits, everyone."""
-        seconds, by_block, shifted = firsts if is_paired else [], [], 0.0
-        for rows in self._blocks.values():
-            sums = self._sums(rows, firsts, is_paired)
-            by_block.append(sums[:_SUMS_A_BLOCK].astype(np.float32))
-            shifted += sums[_SUMS_A_BLOCK:]
-        above, below, takers, loads, noise, squares = _sides(np.stack(by_block, axis=1))
-        moved = _sides(np.asarray(shifted))[list(self._blocks)] if np.size(shifted) else 0
+        by_block, shifted = self._sums(firsts, is_paired)
+        above, below, takers, loads, noise, squares = map(_sides, by_block)
+        moved = _sides(shifted[self._names]) if len(shifted) else 0
         counts, taken = _total(below), _total(takers)
         is_tested = (np.minimum(taken, counts - taken) >= _FEWEST_EACH_WAY) & (below.max(axis=0) < counts)
         is_tested &= counts >= max(_FEWEST_ROWS, _LEAST_SHARE * self._count) * bool(firsts)
@@ -88,20 +81,29 @@ class Groups:
         is_tested &= (lengths > 0) & (degrees >= 1)
         is_different = is_tested & np.tri(*counts.shape[:2], dtype=bool)[:, :, None]
         directions = (deviations[:, is_different] / lengths[is_different]).T.astype(np.float32)
-        one, other = ([each for split in side for each in split] for side in (firsts, seconds))
+        one, other = ([each for split in side for each in split] for side in (firsts, firsts * is_paired))
         return Family(one, other, is_tested, counts, self._unit * gains, self._unit * errors, degrees, directions)
 
-    def _sums(self, rows: np.ndarray, splits: list[Split], is_paired: bool) -> np.ndarray:
-        """[V, 1 + splits, 1 + splits or 1, A]: over all those `rows`, and over those on each split's first side."""
-        decisions, actions = self._scores.logs.decisions, self._scores.matrix.shape[1]
-        seconds = len(splits) * is_paired + 1
-        width = seconds * actions * (_SUMS_A_BLOCK + self._scores.shifts.shape[1])
-        size, total = max(_CELLS_AT_ONCE // (width + len(splits)), 1), np.zeros((len(splits) + 1, width))
-        for part in np.split(rows, range(size, len(rows), size)):
-            features = decisions.features[part]
-            flags = np.array([np.ones(len(part)), *(first.holds(features) for first, _ in splits)], np.float32)
-            total += flags @ (flags[:seconds].T[:, :, None] * self._addends(part)[:, None]).reshape(len(part), -1)
-        return total.reshape(len(splits) + 1, seconds, -1, actions).transpose(2, 0, 1, 3)
+    def _sums(self, splits: list[Split], is_paired: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each block's sums [V, blocks, ...], and those of the shifts [K, ...].
+
+        The other axes are [1 + splits, 1 + splits or 1, A]: for all rows, and for those on each split's first side.
+        """
+        scores, firsts, seconds = self._scores, len(splits) + 1, len(splits) * is_paired + 1
+        shape, shifts = (firsts, seconds, scores.matrix.shape[1]), scores.shifts.shape[1]
+        by_block, shifted = np.zeros((_SUMS_A_BLOCK, len(self._names), *shape), np.float32), np.zeros((shifts, *shape))
+        size = max(_CELLS_AT_ONCE // (seconds * shape[2] * (_SUMS_A_BLOCK + shifts) + firsts), 1)
+        for first in range(0, len(self._rows), size):
+            rows, blocks = self._rows[first : first + size], self._blocks[first : first + size]
+            features = np.asfortranarray(scores.logs.decisions.features[rows])
+            flags = np.array([np.ones(len(rows)), *(one.holds(features) for one, _ in splits)], np.float32)
+            addends = (flags[:seconds].T[:, :, None] * self._addends(rows)[:, None]).reshape(len(rows), -1)
+            for block in np.unique(blocks):
+                own = slice(*np.searchsorted(blocks, [block, block + 1]))
+                sums = (flags[:, own] @ addends[own]).reshape(firsts, seconds, -1, shape[2]).transpose(2, 0, 1, 3)
+                by_block[:, block] += sums[:_SUMS_A_BLOCK]
+                shifted += sums[_SUMS_A_BLOCK:]
+        return by_block, shifted
 
     def _addends(self, rows: np.ndarray) -> np.ndarray:
         """[B, V * A]: what each row adds to a group's sums, for each action."""

@@ -4,23 +4,28 @@ import numpy as np
 
 from action_gap.inference.estimate import rows_per_draw
 
-_MOST_ITERATIONS, _PRIOR_UPDATES = 40, 3
-# Precisions of a standardised slope's prior. The weakest lets a linear rule become sharp.
-_FIRST_PRIOR, _WEAKEST_PRIOR = 1.0, 0.003
+# With few rows, the prior matters more, and settles more slowly.
+_MOST_ITERATIONS, _PRIOR_UPDATES, _UPDATES_OF_FEW_ROWS, _FEW_ROWS = 40, 3, 7, 2_000
+# Precisions of a standardised slope's prior. The weakest lets a linear rule become sharp. The strongest is for each row.
+_FIRST_PRIOR, _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1.0, 0.003, 30
 # In rows. It only settles what the rows leave open.
 _BARE_PENALTY = 1e-4
 
 
-def logistic_weights(inputs: np.ndarray, labels: np.ndarray, offsets: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+def logistic_weights(
+    inputs: np.ndarray, labels: np.ndarray, offsets: np.ndarray, clusters: np.ndarray, free: int
+) -> np.ndarray:
     """Weights [K + 1, C] of a softmax regression on standardised `inputs` [N, K], with the intercepts last.
 
     The fixed `offsets` [N, C] are added to the scores. The slopes' prior is the one that the labels make likeliest
-    (MacKay 1992), so in a randomised trial they shrink towards 0.
+    (MacKay 1992), so in a randomised trial they shrink towards 0. The last `free` inputs are known to matter, and keep
+    a wide prior.
     """
     from scipy.optimize import minimize
     from scipy.special import log_softmax, softmax
 
-    classes, variances = offsets.shape[1], np.linalg.eigvalsh(inputs.T @ inputs).clip(min=0)
+    classes, shrunk = offsets.shape[1], inputs[:, : inputs.shape[1] - free]
+    variances = np.linalg.eigvalsh(shrunk.T @ shrunk).clip(min=0)
     inputs, taken = np.column_stack([inputs, np.ones(len(inputs))]), np.eye(classes)[labels]
 
     def loss(flat: np.ndarray, prior: np.ndarray) -> tuple[float, np.ndarray]:
@@ -30,16 +35,18 @@ def logistic_weights(inputs: np.ndarray, labels: np.ndarray, offsets: np.ndarray
         return (np.sum(prior * weights**2) / 2 - np.sum(taken * logs)) / len(inputs), slope.ravel() / len(inputs)
 
     weights, precision = np.zeros((inputs.shape[1], classes)), _FIRST_PRIOR
-    for _ in range(_PRIOR_UPDATES if len(variances) else 1):
-        prior = np.append(np.full(len(variances), precision), _WEAKEST_PRIOR)[:, None]
+    updates = _UPDATES_OF_FEW_ROWS if len(inputs) < _FEW_ROWS else _PRIOR_UPDATES
+    for _ in range(updates if len(variances) else 1):
+        prior = np.repeat([precision, _FIRST_PRIOR, _WEAKEST_PRIOR], [len(variances), free, 1])[:, None]
         options = {"maxiter": _MOST_ITERATIONS, "gtol": 1e-4}
         found = minimize(loss, weights.ravel(), (prior,), jac=True, method="L-BFGS-B", options=options)
         weights = found.x.reshape(-1, classes)
         chances = softmax(offsets + inputs @ weights, axis=1)
         curvatures = variances * np.sum(chances * (1 - chances), axis=1).mean() / (classes - 1)
         settled = (classes - 1) * np.sum(curvatures / (curvatures + precision))
-        size = np.square(weights[:-1]).sum() + 1e-12
+        size = np.square(weights[: len(variances)]).sum() + 1e-12
         precision = max(rows_per_draw(taken - chances, clusters) * settled / size, _WEAKEST_PRIOR)
+        precision = min(precision, _STRONGEST_PRIOR * len(inputs))
     return weights
 
 

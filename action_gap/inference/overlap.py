@@ -18,6 +18,7 @@ from action_gap.inference.nuisances import Nuisances
 _USUAL_CHANCE, _SHARE_OF_EVEN = 0.01, 0.25
 # An estimated chance is raised to this share of the least that counts, and to this in any case.
 _OF_LEAST_CHANCE, _LEAST_DIVISOR = 0.25, 1e-4
+_UNLIKELIEST_TAKERS, _FLOOR_TAIL = 20, 0.05
 _HIGHEST_CUT, _PLAIN_CHANCE, _LUCKY_MISSES, _FALSE_EXCLUSIONS = 0.25, 0.1, 4, 0.05
 # In multiples of the least chance. Some are above it, as trees that stop early overstate small chances.
 _CUTS_TRIED = 2.0 ** np.arange(-7, 4)
@@ -68,14 +69,23 @@ class Overlap:
     @cached_property
     def shown(self) -> np.ndarray:
         """Booleans [N, A]. A logged chance needs no such caution as an estimate does."""
-        behaviour = self._behaviour
-        is_logged = (behaviour.chances != behaviour.estimated).any(axis=1, keepdims=True)
-        return (behaviour.chances >= np.where(is_logged, self.least, self.shown_from)) & self._decisions.offered
+        cuts = np.where(self._behaviour.is_estimated[:, None], self.shown_from, self.least)
+        return (self._behaviour.chances >= cuts) & self._decisions.offered
 
     @cached_property
     def divisors(self) -> np.ndarray:
-        """The behaviour's chances [N, A], fit to divide by. A tiny estimate is mostly its own error."""
-        chances = self._behaviour.chances.clip(max(_OF_LEAST_CHANCE * self.least, _LEAST_DIVISOR), 1)
+        """The behaviour's chances [N, A], fit to divide by. A tiny estimate is mostly its own error.
+
+        So where an action is shown, none is under the rate at which it is surely taken where it seems least likely.
+        """
+        chances, actions = self._behaviour.chances.copy(), self._decisions.actions
+        for action, shown in enumerate(self.shown.T & self._behaviour.is_estimated):
+            if len(takers := np.sort(chances[shown & (actions == action), action])):
+                lowest = shown & (chances[:, action] <= takers[:_UNLIKELIEST_TAKERS][-1])
+                rate = share_bounds(np.sum(actions[lowest] == action), lowest.sum(), _FLOOR_TAIL)[0]
+                chances[shown, action] = chances[shown, action].clip(min=min(rate, len(takers) / shown.sum() / 2))
+        chances /= chances.sum(axis=1, keepdims=True)
+        chances = chances.clip(max(_OF_LEAST_CHANCE * self.least, _LEAST_DIVISOR), 1)
         if (logged := self._decisions.logged_chances) is not None:
             chances[self._decisions.took] = logged
         return chances

@@ -28,6 +28,7 @@ _ROWS_A_TERM, _MOST_TERMS, _MOST_PLAIN, _MOST_GAIN_TERMS, _ROWS_FOR_TERMS = 40, 
 _BLOCKS, _ROWS_AT_ONCE = 40, 10_000
 # In rows, for terms of spread 1.
 _RIDGE = 1.0
+_FORETELLING_ERRORS, _MOST_PAST_ARMS = 3, 8
 
 
 def summed_back(values: np.ndarray, carried: np.ndarray) -> np.ndarray:
@@ -38,13 +39,29 @@ def summed_back(values: np.ndarray, carried: np.ndarray) -> np.ndarray:
     return solve_banded((0, 1), bands, values, check_finite=False)
 
 
-def returns_of(logs: Nuisances) -> "LoggedReturns | FittedReturns":
+def past_means(logs: Nuisances) -> np.ndarray:
+    """[N, H]: of an episode's earlier rewards and actions. Together they tell a unit's own level, which is noise here.
+
+    There are none where an action foretells the next, as when it is held, for they would carry its own effect.
+    """
+    rows = logs.decisions
+    surprises, later = rows.took - logs.behaviour.chances, np.flatnonzero(rows.follows)
+    products = np.sum(surprises[later] * surprises[later - 1], axis=1)
+    if not len(later) or products.sum() > _FORETELLING_ERRORS * np.linalg.norm(products):
+        return np.empty((len(rows), 0))
+    own = np.column_stack([np.ones(len(rows)), rows.rewards, surprises[:, _arms(rows)[:_MOST_PAST_ARMS]]])
+    is_same = np.append(False, np.diff(rows.episodes) == 0)
+    earlier = summed_back((np.roll(own, 1, axis=0) * is_same[:, None])[::-1], 1.0 * is_same[::-1])[::-1]
+    return earlier / (earlier[:, :1] + 1)
+
+
+def returns_of(logs: Nuisances, past: np.ndarray) -> "LoggedReturns | FittedReturns":
     rows = logs.decisions
     carried = rows.discounts * np.roll(rows.follows, -1)
     is_short = summed_back(np.ones(len(rows)), carried).mean() <= _SHORT
     if is_short and (carried == rows.discounts).all():
         return LoggedReturns(summed_back(rows.rewards.astype(np.float64), carried))
-    return FittedReturns(logs, carried, is_short)
+    return FittedReturns(logs, past, carried, is_short)
 
 
 class LoggedReturns:
@@ -62,9 +79,9 @@ class FittedReturns:
     `shifts` [N, K] is how y - v(s) moves when v and g are fitted without each block. It is 0 on that block's rows.
     """
 
-    def __init__(self, logs: Nuisances, carried: np.ndarray, is_short: bool) -> None:
+    def __init__(self, logs: Nuisances, past: np.ndarray, carried: np.ndarray, is_short: bool) -> None:
         rows = self._rows = logs.decisions
-        self._chances, self._next = logs.behaviour.chances, _next_features(rows)
+        self._chances, self._past, self._next = logs.behaviour.chances, past, _next_features(rows)
         self.is_known = (rows.discounts == 0) | np.isfinite(self._next).all(axis=1)
         is_whole = self._choose_terms(logs.seed)
         self.fading = (
@@ -97,8 +114,7 @@ class FittedReturns:
                 self.terms += more if len(self.terms) + len(more) <= most else []
         spreads = values_of(self.terms, table).std(axis=0)
         self._scales = np.append(1, np.where(spreads > 0, spreads, np.inf))
-        # The commonest action's gain follows from the others'.
-        self._arms = np.argsort(-np.bincount(rows.actions), kind="stable")[1 : _MOST_GAIN_TERMS + 1]
+        self._arms = _arms(rows)[:_MOST_GAIN_TERMS]
         is_sloped = len(self._arms) * (len(plain) + 1) <= min(most, _MOST_GAIN_TERMS)
         self._gain_terms = len(plain) * is_sloped + 1
         return is_whole
@@ -121,10 +137,12 @@ class FittedReturns:
         """The weights [F, P] without each fold, and how they move [F, P, K] without each block as well."""
         cells, index = np.unique(folds * _BLOCKS + blocks, return_inverse=True)
         sums = np.array([self._equations(np.flatnonzero(index == cell)) for cell in range(len(cells))])
-        ridge = np.diag(np.append(1e-9, np.full(sums.shape[1] - 1, _RIDGE)))
+        kept = sums.shape[1] - self._past.shape[1]
 
         def solution(equations: np.ndarray) -> np.ndarray:
-            return np.linalg.solve(equations[:, :-1] + ridge, equations[:, -1])
+            ridge = 1e-9 * np.abs(equations.diagonal()) + 1e-100
+            ridge[1:kept] = _RIDGE
+            return np.linalg.solve(equations[:, :-1] + np.diag(ridge), equations[:, -1])[:kept]
 
         weights, moves = [], []
         for fold in range(folds.max() + 1):
@@ -139,8 +157,9 @@ class FittedReturns:
         total: np.ndarray | float = 0.0
         for part, here, taken in self._parts(rows):
             carried = self._carried[part] * (np.diff(part, append=-1) == 1)
-            both = np.column_stack([taken, self._rows.rewards[part] * self.is_known[part]])
-            total += here.T @ summed_back(both, carried)
+            more = np.column_stack([self._past[part], self._rows.rewards[part]]) * self.is_known[part, None]
+            both = np.hstack([taken, more])
+            total += np.hstack([here, self._past[part]]).T @ summed_back(both, carried)
         return np.asarray(total)
 
     def _sum_up(self, folds: np.ndarray, moves: np.ndarray) -> None:
@@ -157,6 +176,11 @@ class FittedReturns:
             sums = summed_back(errors, self._carried[part])
             later = sums[0]
             self._advantages.T[part], self.shifts[part] = np.split(sums + gains, [len(moves)], axis=1)
+
+
+def _arms(rows: Decisions) -> np.ndarray:
+    """The actions, the commoner first, without the commonest, which the others imply."""
+    return np.argsort(-np.bincount(rows.actions), kind="stable")[1:]
 
 
 def _next_features(rows: Decisions) -> np.ndarray:

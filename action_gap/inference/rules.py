@@ -19,7 +19,7 @@ from action_gap.inference.scores import Scores
 __all__ = ["Condition", "Rule", "advised", "find_rules"]
 
 # How everyone, one condition and two conditions share the chance of an error.
-_SHARES = np.array([0.4, 0.4, 0.2])
+_SHARES = np.array([0.35, 0.3, 0.15, 0.2])
 # Into how many parts a feature is cut: the most that can be afforded. With none, the family is left out.
 _PARTS_FOR_ONE, _PARTS_FOR_TWO, _ROWS_FOR_CUTS = (12, 6, 3, 2), (4, 3, 2), 20_000
 
@@ -61,11 +61,13 @@ def find_rules(scores: Scores, level: float, rows: np.ndarray | None = None) -> 
         each = (splits(sample, decisions.kinds.is_category, parts) for parts in choices)
         return next((found for found in each if groups.affords(len(found), is_paired)), [])
 
-    fine, coarse = affordable(_PARTS_FOR_ONE, False), affordable(_PARTS_FOR_TWO, True)
-    fine = list(dict.fromkeys(coarse + fine))
-    families = [groups.family([], False), groups.family(fine, False), groups.family(coarse, True)]
+    coarse, halves = affordable(_PARTS_FOR_TWO, True), affordable([2], False)
+    fine = list(dict.fromkeys(coarse + halves + affordable(_PARTS_FOR_ONE, False)))
+    families = [groups.family(each, False) for each in ([], halves, fine)] + [groups.family(coarse, True)]
     tails = joint_tails(families, _SHARES, 1 - level, scores.logs.seed)
-    everyone, one, two = (_Claims(each, tail, len(rows)) for each, tail in zip(families, tails, strict=True))
+    tails_of_one = np.repeat([max(tails[1] * (each in halves), tails[2]) for each in fine] or [0], 2 if fine else 1)
+    everyone, two = _Claims(families[0], tails[0], len(rows)), _Claims(families[3], tails[3], len(rows))
+    one = _Claims(families[2], tails_of_one[:, None, None], len(rows))
     found = _best_tree(everyone, one, two)
     return sorted(found, key=lambda rule: -rule.share * rule.interval[0])
 
@@ -73,10 +75,12 @@ def find_rules(scores: Scores, level: float, rows: np.ndarray | None = None) -> 
 class _Claims:
     """Each group's best action, and its `worth` [F, S]: the lower bound of its gain, summed over rows, or else 0."""
 
-    def __init__(self, groups: Family, tail: float, rows: int) -> None:
+    def __init__(self, groups: Family, tails: np.ndarray, rows: int) -> None:
         self._groups, self._rows, tested = groups, rows, groups.is_tested
         self._margins = np.full(tested.shape, np.inf)
-        self._margins[tested] = half_width(groups.errors[tested], groups.degrees[tested], 1 - 2 * tail)
+        self._margins[tested] = half_width(
+            groups.errors[tested], groups.degrees[tested], np.broadcast_to(1 - 2 * tails, tested.shape)[tested]
+        )
         sums = (groups.gains - self._margins).clip(min=0) * groups.counts
         self.worth, self._actions = sums.max(axis=2), sums.argmax(axis=2)
 

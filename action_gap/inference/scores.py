@@ -20,7 +20,7 @@ from action_gap.inference.folds import ranks
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.outcome import regression
 from action_gap.inference.overlap import Overlap
-from action_gap.inference.returns import returns_of, summed_back
+from action_gap.inference.returns import past_means, returns_of
 from action_gap.inference.value_model import ValueModel
 
 
@@ -44,24 +44,22 @@ class Scores(NamedTuple):
     @classmethod
     def of(cls, overlap: Overlap) -> Self:
         logs, rows, behaviour = overlap.nuisances, overlap.nuisances.decisions, overlap.nuisances.behaviour
-        ahead, has_history = returns_of(logs), rows.follows.any() and not _repeats_actions(logs)
+        ahead = returns_of(logs, past := past_means(logs))
         fitted, (returns, residuals), models = np.empty(behaviour.chances.shape), np.empty((2, len(rows))), []
         for fold in np.unique(logs.folds):
             own, learned = logs.folds == fold, np.flatnonzero((logs.folds != fold) & ahead.is_known)
             targets, value_weights = ahead.for_fold(fold)
-            more = _earned_so_far(rows, learned) if has_history else np.empty((len(rows), 0))
-            model = regression(rows, learned, targets, more, logs.seed, by_action=True)
-            values = model.values(rows.features[own], more[own])
+            # What foretells the action is kept even if it seems not to matter (Belloni, Chernozhukov and Hansen 2014).
+            model = regression(rows, learned, targets, past, logs.seed, True, behaviour.model.terms(fold))
+            values = model.values(rows.features[own], past[own])
             fitted[own] = values - np.sum(behaviour.chances[own] * values, axis=1, keepdims=True)
             residuals[own] = (targets[own] - values[np.arange(len(values)), rows.actions[own]]) * ahead.is_known[own]
-            value = ValueModel(rows.kinds, 0, ahead.terms, value_weights, [])
+            value = ValueModel(rows.kinds, np.empty(0), ahead.terms, value_weights, [])
             returns[own] = targets[own] + value.values(rows.features[own])[:, 0]
             models.append(model.plus(ahead.terms, value_weights))
         chances = overlap.divisors
-        is_estimated = (behaviour.chances == behaviour.estimated).all(axis=1)
-        matrix = (
-            fitted + (rows.took / chances - 1) * residuals[:, None] - (is_estimated * rows.of_taken(fitted))[:, None]
-        )
+        matrix = fitted + (rows.took / chances - 1) * residuals[:, None]
+        matrix -= (behaviour.is_estimated * rows.of_taken(fitted))[:, None]
         shown = overlap.shown & ahead.is_known[:, None]
         return cls(logs, shown, matrix, fitted, returns, residuals, chances, ahead.shifts, ValueModel.mean_of(models))
 
@@ -91,22 +89,6 @@ class Scores(NamedTuple):
         if count := self.shifts.shape[1]:
             top, bottom = (each.sum() - np.bincount(self.blocks(count), each) for each in (above, below))
             with np.errstate(divide="ignore", invalid="ignore"):
-                found = jackknifed(found.value, (top + multipliers.astype(np.float32) @ self.shifts) / bottom)
+                refitted = jackknifed(found.value, (top + multipliers.astype(np.float32) @ self.shifts) / bottom)
+            found = refitted._replace(degrees=min(refitted.degrees, found.degrees))
         return guarded(found, multipliers / below.sum(), self.residuals, rows.actions, rows.clusters)
-
-
-def _earned_so_far(rows: Decisions, learned: np.ndarray) -> np.ndarray:
-    """[N, 1]: how far an episode's earlier rewards were above the `learned` rows' mean. It tells a unit's level."""
-    excess = rows.rewards - (rows.rewards[learned].mean(dtype=np.float64) if len(learned) else 0.0)
-    own = np.column_stack([excess, np.ones(len(rows))])
-    is_same = np.append(False, np.diff(rows.episodes) == 0)
-    earlier = summed_back((np.roll(own, 1, axis=0) * is_same[:, None])[::-1], 1.0 * is_same[::-1])[::-1]
-    return earlier[:, :1] / (earlier[:, 1:] + 1)
-
-
-def _repeats_actions(logs: Nuisances) -> bool:
-    """Whether an action foretells the next, as when it is held. Earlier rewards would then carry its own effect."""
-    rows = logs.decisions
-    surprises, later = rows.took - logs.behaviour.chances, np.flatnonzero(rows.follows)
-    products = np.sum(surprises[later] * surprises[later - 1], axis=1)
-    return bool(abs(products.sum()) > 3 * np.linalg.norm(products))

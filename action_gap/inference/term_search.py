@@ -9,13 +9,16 @@ from functools import cached_property
 
 import numpy as np
 
+from action_gap.inference.estimate import likeness
 from action_gap.inference.folds import some_rows
 from action_gap.inference.terms import ONE, Factor, Term, alone, hinges, step, values_of
 
 _MOST_ROWS, _MOST_CELLS, _ROWS_A_TERM, _FEWEST_IN_A_STEP = 20_000, 2_000_000, 10, 8
-_ROUNDS, _SHORTLIST, _MOST_PARENTS = 6, 10, 3
+_ROUNDS, _SHORTLIST, _MOST_PARENTS, _STEPS_A_NUMBER = 6, 10, 3, 100
 # With more factors, none gets a hinge or a step for products. With more again, only the first are multiplied.
 _MOST_BENT, _MOST_PAIRED = 30, 300
+# With these centres, a product of two steps is any corner, or a chequerboard.
+_CENTRES, _TURNS = np.array([0, 0.5, 1]), 4
 
 
 class TermSearch:
@@ -25,6 +28,7 @@ class TermSearch:
         self._rows = some_rows(len(table), min(_MOST_ROWS, _MOST_CELLS // min(len(factors) + 1, _MOST_PAIRED)), seed)
         self._table, self._factors = np.asfortranarray(table[self._rows]), factors[:_MOST_PAIRED]
         self._clusters = np.unique(clusters[self._rows], return_inverse=True)[1]
+        self._plain = set(alone(factors))
         self._numbers = [each.column for each in self._factors if not each.is_flag]
         if len(factors) <= _MOST_BENT:
             bends = hinges(factors, self._table, [0.5])
@@ -37,39 +41,75 @@ class TermSearch:
         spanned = _orthonormal(values_of(alone([ONE, *given]), self._table))
         left = targets[self._rows] - spanned @ (spanned.T @ targets[self._rows])
         # The largest of that many squared normal errors is about this.
-        bar = 2 * np.log(len(self._factors) * (len(self._factors) + 1) / 2 + 10 * len(self._numbers) + 10)
-        found: list[Term] = []
+        bar = 2 * np.log(len(self._factors) * (len(self._factors) + 1) / 2 + _STEPS_A_NUMBER * len(self._numbers) + 10)
+        found, flags = list[Term](), [each for each in given if each.is_flag][:_MOST_PARENTS]
         for _ in range(_ROUNDS if self._factors and (whole := left @ left) else 0):
             parents = list(dict.fromkeys(each for term in found[::-1] for each in term if each != ONE))
-            parents = list(dict.fromkeys([ONE, *given[:_MOST_PARENTS], *parents[:_MOST_PARENTS]]))
+            parents = list(dict.fromkeys([ONE, *flags, *parents[:_MOST_PARENTS]]))
             listed = list(filter(allows, self._products(left / whole**0.5) + self._steps(left / whole**0.5, parents)))
-            columns, before = values_of(listed, self._table), len(found)
-            columns /= np.linalg.norm(columns, axis=0).clip(min=1e-150)
-            columns -= spanned @ (spanned.T @ columns)
+            columns, before = self._beyond(listed, spanned), len(found)
             while len(found) < min(most, len(left) // _ROWS_A_TERM) and left @ left > 1e-12 * whole:
                 if (best := self._clearest(columns, left, bar, spanned.shape[1])) is None:
                     break
-                new = columns[:, best] / np.linalg.norm(columns[:, best])
-                found.append(listed[best])
+                found.append(self._refined(listed[best], left, spanned, given))
+                new = self._beyond(found[-1:], spanned)[:, 0]
+                new /= np.linalg.norm(new)
                 spanned, left = np.column_stack([spanned, new]), left - new * (new @ left)
                 columns -= np.outer(new @ columns, new).T
             if len(found) == before:
                 break
         return found
 
+    def _beyond(self, terms: list[Term], spanned: np.ndarray) -> np.ndarray:
+        """[N, T]: each term at length 1, less its part along the `spanned` directions."""
+        columns = values_of(terms, self._table)
+        columns /= np.linalg.norm(columns, axis=0).clip(min=1e-150)
+        return columns - (columns.T @ spanned @ spanned.T).T
+
     def _clearest(self, columns: np.ndarray, left: np.ndarray, bar: float, used: int) -> int | None:
-        """The column that explains most, of those whose t squared passes the `bar` by plain and by robust errors."""
-        sizes = np.einsum("ij,ij->j", columns, columns)
-        explained = (left @ columns) ** 2 / np.where(sizes > 1e-8, sizes, np.inf)
-        for index in np.argsort(-explained, kind="stable"):
-            if explained[index] * (len(left) - used - 1) <= bar * (left @ left - explained[index]):
-                break
-            column = columns[:, index] / sizes[index] ** 0.5
-            pulls = column * (left - column * (column @ left))
+        """The column that explains most, of those whose t squared passes the `bar` by plain and robust errors."""
+        explained = _explained(columns, left)
+        order = np.argsort(-explained, kind="stable")
+        for index in order[(explained * (len(left) - used - 1) > bar * (left @ left - explained))[order]]:
+            column = columns[:, index] / np.linalg.norm(columns[:, index])
+            pulls = np.bincount(self._clusters, column * (left - column * (column @ left)))
             leverage = np.bincount(self._clusters, column**2).clip(max=1 - 1e-9)
-            if explained[index] > bar * np.square(np.bincount(self._clusters, pulls) / (1 - leverage)).sum():
+            # A term that sets a few clusters apart leaves them no error to see, so Moulton's counts as well.
+            by_cluster = (
+                likeness(left[:, None] / np.abs(left).max(), self._clusters)
+                * np.square(np.bincount(self._clusters, column)).sum()
+            )
+            if explained[index] > bar * max(
+                np.square(pulls / (1 - leverage)).sum(),
+                by_cluster * np.mean(np.square(left - column * (column @ left))),
+            ):
                 return int(index)
         return None
+
+    def _refined(self, term: Term, left: np.ndarray, spanned: np.ndarray, given: list[Factor]) -> Term:
+        """Or a better one: each factor in turn may become a step at the best cut, on either side of the other."""
+        for _ in range(0 if term in self._plain else 1 if ONE in term else _TURNS):
+            own, other = term
+            if own.column in self._numbers:
+                is_step = other.is_flag and other != ONE and other not in given
+                parents = [other._replace(centre=each) for each in _CENTRES] if is_step else [other]
+                tried = [term, *((self._best_step(own.column, each, left, spanned), each) for each in parents)]
+                term = tried[_explained(self._beyond(tried, spanned), left).argmax()]
+            term = term if ONE in term else term[::-1]
+        return term
+
+    def _best_step(self, column: int, parent: Factor, left: np.ndarray, spanned: np.ndarray) -> Factor:
+        """The one whose product with the `parent` explains most, from running sums along the column."""
+        order, weights = (each[self._numbers.index(column)] for each in self._sorted)
+        values = parent.at(self._table)[order]
+        pulls, squares = (values * left[order]).cumsum(), (values**2).cumsum()
+        shared, kept = (values[:, None] * spanned[order]).cumsum(axis=0), 1 - _CENTRES[:, None]
+        # The step is `kept` above its cut, and 1 less up to it.
+        sizes = kept**2 * squares[-1] + (1 - 2 * kept) * squares - np.einsum("ij,ij->i", shared, shared)
+        sizes += 2 * kept * (shared @ shared[-1]) - kept**2 * (shared[-1] @ shared[-1])
+        fits = (kept * pulls[-1] - pulls) ** 2 / np.where((sizes > 1e-6 * squares[-1]) & (weights > 0), sizes, np.inf)
+        centre, place = np.unravel_index(fits.argmax(), fits.shape)
+        return Factor(column, True, float(self._table[order[place], column]), np.inf, float(_CENTRES[centre]))
 
     @cached_property
     def _paired(self) -> tuple[np.ndarray, np.ndarray]:
@@ -106,6 +146,11 @@ class TermSearch:
                 found.append((fits[index, place], self._numbers[index], order[index, place], parent))
         best = [found[index] for index in _largest(np.array([each[0] for each in found]))]
         return [(step(column, float(self._table[row, column]), self._table), by) for _, column, row, by in best]
+
+
+def _explained(columns: np.ndarray, left: np.ndarray) -> np.ndarray:
+    sizes = np.einsum("ij,ij->j", columns, columns)
+    return (left @ columns) ** 2 / np.where(sizes > 1e-8, sizes, np.inf)
 
 
 def _largest(fits: np.ndarray) -> np.ndarray:

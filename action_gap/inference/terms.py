@@ -1,6 +1,7 @@
 """The terms of a regression: slopes, hinges, steps and categories, and products of two of those factors."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,13 @@ def hinges(factors: list[Factor], table: np.ndarray, shares: list[float]) -> lis
         for knot in np.unique(np.quantile(table[:, slope.column], shares, method="lower")).tolist()
         if slope.low < knot < slope.high
     ]
+
+
+def ramps(column: int, table: np.ndarray, count: int) -> list[Factor]:
+    """The column's parts between its quantiles, whose weighted sums are broken lines. Thin tails get more."""
+    shares = np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2
+    knots = np.unique(np.quantile(table[:, column], shares, method="lower")).tolist()
+    return [Factor(column, False, low, high, 0.0).centred(table) for low, high in pairwise(knots)]
 
 
 def step(column: int, cut: float, table: np.ndarray) -> Factor:

@@ -15,18 +15,18 @@ _CELLS_AT_ONCE = 4_000_000
 class ValueModel(NamedTuple):
     """`weights` [T + 1, A] of the `terms`, and `trees` whose predictions, times their scales, all actions share.
 
-    Its inputs are the coded features, and then `more` others, for which 0 is the usual value.
+    Its inputs are the coded features, and then K more, which are taken to have their `usual` values [K] unless given.
     """
 
     kinds: FeatureKinds
-    more: int
+    usual: np.ndarray
     terms: list[Term]
     weights: np.ndarray
     trees: list[tuple[float, Any]]
 
     def values(self, features: np.ndarray, more: np.ndarray | None = None) -> np.ndarray:
         """[B, A]."""
-        more = np.zeros((len(features), self.more), np.float32) if more is None else more
+        more = np.tile(self.usual, (len(features), 1)) if more is None else more
         found = np.empty((len(features), self.weights.shape[1]))
         size = max(_CELLS_AT_ONCE // (len(self.weights) + features.shape[1]), 1)
         for rows in (slice(first, first + size) for first in range(0, len(features), size)):
@@ -52,7 +52,7 @@ class ValueModel(NamedTuple):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
-            "more": np.array(self.more),
+            "usual": self.usual,
             "terms": stored(self.terms),
             "weights": self.weights,
             "trees": np.array([each.model_to_string().encode() for _, each in self.trees], bytes),
@@ -65,7 +65,7 @@ class ValueModel(NamedTuple):
 
         boosters = (lightgbm.Booster(model_str=text.decode()) for text in arrays["trees"])
         trees = list(zip(arrays["scales"].tolist(), boosters, strict=True))
-        return cls(kinds, int(arrays["more"]), restored(arrays["terms"]), arrays["weights"], trees)
+        return cls(kinds, arrays["usual"], restored(arrays["terms"]), arrays["weights"], trees)
 
 
 def table_of(kinds: FeatureKinds, features: np.ndarray, *more: np.ndarray) -> np.ndarray:
