@@ -11,6 +11,7 @@ from action_gap.data.visited import Visited
 from action_gap.evaluation.horizon import Horizon
 from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, refuse_without_values
 from action_gap.evaluation.value_equations import LoggedEquations
+from action_gap.inference.bases import table_index
 from action_gap.inference.checks import usual_values
 from action_gap.inference.estimate import Estimate, clustered_mean, guarded, jackknifed, rows_per_draw
 from action_gap.inference.overlap import Overlap
@@ -90,9 +91,14 @@ class Baseline:
 
     @cached_property
     def _equations(self) -> LoggedEquations:
-        rows, visited = self._rows, Visited.of(self._rows)
-        guesses = _guesses(self._values, visited, self._any_overlap)
-        return LoggedEquations(rows, visited, guesses, self._gamma, self._seed)
+        """Their basis must be able to hold the values, so a fit of the practice's own is one of its guesses."""
+        rows, visited, overlap = self._rows, Visited.of(self._rows), self._any_overlap
+        models = [] if self._values is None else [self._values]
+        is_table = overlap and table_index(overlap.nuisances.decisions.kinds, visited.states) is not None
+        if overlap and not is_table and (self._given_scores or not models):
+            models.append(self._scores.model.values(visited.states))
+        guesses, is_learned = _guesses(models, visited, overlap), self._values is not None
+        return LoggedEquations(rows, visited, guesses, is_learned, self._gamma, self._seed)
 
     def _refuse_logs(self) -> None:
         refuse_without_values(self._rows, self._gamma)
@@ -130,9 +136,8 @@ class Baseline:
         if _unshown(overlap, advice.kept) > _MOST_UNSHOWN:
             overlap = _by_similar_states(overlap)
         _refuse_unshown(overlap, advice.kept)
-        keeps, apart = (advice.kept == KEEP).any(), _paired(equations.by_state, equations.as_logged)
-        is_apart = abs(apart.value) > _CLEAR_ERRORS * apart.error
-        usual = equations.by_state if keeps or not (is_apart or _has_habits(overlap)) else equations.as_logged
+        as_logged = (advice.kept != KEEP).all() and _has_habits(overlap)
+        usual = equations.as_logged if as_logged else equations.by_state
 
         def valued(actions: np.ndarray) -> Estimate:
             found = equations.value(ratios(overlap, actions))
@@ -141,8 +146,14 @@ class Baseline:
             return self._difference(found, usual, self._rows.actions)
 
         worth = advice.worth(valued)
-        if keeps and is_apart and abs(apart.value) > 2 * worth.as_seen.error:
-            raise NoEstimate("the behaviour seems to depend on more than the state, so keeping to it cannot be valued")
+        # What the equations get wrong of the practice, they can get wrong several times over of the advice.
+        apart = _paired(usual, equations.as_logged)
+        if abs(apart.value) > max(_CLEAR_ERRORS * apart.error, worth.as_seen.error / 2):
+            raise NoEstimate(
+                "the behaviour seems to depend on more than the state, so keeping to it cannot be valued"
+                if _has_habits(overlap)
+                else "its equations do not even give what the logs themselves earned, so any figure would be a guess"
+            )
         return self._solved(worth, usual, level)
 
     def _of_continuous(self, actions: np.ndarray, level: float) -> Improvement:
@@ -228,13 +239,13 @@ def _by_similar_states(overlap: Overlap) -> Overlap:
     return Overlap(replace(logs, decisions=unlogged, behaviour=behaviour), overlap.least)
 
 
-def _guesses(values: np.ndarray | None, visited: Visited, overlap: Overlap | None) -> np.ndarray:
-    """[S, G]: a model's idea of each state's value, and of what the behaviour gives up there."""
-    if values is None or not np.isfinite(values).any():
+def _guesses(models: list[np.ndarray], visited: Visited, overlap: Overlap | None) -> np.ndarray:
+    """[S, G]: by each of the models' values [S, A], each state's best value and what the behaviour gives up there."""
+    if not (models := [values for values in models if np.isfinite(values).any()]):
         return np.zeros((len(visited.states), 1))
-    guesses = values.max(axis=1, keepdims=True)
-    if overlap and values.shape[1] > 1:
-        usual = usual_values(values, overlap.nuisances.behaviour.model.chances(visited.states))[1]
-        guesses = np.column_stack([guesses, guesses[:, 0] - usual])
-    known = np.ma.masked_invalid(guesses)
+    guesses = [values.max(axis=1) for values in models]
+    if overlap:
+        chances = overlap.nuisances.behaviour.model.chances(visited.states)
+        guesses += [values.max(axis=1) - usual_values(values, chances)[1] for values in models]
+    known = np.ma.masked_invalid(np.column_stack(guesses))
     return known.filled(0) + known.mask * known.mean(axis=0).filled(0)

@@ -177,9 +177,9 @@ class _Estimates:
         if rows.spec.discrete and len(unseen := np.setdiff1d(chosen, rows.actions)):
             labels = listing(rows.spec.actions.decode(unseen).tolist())
             raise NoEstimate(f"the policy takes an action whose outcome this data never shows ({labels})")
-        if rows.episode_count < 2:
+        if rows.cluster_count < 2:
             return
-        precedents = Precedents(rows)
+        precedents = Precedents(rows, self.seed)
         share = precedents.unsupported_share(chosen[self.memory.usable])
         visits = precedents.unsupported_visits(self.policy, self.gamma)
         self.result |= {"unsupported_share": share, "unsupported_visits": visits}
@@ -234,6 +234,10 @@ class _Estimates:
         effective, mean = weights.effective_episodes(last), weights.mean(last)
         self.result |= {"effective_episodes": effective, "mean_weight": mean}
         self._check_weights(effective, mean, weights.episodes)
+        # An estimated chance near 0 is mostly error. A few such rows can bring the mean weight to 1 by themselves.
+        shown = self.overlap.shown[paths.kept][np.arange(len(memory)), actions]
+        if not has_chances(memory) and (share := 1 - shown.mean()) > _UNSUPPORTED:
+            raise NoEstimate(f"in {share:.0%} of logged states the logs almost never take the policy's action")
         rewards = paths.discounts * memory.rewards
 
         def estimated(statistic: Callable[[np.ndarray], float]) -> tuple[float, tuple[float, float] | None]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.inference.folds import ranks
 from action_gap.policy import Policy
 
 _MOST_KNOWN, _MOST_ASKED, _ASKED_AN_ACTION = 10_000, 1_000, 200
@@ -17,21 +18,21 @@ _PATHS, _MOST_STEPS, _NEGLIGIBLE = 200, 300, 0.03
 class Precedents:
     """A state with an action is unsupported if it is further from the logs than 99% of the logged pairs are.
 
-    Distances run from one half of the episodes to the other, as a row always has close neighbours in its own. So the
-    `rows`, which must all be usable, need two episodes.
+    Distances run from one half of the clusters to the other, as a row always has close neighbours in its own. So the
+    `rows`, which must all be usable, need two clusters.
     """
 
-    def __init__(self, rows: Memory) -> None:
+    def __init__(self, rows: Memory, seed: int = 0) -> None:
         from scipy.spatial import KDTree
 
         states, actions = rows.observations, rows.actions
-        self._rows, self._half = rows, np.unique(rows.episode_ids, return_inverse=True)[1] % 2
+        self._rows, self._seed, self._half = rows, seed, ranks(rows.clusters, seed) % 2
         is_category = [bool(feature.categories) for feature in rows.spec.features]
         self._units = (
             np.where(is_category, 1.0, _spread(states)),
             1 / _BETWEEN_ACTIONS if rows.spec.discrete else _spread(actions),
         )
-        order = np.random.default_rng(0).permutation(len(rows))
+        order = np.random.default_rng(seed).permutation(len(rows))
         self._known = [order[self._half[order] == half][:_MOST_KNOWN] for half in (0, 1)]
         self._trees = [KDTree(self._pairs(states[known], actions[known])) for known in self._known]
         self._order, self._asked = order, order[:_MOST_ASKED]
@@ -49,7 +50,7 @@ class Precedents:
         together from the nearest logged rows (after Fonteneau et al. 2013). Each keeps what lasts of its difference
         from the row that it borrows, or else it could never leave the logs.
         """
-        rows, rng, each = self._rows, np.random.default_rng(0), np.arange(_PATHS)
+        rows, rng, each = self._rows, np.random.default_rng(self._seed), np.arange(_PATHS)
         data, lasting, far = rows.transitions(gamma), _lasting(rows), self._far()
         starts = rng.choice(np.flatnonzero(rows.steps == rows.steps.min()), _PATHS)
         states, allowed = rows.observations[starts], None if rows.allowed is None else rows.allowed[starts]

@@ -14,13 +14,19 @@ from action_gap.inference.stationary import Equations, Solution, Starts
 
 
 class LoggedEquations:
-    """Values are less a `level` that all policies share."""
+    """Values are less a `level` that all policies share. The `guesses` are as `bases.smooth_basis` takes them."""
 
-    def __init__(self, rows: Memory, visited: Visited, guesses: np.ndarray, gamma: float, seed: int) -> None:
+    def __init__(
+        self, rows: Memory, visited: Visited, guesses: np.ndarray, is_learned: bool, gamma: float, seed: int
+    ) -> None:
         self._rows, self._gamma, self._seed, self._counts = rows, gamma, seed, _counts(rows)
         kinds, states = FeatureKinds.of(rows.spec), visited.states
         index = bases.table_index(kinds, states) if rows.spec.discrete else None
-        basis = bases.smooth_basis(kinds, states, guesses) if index is None else bases.table_basis(index, guesses)
+        basis = (
+            bases.smooth_basis(kinds, states, guesses, is_learned)
+            if index is None
+            else bases.table_basis(index, guesses)
+        )
         discounts = np.where(rows.terminated, 0.0, float(gamma) ** rows.durations)
         self.level = level = 0.0 if rows.terminated.any() else rows.rewards.sum() / (1 - discounts).sum()
         self._rewards, self._here = rows.rewards - level * (1 - discounts), basis[: len(rows)]

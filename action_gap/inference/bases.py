@@ -15,6 +15,8 @@ from action_gap.inference.folds import some_rows
 
 _MOST_TABLE_STATES, _VISITS_FOR_A_TABLE = 2_000, 10
 _MOST_FUNCTIONS, _FEWEST_FUNCTIONS, _ROWS_A_FUNCTION = 200, 12, 100
+# Products that are left out give a bias, which no interval shows. Too many only widen it.
+_MOST_PRODUCTS, _ROWS_A_PRODUCT = 350, 20
 _FEW_FEATURES, _LEVELS, _CLUSTERED_ROWS, _OVERLAP = 8, 5, 10_000, 1
 
 
@@ -34,18 +36,20 @@ def table_basis(index: np.ndarray, guesses: np.ndarray) -> Any:
     return sparse.hstack([sparse.csr_array(orthonormal(guesses)), flags], format="csr")
 
 
-def smooth_basis(kinds: FeatureKinds, states: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+def smooth_basis(kinds: FeatureKinds, states: np.ndarray, guesses: np.ndarray, is_learned: bool) -> np.ndarray:
     """[S, P], as many as the rows can bear: the `guesses` [S, G], the features, their products, and regions.
 
     Regions also follow the first guess, because a good policy heads for states of high value. Among many features they
-    follow nothing else, as regions of such a space say little.
+    follow nothing else, as regions of such a space say little. Unless that guess `is_learned` by a value learner,
+    it may lack much, and the products need fewer rows.
     """
     count = int(np.clip(len(states) // _ROWS_A_FUNCTION, _FEWEST_FUNCTIONS, _MOST_FUNCTIONS))
     reals, first = kinds.standardised(states), orthonormal(guesses[:, :1])[:, 1:]
     if reals.shape[1] > count // 2:
         reals = orthonormal(reals)[:, 1 : count // 2 + 1]
     pairs = list(combinations_with_replacement(range(reals.shape[1]), 2))
-    products = [reals[:, one] * reals[:, other] for one, other in pairs] if len(pairs) <= count else []
+    has_room = len(pairs) <= (count if is_learned else max(count, min(len(states) // _ROWS_A_PRODUCT, _MOST_PRODUCTS)))
+    products = [reals[:, one] * reals[:, other] for one, other in pairs] if has_room else []
     is_small = reals.shape[1] <= _FEW_FEATURES
     regions = _regions(np.hstack([reals, first]), count) if is_small else _regions(first, _LEVELS)
     return orthonormal(

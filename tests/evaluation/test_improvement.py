@@ -64,6 +64,7 @@ def coverage(results, truth):
     return np.mean([low <= truth <= high for low, high in (each["improvement_interval"] for each in results)])
 
 
+@pytest.mark.ci
 def test_intervals_hold_the_solved_improvement_over_fresh_logs():
     actions = np.array([1, 0, 1, 1])
     truth = value_of(np.eye(2)[actions]) - value_of(np.tile([0.7, 0.3], (4, 1)))
@@ -105,6 +106,7 @@ def test_continuous_actions_against_a_closed_form():
     assert estimated(logs, lambda x: 0 * x + 30)["improvement"] is None
 
 
+@pytest.mark.ci
 def test_what_the_weights_cannot_support_is_withheld_with_its_reason():
     def chances(states):
         return 0.5 * (states[:, 0] < 0)
@@ -113,8 +115,7 @@ def test_what_the_weights_cannot_support_is_withheld_with_its_reason():
     taken = np.where(logs.actions, chances(logs.observations), 1 - chances(logs.observations))
     result = estimate_policy(Rule(logs, lambda x: np.ones(len(x), int)), logs, GAMMA, steps=20)
     assert [result[key] for key in ("improvement", "wpdis_value", "dr_value")] == [None] * 3
-    assert result["mean_weight"] == pytest.approx(0.5, abs=0.06)
-    assert sum("mean importance weight is 0.5" in note or "is 0.4" in note for note in result["notes"]) == 2
+    assert sum("mean importance weight" in note or "almost never take" in note for note in result["notes"]) == 2
     assert result["overlap"]["one_action"] == pytest.approx(np.mean(taken == 1), abs=0.1)
     assert "needs 20 episodes" in estimated(noisy_walks(10), lambda x: (x[:, 0] > 0) * 1)["improvement_withheld"]
 
@@ -217,6 +218,33 @@ def test_a_policy_that_never_ends_has_no_undiscounted_improvement():
     actions = np.append(np.random.default_rng(0).integers(2, size=300), 0)
     logs = Memory.from_arrays(0 * actions, actions, -1.0 * actions, terminated=actions == 0, spec=table_spec(1, 2))
     assert improvement(logs, 1)["improvement"] is None
+
+
+@pytest.mark.ci
+def bowl(features, episodes=150, length=30):
+    """x' = 0.8 x + noise, pushed by 0.3 either way, at a cost of a square that mixes all the features."""
+    rng, states = np.random.default_rng(0), np.zeros((episodes, length + 1, features))
+    actions, along = rng.integers(2, size=(episodes, length)), np.ones(features) / features**0.5
+    for step in range(length):
+        pushed = np.outer(0.6 * actions[:, step] - 0.3, along)
+        states[:, step + 1] = 0.8 * states[:, step] + pushed + 0.3 * rng.normal(size=pushed.shape)
+    left, reached = (each.reshape(-1, features) for each in (states[:, :-1], states[:, 1:]))
+    ids = np.repeat(range(episodes), length)
+    return Memory.from_arrays(left, actions.ravel(), -((left @ along) ** 2), next_observations=reached, episode=ids)
+
+
+@pytest.mark.ci
+def test_values_that_mix_many_features_are_solved_or_withheld():
+    """Along that direction, pushing back towards 0 is played, and the practice has a closed form."""
+    rng, place, truth = np.random.default_rng(1), np.zeros(20_000), 0.0
+    for step in range(60):
+        truth += 0.9**step * (0.18 * (1 - 0.64**step) / 0.36 - np.mean(place**2))
+        place = 0.8 * place + np.where(place < 0, 0.3, -0.3) + 0.3 * rng.normal(size=len(place))
+    assert holds(estimated(bowl(14), lambda x: (x.sum(axis=1) < 0) * 1, 0.9), truth, 0.4)
+    assert (
+        "what the logs themselves earned"
+        in estimated(bowl(30), lambda x: (x.sum(axis=1) < 0) * 1, 0.9)["improvement_withheld"]
+    )
 
 
 @pytest.mark.ci

@@ -58,6 +58,7 @@ def random_walks(episodes=300, length=12, allowed=None):
     )
 
 
+@pytest.mark.ci
 def test_fitted_q_equals_the_solved_bellman_equation():
     actions, gamma, logs = [1, 0, 1, 1], 0.8, random_walks(5000)
     exact = np.linalg.solve(np.eye(4) - gamma * np.eye(4)[NEXT[range(4), actions]], REWARDS[range(4), actions])
@@ -117,6 +118,30 @@ def test_a_policy_that_leaves_the_logs_by_common_actions_gets_no_estimate():
     assert result["unsupported_share"] < 0.03 and result["unsupported_visits"] > 0.5
     assert (result["fqe_value"], result["fqe_steps"], result["improvement"]) == (None, None, None)
     assert "unlike anything in these logs" in result["notes"][0]
+
+
+def clicks(actions, rewards, cluster=None):
+    given = {"terminated": np.ones(len(actions), bool), "spec": table_spec(1, 2), "cluster": cluster}
+    chances = np.where(actions, actions.mean(), 1 - actions.mean())
+    logs = Memory.from_arrays(0 * actions, actions, rewards, extras={"action_prob": chances}, **given)
+    return estimate_policy(Fixed(logs.spec, [1]), logs, 0.9)
+
+
+@pytest.mark.ci
+def test_no_estimate_is_sure_of_an_action_whose_45_rows_had_no_click():
+    actions = (np.arange(900) % 20 == 0) * 1
+    result = clicks(actions, 1.0 * (np.arange(900) % 40 == 1))
+    assert min(result[f"{name}_interval"][1] for name in ("fqe", "dr", "wpdis")) > 0.06
+    assert result["improvement_interval"][1] > 0
+
+
+@pytest.mark.ci
+def test_every_interval_follows_the_clusters():
+    """Each of 30 people always gets one action and one reward, so 1,200 rows say no more than 30."""
+    people = np.repeat(range(30), 40)
+    result = clicks(people % 2, np.random.default_rng(0).normal(size=30)[people], people)
+    for name in ("fqe", "dr", "wpdis", "improvement", "logged_discounted", "behaviour_value"):
+        assert np.ptp(result[f"{name}_interval"]) > 0.4
 
 
 def test_an_action_that_is_rare_everywhere_is_supported():
