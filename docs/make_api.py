@@ -155,7 +155,7 @@ def _types(thing: Any) -> dict[str, str]:
     spelt = {name: ast.unparse(annotation).strip("'") for name, annotation in found.items() if annotation}
     for name in getattr(thing, "keywords", ()):  # those of configs are not in the function's source
         spelt.setdefault(name, _field_type(inspect.signature(thing).parameters[name].annotation))
-    return {name: text for name, text in spelt.items() if text not in ("Any", "Optional[Any]")}
+    return {name: text for name, text in spelt.items() if text not in ("Any", "Any | None", "Optional[Any]")}
 
 
 def _field_type(annotation: Any) -> str:
