@@ -10,7 +10,7 @@ import jax
 from action_gap.files.paths import cache_folder
 
 # Small, as JAX lists the whole folder for each program that it adds.
-_MOST_BYTES = 20_000_000
+_MOST_BYTES = 10_000_000
 
 
 def keep_programs() -> None:
