@@ -106,7 +106,9 @@ def test_lbfgs_fits_a_ridge_penalty_and_moves_statistics_once():
         ridge = layers.Dense(1, kernel_regularizer=keras.regularizers.L2(1.0))
         return sequence(1, layers.BatchNormalization(momentum=0.5, center=False, scale=False, epsilon=1e-9), ridge)
 
-    config = AGENTS["trpo"].config(critic_network=build, baseline="lbfgs", baseline_l2=0, baseline_mix=1)
+    config = AGENTS["trpo"].config(
+        critic_network=build, baseline="lbfgs", baseline_l2=0, baseline_mix=1, envs=1, rollout=len(STATES)
+    )
     baseline = Baseline(config, AgentParts(config, CONTINUOUS, 10))
     baseline.fit(ops.array(STATES), ops.array(STATES[:, 0]))
     # Inputs and targets are both standardised to +-1, and (w - 1)^2 + w^2 is least at a half.

@@ -127,7 +127,7 @@ def test_a_trpo_step_improves_within_the_limit_or_is_undone(learn_std):
 @pytest.mark.parametrize("method", ["adam", "lbfgs"])
 def test_the_baseline_moves_its_share_of_the_way_and_can_read_the_time(method):
     options = {"baseline": method, "baseline_mix": 0.5, "time_feature": True, "baseline_epochs": 400, "lr": 0.03}
-    baseline = Baseline(*config_and_parts("ppo", **options))
+    baseline = Baseline(*config_and_parts("ppo", envs=1, rollout=2, **options))
     inputs, returns = baseline.inputs(tf.zeros([2, 1]), tf.constant([0.0, 200.0])), tf.constant([100.0, 20.0])
     before = baseline.values(inputs).numpy()
     errors = baseline.fit(inputs, returns)
