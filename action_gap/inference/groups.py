@@ -50,11 +50,11 @@ class Groups:
     """Of the `rows` with those indices."""
 
     def __init__(self, scores: Scores, rows: np.ndarray) -> None:
-        self._scores, self._count, decisions = scores, len(rows), scores.logs.decisions
+        self._scores, decisions = scores, scores.logs.decisions
         self._names, blocks = np.unique(scores.blocks(_BLOCKS)[rows], return_inverse=True)
         self._rows, self._blocks = rows[np.argsort(blocks, kind="stable")], np.sort(blocks)
         # Sums are kept in single precision, so they are scaled.
-        self._unit = float(np.abs(scores.residuals).max()) or 1.0
+        self._unit = float(np.abs(scores.matrix).max()) or 1.0
         self._together = likeness(decisions.took - scores.logs.behaviour.chances, decisions.clusters)
 
     def affords(self, splits: int, is_paired: bool) -> bool:
@@ -65,22 +65,24 @@ class Groups:
         """The groups on either side of a split, or of two. With no splits, everyone."""
         by_block, shifted = self._sums(firsts, is_paired)
         above, below, takers, loads, noise, squares = map(_sides, by_block)
-        moved = _sides(shifted[self._names]) if len(shifted) else 0
         counts, taken = _total(below), _total(takers)
-        is_tested = (np.minimum(taken, counts - taken) >= _FEWEST_EACH_WAY) & (below.max(axis=0) < counts)
-        is_tested &= counts >= max(_FEWEST_ROWS, _LEAST_SHARE * self._count) * bool(firsts)
+        is_tested = (np.minimum(taken, counts - taken) >= _FEWEST_EACH_WAY) & (below.max(axis=-1) < counts)
+        is_tested &= counts >= max(_FEWEST_ROWS, _LEAST_SHARE * len(self._rows)) * bool(firsts)
         with np.errstate(divide="ignore", invalid="ignore"):
             gains = np.where(is_tested, _total(above) / counts, 0)
-            deviations = np.where(is_tested, (below * gains - above + moved) / (counts - below), 0)
-            deviations -= deviations.mean(axis=0)
-            lengths = np.linalg.norm(deviations, axis=0)
+            # How far the gain moves when each block is left out.
+            deviations = below * np.float32(gains[..., None]) - above
+            deviations += _sides(shifted[self._names]) if len(shifted) else 0
+            deviations /= np.float32(counts[..., None]) - below
+            deviations -= deviations.mean(axis=-1, keepdims=True)
+            lengths = np.sqrt(_total(deviations**2))
             redrawn = (self._together * _total(noise**2) + (1 - self._together) * _total(squares)) / counts**2
-            errors = np.sqrt(np.maximum(lengths**2 * (1 - 1 / len(below)), redrawn))
+            errors = np.sqrt(np.maximum(lengths**2 * (1 - 1 / len(self._names)), redrawn))
             # An error is as sure as the number of blocks that carry the weights (Bell and McCaffrey 2002).
             degrees = _total(loads) ** 2 / _total(loads**2) - 1
         is_tested &= (lengths > 0) & (degrees >= 1)
         is_different = is_tested & np.tri(*counts.shape[:2], dtype=bool)[:, :, None]
-        directions = (deviations[:, is_different] / lengths[is_different]).T.astype(np.float32)
+        directions = deviations[is_different] / np.float32(lengths[is_different, None])
         one, other = ([each for split in side for each in split] for side in (firsts, firsts * is_paired))
         return Family(one, other, is_tested, counts, self._unit * gains, self._unit * errors, degrees, directions)
 
@@ -148,14 +150,14 @@ def _largest(directions: np.ndarray, turns: np.ndarray) -> np.ndarray:
 
 
 def _total(by_block: np.ndarray) -> np.ndarray:
-    return by_block.sum(axis=0, dtype=np.float64)
+    return by_block.sum(axis=-1).astype(np.float64)
 
 
 def _sides(sums: np.ndarray) -> np.ndarray:
-    """[..., F, S, A] from such sums: a split's other side has what its first leaves of the whole."""
-    for axis in (-3, -2):
-        if sums.shape[axis] > 1:
-            whole, first = np.split(sums, [1], axis=axis)
-            both = np.stack([first, whole - first], axis=axis)
-            sums = both.reshape(*sums.shape[:axis], 2 * first.shape[axis], *sums.shape[axis + 1 :])
-    return sums
+    """[F, S, A, blocks] from the blocks' sums: a split's other side has what its first leaves of the whole."""
+
+    def both(each: np.ndarray) -> np.ndarray:
+        sides = np.stack([each[1:], each[:1] - each[1:]], axis=1) if len(each) > 1 else each
+        return sides.reshape(-1, *each.shape[1:])
+
+    return both(both(np.ascontiguousarray(sums.transpose(2, 1, 3, 0))).swapaxes(0, 1))

@@ -10,6 +10,8 @@ _MOST_ITERATIONS, _PRIOR_UPDATES, _UPDATES_OF_FEW_ROWS, _FEW_ROWS = 40, 3, 7, 2_
 _FIRST_PRIOR, _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1.0, 0.003, 30
 # In rows. It only settles what the rows leave open.
 _BARE_PENALTY = 1e-4
+# What a penalty holds back of a cause of the action is a bias, while a little more noise costs next to nothing.
+_UNDERSMOOTHING = 0.25
 
 
 def logistic_weights(
@@ -57,7 +59,7 @@ def linear_scores(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 def ridge_weights(inputs: np.ndarray, targets: np.ndarray, free: int) -> np.ndarray:
     """Weights [K + 1] of scaled `inputs` [N, K], with the intercept last.
 
-    All but the first `free` are shrunk, by the penalty that cross-validates best.
+    All but the first `free` are shrunk, by a share of the penalty that cross-validates best.
     """
     centre, mean = inputs.mean(axis=0), targets.mean()
     both = np.column_stack([inputs - centre, targets - mean])
@@ -71,6 +73,6 @@ def ridge_weights(inputs: np.ndarray, targets: np.ndarray, free: int) -> np.ndar
     errors = left[-1, -1] - np.sum(along**2 * (variances + 2 * penalties) / (variances + penalties) ** 2, axis=1)
     freedom = rows - np.sum(variances / (variances + penalties), axis=1)
     best = np.argmin(np.where(freedom > rows / 4, errors / freedom.clip(min=1e-6) ** 2, np.inf))
-    shrunk = directions @ (along / (variances + penalties[best]))
+    shrunk = directions @ (along / (variances + _UNDERSMOOTHING * penalties[best]))
     slopes = np.append(through[:, -1] - through[:, :-1] @ shrunk, shrunk)
     return np.append(slopes, mean - centre @ slopes)

@@ -67,14 +67,14 @@ def returns_of(logs: Nuisances, past: np.ndarray) -> "LoggedReturns | FittedRetu
 class LoggedReturns:
     def __init__(self, returns: np.ndarray) -> None:
         self._returns, self.is_known, self.terms = returns, np.ones(len(returns), bool), list[Term]()
-        self.shifts, self.fading = np.empty((len(returns), 0), np.float32), 1.0
+        self.shifts = np.empty((len(returns), 0), np.float32)
 
     def for_fold(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         return self._returns, np.zeros((1, 1))
 
 
 class FittedReturns:
-    """A row's return `is_known` [N] unless its next state is not. `terms` are those of v, and `fading` is lambda.
+    """A row's return `is_known` [N] unless its next state is not. `terms` are those of v.
 
     `shifts` [N, K] is how y - v(s) moves when v and g are fitted without each block. It is 0 on that block's rows.
     """
@@ -84,10 +84,8 @@ class FittedReturns:
         self._chances, self._past, self._next = logs.behaviour.chances, past, _next_features(rows)
         self.is_known = (rows.discounts == 0) | np.isfinite(self._next).all(axis=1)
         is_whole = self._choose_terms(logs.seed)
-        self.fading = (
-            1.0 if is_short or not is_whole else max(1 - (_ROWS_FOR_ONE_STEP / len(rows)) ** 0.5, _LEAST_LAMBDA)
-        )
-        self._carried = self.fading * carried
+        fading = max(1 - (_ROWS_FOR_ONE_STEP / len(rows)) ** 0.5, _LEAST_LAMBDA) if is_whole and not is_short else 1.0
+        self._carried = fading * carried
         blocks = ranks(rows.clusters, logs.seed) % _BLOCKS
         self._weights, moves = self._solved(logs.folds, blocks)
         self._advantages = np.empty((len(self._weights), len(rows)))
@@ -140,7 +138,7 @@ class FittedReturns:
         kept = sums.shape[1] - self._past.shape[1]
 
         def solution(equations: np.ndarray) -> np.ndarray:
-            ridge = 1e-9 * np.abs(equations.diagonal()) + 1e-100
+            ridge = 1e-12 * np.abs(equations.diagonal()) + 1e-100
             ridge[1:kept] = _RIDGE
             return np.linalg.solve(equations[:, :-1] + np.diag(ridge), equations[:, -1])[:kept]
 

@@ -18,7 +18,8 @@ from action_gap.inference.scores import Scores
 
 __all__ = ["Condition", "Rule", "advised", "find_rules"]
 
-# How everyone, one condition and two conditions share the chance of an error.
+# The shares of the chance of an error: for everyone, a feature's halves, any one condition, and two. The halves have
+# their own, so that the one split of a flag is not outnumbered by the many cuts of each number.
 _SHARES = np.array([0.35, 0.3, 0.15, 0.2])
 # Into how many parts a feature is cut: the most that can be afforded. With none, the family is left out.
 _PARTS_FOR_ONE, _PARTS_FOR_TWO, _ROWS_FOR_CUTS = (12, 6, 3, 2), (4, 3, 2), 20_000

@@ -23,6 +23,8 @@ from action_gap.inference.overlap import Overlap
 from action_gap.inference.returns import past_means, returns_of
 from action_gap.inference.value_model import ValueModel
 
+_ROUNDING = 1e-8
+
 
 class Scores(NamedTuple):
     """`matrix` [N, A] has the scores, which count only where `shown` [N, A]. `fitted` is g, and `chances` is b.
@@ -57,6 +59,8 @@ class Scores(NamedTuple):
             value = ValueModel(rows.kinds, np.empty(0), ahead.terms, value_weights, [])
             returns[own] = targets[own] + value.values(rows.features[own])[:, 0]
             models.append(model.plus(ahead.terms, value_weights))
+        for each in (fitted, residuals):  # what rounding leaves of a constant outcome must not be tested
+            each[np.abs(each) < _ROUNDING * np.abs(rows.rewards).max()] = 0
         chances = overlap.divisors
         matrix = fitted + (rows.took / chances - 1) * residuals[:, None]
         matrix -= (behaviour.is_estimated * rows.of_taken(fitted))[:, None]
@@ -84,8 +88,9 @@ class Scores(NamedTuple):
         """The sum of `plain` + `multipliers` * residuals, over the sum of `below`. All are [N]."""
         rows, above = self.logs.decisions, plain + multipliers * self.residuals
         found = clustered_ratio(above, below, rows.clusters)
-        if not np.isfinite(found.error):
-            return found
+        # An outcome that never varied may only be rare, and its size is unknown.
+        if not np.isfinite(found.error) or (multipliers.any() and not self.residuals.any() and not plain.any()):
+            return found._replace(error=np.nan)
         if count := self.shifts.shape[1]:
             top, bottom = (each.sum() - np.bincount(self.blocks(count), each) for each in (above, below))
             with np.errstate(divide="ignore", invalid="ignore"):

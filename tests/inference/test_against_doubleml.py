@@ -33,7 +33,7 @@ def theirs(scores, score, clusters):
     by_cluster = None if clusters is None else [[[[np.unique(clusters[side])] for side in part] for part in parts]]
     model.set_sample_splitting([parts], by_cluster)
     outcomes = (scores.returns - scores.residuals - rows.of_taken(scores.fitted))[:, None] + scores.fitted
-    fits = {"ml_g0": outcomes[:, :1], "ml_g1": outcomes[:, 1:], "ml_m": logs.behaviour.chances[:, 1:]}
+    fits = {"ml_g0": outcomes[:, :1], "ml_g1": outcomes[:, 1:], "ml_m": scores.chances[:, 1:]}
     return model.fit(external_predictions={"d": fits})
 
 
