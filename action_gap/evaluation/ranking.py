@@ -11,7 +11,7 @@ Result = Mapping[str, Any]
 _HEADER = ("rank", "run", "improvement", "FQE", "doubly robust", "importance sampling", "effective episodes", "")
 _LEGEND = (
     "Runs are ranked by the lower end of FQE's interval, which is what the logs can vouch for.\n"
-    "Brackets hold 95% intervals over episodes. They cover the luck of which episodes were logged, not a model's\n"
+    "Brackets hold 95% intervals. They cover the luck of which episodes were logged, not a model's\n"
     "bias, actions that the logs lack, or anything that the behaviour saw and the logs left out."
 )
 

@@ -64,7 +64,7 @@ class Equations:
         value, duals = without(-1, 0 * matrix, 0)
         left_out = np.array([without(group, *parts[group])[0] for group in groups])
         stranded = ridge * duals[np.asarray(abs(self._here).T @ ratios) == 0].clip(min=0).sum()
-        residuals = self._rewards - self._change @ _solved(matrix, ridge, vector)
+        residuals = self._rewards - self._change @ _solved(matrix, ridge, np.asarray(vector))
         return Solution(value, left_out, ratios * (self._here @ duals), residuals, float(stranded))
 
     def _sums(self, rows: np.ndarray, ratios: np.ndarray) -> tuple[Any, np.ndarray]:

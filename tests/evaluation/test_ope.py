@@ -145,8 +145,8 @@ def test_every_interval_follows_the_clusters():
 
 
 def test_an_action_that_is_rare_everywhere_is_supported():
-    logs = one_step_logs(2000, chances=lambda states: 0.04)
-    assert Precedents(logs).unsupported_visits(Towards(logs.spec, np.inf), 0.9) < 0.05
+    fresh = [one_step_logs(2000, seed, chances=lambda states: 0.04) for seed in range(8)]
+    assert np.mean([Precedents(logs).unsupported_visits(Towards(logs.spec, np.inf), 0.9) for logs in fresh]) < 0.03
 
 
 @pytest.mark.ci
