@@ -86,6 +86,8 @@ def _allowed_range(watch: Watch) -> tuple[float, float]:
 def _runaway_warnings(watch: Watch, is_fatal: bool) -> list[str]:
     """Neither the training rows nor any that were set aside may bear the values out."""
     slack = watch.fitted.objective.slack if watch.fitted.objective else 0.0
+    if slack == math.inf:  # an unknown operator's values can be held against nothing
+        return []
 
     def runaway(name: str) -> Claim | None:
         claim = Earnings(watch.samples[name][0], watch.gamma, slack, watch.seed).claim(watch.policy)

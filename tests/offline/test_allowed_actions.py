@@ -168,7 +168,8 @@ def test_a_users_learner_sees_the_support_and_its_stored_policy_keeps_to_it(eage
 
 
 def test_a_machine_without_openmp_is_told_what_to_install_and_not_that_its_run_is_damaged(eager, tmp_path, monkeypatch):
-    run = action_gap.fit(logs(last_only_on_the_left), algo="eager", holdout=0)
+    in_stripes = logs(lambda states: last_only_on_the_left(np.sin(6 * states)))  # which only trees can follow
+    run = action_gap.fit(in_stripes, algo="eager", holdout=0)
     (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open shared object file')")
     monkeypatch.syspath_prepend(tmp_path)
     for name in ("lightgbm", "action_gap.inference.boosting"):

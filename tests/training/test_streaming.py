@@ -71,7 +71,7 @@ def test_a_streamed_fit_resumes_exactly(pendulum, monkeypatch):
 
 
 def test_a_learner_that_cannot_stream_states_its_need(sorted_logs):
-    with pytest.raises(DataError, match=r"planner cannot stream, and needs about 0\.0028 GB for these 12,800 rows"):
+    with pytest.raises(DataError, match=r"cannot stream, and needs about 0\.0028 GB for these 12,800 rows"):
         fit("logs.parquet", algo="planner", max_memory=0.001)
 
 
