@@ -35,7 +35,7 @@ def reused(trace: Callable[[], Any], key: Hashable, variables: Sequence[tf.Varia
 
 
 def _exchange(pairs: Sequence[tuple[tf.Variable, tf.Variable]]) -> None:
-    for first, second in pairs:
-        kept = first.value()
-        first.assign(second.value(), read_value=False)
-        second.assign(kept, read_value=False)
+    for pair in pairs:
+        values = [tf.raw_ops.ReadVariableOp(resource=each.handle, dtype=each.dtype) for each in pair]
+        for each, value in zip(pair, reversed(values), strict=True):
+            tf.raw_ops.AssignVariableOp(resource=each.handle, value=value)
