@@ -10,6 +10,7 @@ from scipy.linalg import eigh
 from scipy.special import expit
 
 from action_gap.inference.folds import some_rows, spared
+from action_gap.nn.runtime.loop import reusing_programs
 from action_gap.nn.stochastic import StochasticModel
 from action_gap.offline.interface import Train
 from action_gap.offline.model.outcomes import OutcomeFitter, predictor, residuals
@@ -67,6 +68,7 @@ def describe(kept: np.ndarray, names: list[str]) -> list[str]:
     return described
 
 
+@reusing_programs()  # the two screenings fit networks of the same shapes, and compiling is most of their time
 def _screen(
     name: str,
     basis: np.ndarray,
