@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
 UNKNOWN = Estimate(np.nan, np.nan, 0)
 
 
-def half_width(error: float | np.ndarray, degrees: float, level: float) -> np.ndarray:
+def half_width(error: float | np.ndarray, degrees: float | np.ndarray, level: float | np.ndarray) -> np.ndarray:
     from scipy.special import stdtrit
 
     return stdtrit(degrees, (1 + level) / 2) * error

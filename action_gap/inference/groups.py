@@ -81,7 +81,7 @@ class Groups:
             # An error is as sure as the number of blocks that carry the weights (Bell and McCaffrey 2002).
             degrees = _total(loads) ** 2 / _total(loads**2) - 1
         is_tested &= (lengths > 0) & (degrees >= 1)
-        is_different = is_tested & np.tri(*counts.shape[:2], dtype=bool)[:, :, None]
+        is_different = is_tested & np.tri(*counts.shape[:2], dtype=np.bool_)[:, :, None]
         directions = deviations[is_different] / np.float32(lengths[is_different, None])
         one, other = ([each for split in side for each in split] for side in (firsts, firsts * is_paired))
         return Family(one, other, is_tested, counts, self._unit * gains, self._unit * errors, degrees, directions)

@@ -6,7 +6,8 @@ from action_gap.inference.estimate import rows_per_draw
 
 # With few rows, the prior matters more, and settles more slowly.
 _MOST_ITERATIONS, _PRIOR_UPDATES, _UPDATES_OF_FEW_ROWS, _FEW_ROWS = 40, 3, 7, 2_000
-# Precisions of a standardised slope's prior. The weakest lets a linear rule become sharp. The strongest is for each row.
+# Precisions of a standardised slope's prior. The weakest lets a linear rule become sharp.
+# The strongest is multiplied by the rows.
 _FIRST_PRIOR, _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1.0, 0.003, 30
 # In rows. It only settles what the rows leave open.
 _BARE_PENALTY = 1e-4

@@ -10,7 +10,7 @@ from action_gap.inference.decisions import Decisions, FeatureKinds
 from action_gap.inference.folds import some_rows, stopping_rows
 from action_gap.inference.linear_fits import linear_scores, ridge_weights
 from action_gap.inference.term_search import TermSearch
-from action_gap.inference.terms import ONE, Factor, Term, alone, plain_factors, ramps, values_of
+from action_gap.inference.terms import ONE, Factor, Term, alone, plain_factors, ramps, spreads, values_of
 from action_gap.inference.value_model import ValueModel, table_of
 
 _FEWEST_FOR_TREES, _ROUNDS, _PATIENCE = 200, 100, 5
@@ -39,7 +39,10 @@ def regression(
     by_action: bool,
     given: Sequence[Term] = (),
 ) -> ValueModel:
-    """Of `targets` [N] on the features and `more` inputs [N, K], from the rows with the `learned` indices alone."""
+    """Of `targets` [N] on the features and `more` inputs [N, K], from the rows with the `learned` indices alone.
+
+    Unless it is `by_action`, it has one value for all actions. The `given` terms are kept whatever they explain.
+    """
     actions = rows.action_count if by_action else 1
     size = int(np.clip(_MOST_WORK // rows.features.shape[1], _SMALLEST_SAMPLE, _MOST_ROWS))
     learned = learned[some_rows(len(learned), size, seed)]
@@ -74,8 +77,7 @@ def _linear_part(
     terms = alone(arms) + searched + alone(plain) + _surfaces(searched, plain, table)
     inputs = values_of(terms, table)
     # A rare category is not scaled up, so it is shrunk the more.
-    scales = np.where([first.is_flag and second == ONE for first, second in terms], 0.5, inputs.std(axis=0))
-    scales[scales == 0] = np.inf
+    scales = np.where([first.is_flag and second == ONE for first, second in terms], 0.5, spreads(inputs))
     inputs /= scales
     weights = ridge_weights(inputs, targets, len(arms) + len(searched))
     return terms, weights / np.append(scales, 1), linear_scores(weights, inputs)

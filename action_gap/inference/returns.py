@@ -18,7 +18,7 @@ import numpy as np
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.folds import ranks, some_rows
 from action_gap.inference.nuisances import Nuisances
-from action_gap.inference.terms import ONE, Term, alone, hinges, plain_factors, values_of
+from action_gap.inference.terms import MOST_CATEGORIES, ONE, Term, alone, hinges, plain_factors, spreads, values_of
 
 # Episodes are short if a row's return holds at most this many rewards, discounted, on average.
 _SHORT = 5.5
@@ -65,6 +65,8 @@ def returns_of(logs: Nuisances, past: np.ndarray) -> "LoggedReturns | FittedRetu
 
 
 class LoggedReturns:
+    """The same parts as `FittedReturns` has, with v = 0."""
+
     def __init__(self, returns: np.ndarray) -> None:
         self._returns, self.is_known, self.terms = returns, np.ones(len(returns), bool), list[Term]()
         self.shifts = np.empty((len(returns), 0), np.float32)
@@ -99,19 +101,19 @@ class FittedReturns:
         return self._advantages[fold], np.roll(weights, -1)[:, None]
 
     def _choose_terms(self, seed: int) -> bool:
-        """As many as the rows can bear, whatever the rewards. Says whether every feature could be among them."""
+        """As many as the rows can bear, whatever the rewards. Says whether all of the state is among them."""
         rows = self._rows
         table = np.asfortranarray(rows.kinds.coded(rows.features[some_rows(len(rows), _ROWS_FOR_TERMS, seed)]))
         plain, most = plain_factors(table, rows.kinds.is_category), min(len(rows) // _ROWS_A_TERM, _MOST_TERMS)
         self.terms = alone(plain[: min(len(rows) // 4, _MOST_PLAIN)])
-        is_whole = len(self.terms) == len(plain)
+        categories = max((len(np.unique(table[:, each])) for each in rows.kinds.categories), default=0)
+        is_whole = len(self.terms) == len(plain) and categories <= MOST_CATEGORIES
         if is_whole:
             pairs = combinations_with_replacement(plain, 2)
             products = [(one, other) for one, other in pairs if not (one.is_flag and one.column == other.column)]
             for more in (products, alone(hinges(plain, table, [0.5])), alone(hinges(plain, table, [0.2, 0.8]))):
                 self.terms += more if len(self.terms) + len(more) <= most else []
-        spreads = values_of(self.terms, table).std(axis=0)
-        self._scales = np.append(1, np.where(spreads > 0, spreads, np.inf))
+        self._scales = np.append(1, spreads(values_of(self.terms, table)))
         self._arms = _arms(rows)[:_MOST_GAIN_TERMS]
         is_sloped = len(self._arms) * (len(plain) + 1) <= min(most, _MOST_GAIN_TERMS)
         self._gain_terms = len(plain) * is_sloped + 1
@@ -132,7 +134,10 @@ class FittedReturns:
             yield part, np.hstack([here, gains]), taken * self.is_known[part, None]
 
     def _solved(self, folds: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights [F, P] without each fold, and how they move [F, P, K] without each block as well."""
+        """The weights [F, P] without each fold, and how they move [F, P, K] without each block as well.
+
+        The past means get weights too, which are then dropped: they only keep the units' levels out of the others.
+        """
         cells, index = np.unique(folds * _BLOCKS + blocks, return_inverse=True)
         sums = np.array([self._equations(np.flatnonzero(index == cell)) for cell in range(len(cells))])
         kept = sums.shape[1] - self._past.shape[1]

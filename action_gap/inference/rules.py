@@ -1,8 +1,8 @@
 """Findings: a few rules of at most two conditions, of which the chance that any is false is at most 1 - level.
 
-Every action's gain is bounded at once in three families of groups: everyone, one condition, and two. The bounds then
-hold for whatever is chosen, so no rows are set aside. The rules are the leaves of the tree of depth two with the
-largest sum of positive lower bounds (Athey and Wager 2021 take the largest sum of scores).
+Every action's gain is bounded at once for everyone, and in the groups that one or two conditions give. The bounds
+then hold for whatever is chosen, so no rows are set aside. The rules are the leaves of the tree of depth two with
+the largest sum of positive lower bounds (Athey and Wager 2021 take the largest sum of scores).
 """
 
 from collections.abc import Sequence
@@ -66,9 +66,9 @@ def find_rules(scores: Scores, level: float, rows: np.ndarray | None = None) -> 
     fine = list(dict.fromkeys(coarse + halves + affordable(_PARTS_FOR_ONE, False)))
     families = [groups.family(each, False) for each in ([], halves, fine)] + [groups.family(coarse, True)]
     tails = joint_tails(families, _SHARES, 1 - level, scores.logs.seed)
-    tails_of_one = np.repeat([max(tails[1] * (each in halves), tails[2]) for each in fine] or [0], 2 if fine else 1)
+    is_half = np.array([split in halves for split in fine for _ in split] or [False])[:, None, None]
     everyone, two = _Claims(families[0], tails[0], len(rows)), _Claims(families[3], tails[3], len(rows))
-    one = _Claims(families[2], tails_of_one[:, None, None], len(rows))
+    one = _Claims(families[2], np.maximum(tails[1] * is_half, tails[2]), len(rows))
     found = _best_tree(everyone, one, two)
     return sorted(found, key=lambda rule: -rule.share * rule.interval[0])
 
@@ -78,10 +78,8 @@ class _Claims:
 
     def __init__(self, groups: Family, tails: np.ndarray, rows: int) -> None:
         self._groups, self._rows, tested = groups, rows, groups.is_tested
-        self._margins = np.full(tested.shape, np.inf)
-        self._margins[tested] = half_width(
-            groups.errors[tested], groups.degrees[tested], np.broadcast_to(1 - 2 * tails, tested.shape)[tested]
-        )
+        self._margins, levels = np.full(tested.shape, np.inf), np.broadcast_to(1 - 2 * tails, tested.shape)
+        self._margins[tested] = half_width(groups.errors[tested], groups.degrees[tested], levels[tested])
         sums = (groups.gains - self._margins).clip(min=0) * groups.counts
         self.worth, self._actions = sums.max(axis=2), sums.argmax(axis=2)
 

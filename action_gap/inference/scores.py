@@ -14,7 +14,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from action_gap.inference.decisions import Decisions
 from action_gap.inference.estimate import Estimate, clustered_ratio, guarded, jackknifed
 from action_gap.inference.folds import ranks
 from action_gap.inference.nuisances import Nuisances
@@ -23,6 +22,7 @@ from action_gap.inference.overlap import Overlap
 from action_gap.inference.returns import past_means, returns_of
 from action_gap.inference.value_model import ValueModel
 
+# Of the largest reward.
 _ROUNDING = 1e-8
 
 
@@ -80,9 +80,8 @@ class Scores(NamedTuple):
         """The mean, over the `counted` rows [N], of the scores' sum under `weights` [N, A]."""
         weights = np.broadcast_to(weights, self.matrix.shape) * counted[:, None]
         multipliers = self.logs.decisions.of_taken(weights) * self.inverse_chances - weights.sum(axis=1)
-        return self.ratio(
-            (weights * self.matrix).sum(axis=1) - multipliers * self.residuals, multipliers, 1.0 * counted
-        )
+        plain = (weights * self.matrix).sum(axis=1) - multipliers * self.residuals
+        return self.ratio(plain, multipliers, 1.0 * counted)
 
     def ratio(self, plain: np.ndarray, multipliers: np.ndarray, below: np.ndarray) -> Estimate:
         """The sum of `plain` + `multipliers` * residuals, over the sum of `below`. All are [N]."""

@@ -71,20 +71,20 @@ class TermSearch:
         explained = _explained(columns, left)
         order = np.argsort(-explained, kind="stable")
         for index in order[(explained * (len(left) - used - 1) > bar * (left @ left - explained))[order]]:
-            column = columns[:, index] / np.linalg.norm(columns[:, index])
-            pulls = np.bincount(self._clusters, column * (left - column * (column @ left)))
-            leverage = np.bincount(self._clusters, column**2).clip(max=1 - 1e-9)
-            # A term that sets a few clusters apart leaves them no error to see, so Moulton's counts as well.
-            by_cluster = (
-                likeness(left[:, None] / np.abs(left).max(), self._clusters)
-                * np.square(np.bincount(self._clusters, column)).sum()
-            )
-            if explained[index] > bar * max(
-                np.square(pulls / (1 - leverage)).sum(),
-                by_cluster * np.mean(np.square(left - column * (column @ left))),
-            ):
+            if explained[index] > bar * self._variance(columns[:, index] / np.linalg.norm(columns[:, index]), left):
                 return int(index)
         return None
+
+    def _variance(self, column: np.ndarray, left: np.ndarray) -> float:
+        """Of the weight of a `column` [N] of length 1: the jackknife's over clusters, or Moulton's if that is more.
+
+        A term that sets a few clusters apart leaves them no error for the jackknife to see.
+        """
+        rest, clusters = left - column * (column @ left), self._clusters
+        leverage = np.bincount(clusters, column**2).clip(max=1 - 1e-9)
+        shared = likeness(left[:, None] / np.abs(left).max(), clusters) * np.mean(rest**2)
+        by_jackknife = np.square(np.bincount(clusters, column * rest) / (1 - leverage)).sum()
+        return max(by_jackknife, shared * np.square(np.bincount(clusters, column)).sum())
 
     def _refined(self, term: Term, left: np.ndarray, spanned: np.ndarray, given: list[Factor]) -> Term:
         """Or a better one: each factor in turn may become a step at the best cut, on either side of the other."""

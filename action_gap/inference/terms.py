@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_CATEGORIES = 300
+MOST_CATEGORIES = 300
 
 
 class Factor(NamedTuple):
@@ -42,6 +42,11 @@ def values_of(terms: list[Term], table: np.ndarray) -> np.ndarray:
     return found.T
 
 
+def spreads(values: np.ndarray) -> np.ndarray:
+    """What to divide terms' `values` [N, T] by. It is infinite for those that never vary."""
+    return np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+
+
 def alone(factors: Iterable[Factor]) -> list[Term]:
     return [(each, ONE) for each in factors]
 
@@ -55,7 +60,7 @@ def plain_factors(table: np.ndarray, is_category: np.ndarray) -> list[Factor]:
     for index, column in enumerate(table.T):
         if is_category[index]:
             values, counts = np.unique(column, return_counts=True)
-            common = np.argsort(-counts, kind="stable")[int(len(values) <= 2) : _MOST_CATEGORIES]
+            common = np.argsort(-counts, kind="stable")[int(len(values) <= 2) : MOST_CATEGORIES]
             for value, count in zip(values[common].tolist(), counts[common].tolist(), strict=True):
                 found.append(Factor(index, True, value - 0.5, value + 0.5, count / len(column)))
         elif (low := float(column.min())) < (high := float(column.max())):

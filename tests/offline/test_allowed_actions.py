@@ -186,9 +186,10 @@ def test_a_learner_that_ignores_masks_is_refused(eager, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["bcq", "bc"])
-def test_an_exported_policy_keeps_to_the_support_and_takes_masks(algo, tmp_path):
+def test_an_exported_policy_keeps_to_the_support_and_takes_masks(algo, tmp_path, monkeypatch):
     import tensorflow as tf
 
+    monkeypatch.setattr("action_gap.inference.behaviour._MOST_TERMS", 3)  # so that trees have work to do as well
     rng = np.random.default_rng(0)
     states = np.c_[rng.normal(size=4000), rng.integers(3, 11, 4000)].astype(np.float32)
     is_narrow = (states[:, 0] > 0) | (states[:, 1] % 3 == 0)
