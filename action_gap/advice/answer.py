@@ -158,23 +158,17 @@ class Answer(Result):
 
     def _effect_blocks(self) -> Iterator[Block]:
         known = [each for each in self.effects if each.interval or each.on_treated.interval]
-        first = int(not any(each.stage is not None for each in known))
-        rows = [
-            (
-                *(each.stage_name, label_text(each.action), label_text(each.versus)),
-                *(with_range(part.estimate, part.interval) for part in (each, each.on_treated)),
-            )[first:]
-            for each in known[:_MOST_PRINTED_EFFECTS]
-        ]
+        rows = known[:_MOST_PRINTED_EFFECTS]
+        columns = {
+            "at": [each.stage_name for each in rows],
+            "action": [label_text(each.action) for each in rows],
+            "versus": [label_text(each.versus) for each in rows],
+            f"effect ({100 * self.level:g}% interval)": [_figure(each) for each in rows],
+            "on those who got it": [_figure(each.on_treated) for each in rows],
+            "if later stages do their best": [_figure(each.with_best_later) for each in rows],
+        }
         if rows:
-            names = "at", "action", "versus", f"effect ({100 * self.level:g}% interval)", "on those who got it"
-            yield Table([names[first:], *rows])
-        for each in known[: len(rows)]:
-            if later := each.with_best_later:
-                yield (
-                    f"At {each.stage_name}, if the later stages take what looks best, the effect of "
-                    f"{label_text(each.action)} is {with_range(later['estimate'], later['interval'])}."
-                )
+            yield Table(list(zip(*([name, *cells] for name, cells in columns.items() if any(cells)), strict=True)))
         if len(known) > len(rows):
             yield f"The report has {len(known) - len(rows)} more effects."
 
@@ -208,6 +202,10 @@ class Answer(Result):
             yield _worth(f"the rule in {self.compared['column']}", self.compared, "improvement", "")
         if self.budget:
             yield from _budget_blocks(self.budget)
+
+
+def _figure(found: Mapping[str, Any] | None) -> str | None:
+    return with_range(found["estimate"], found["interval"]) if found else None
 
 
 def _worth(what: str, found: Mapping[str, Any], key: str, prefix: str) -> str:

@@ -61,9 +61,10 @@ class Names:
         return [dict(zip(("feature", "relation", "value"), self._restated(each), strict=True)) for each in conditions]
 
     def when(self, conditions: Sequence[Condition]) -> str:
-        words = [
-            f"{name} {_WORDS[relation]} {_text(value)}" for name, relation, value in map(self._restated, conditions)
-        ]
+        restated = sorted(map(self._restated, conditions), key=lambda each: each[1] == "<=")
+        words = [f"{name} {_WORDS[relation]} {_text(value)}" for name, relation, value in restated]
+        if len(restated) == 2 and restated[0][0] == restated[1][0] and restated[1][1] == "<=":
+            words[1] = f"at most {_text(restated[1][2])}"
         return f"where {' and '.join(words)}" if words else "in all cases"
 
     def action_named(self, label: Any, flag: str) -> int:
