@@ -51,6 +51,16 @@ def command(*arguments: Any, **environment: str) -> tuple[Any, float, float]:
     return json.loads(document), time.perf_counter() - start, int(kilobytes) / 1e6
 
 
+def release_seconds(commit: str, *arguments: Any) -> float:
+    """Of a whole command of an earlier release, with this environment's libraries."""
+    if not (folder := Path(f"release-{commit}").resolve()).exists():
+        folder.mkdir()
+        archive = subprocess.check_output(["git", "archive", commit, "action_gap", "cli"], cwd=HERE.parent)
+        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+        (folder / "cli").rename(folder / "action_gap/cli")
+    return command(*arguments, PYTHONPATH=str(folder))[1]
+
+
 def command_words(*arguments: Any) -> list[str]:
     return [sys.executable, "-m", "action_gap.cli", *map(str, arguments), "--json"]
 

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -10,7 +9,17 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import BACKENDS, HERE, command, median_seconds, medians_in_turns, peer_python, report, run_parts, run_peer
+from common import (
+    BACKENDS,
+    command,
+    median_seconds,
+    medians_in_turns,
+    peer_python,
+    release_seconds,
+    report,
+    run_parts,
+    run_peer,
+)
 
 import action_gap
 from action_gap.backends import THREAD_VARIABLES
@@ -115,22 +124,12 @@ def q_update():
     yield report(f"  Times d3rlpy's rate, on {faster}", seconds["d3rlpy"] / seconds[faster], least=22)
 
 
-def release_fit():
-    """The seconds of a whole default fit by the first release, with this environment's libraries."""
-    if not (folder := Path("release")).exists():
-        folder.mkdir()
-        archive = subprocess.run(
-            ["git", "archive", RELEASE, "action_gap", "cli"], cwd=HERE.parent, check=True, capture_output=True
-        )
-        subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
-        (folder / "cli").rename(folder / "action_gap/cli")
-    return command("fit", PYTHONPATH=str(folder.resolve()))[1]
-
-
 def whole_fit():
     """Each has run once before, so that files are read and programs are compiled."""
     command("gen-dataset", "pendulum", "--force")
-    works = {RELEASE: release_fit} | {each: lambda each=each: command("fit", "--backend", each)[1] for each in BACKENDS}
+    works = {RELEASE: lambda: release_seconds(RELEASE, "fit")} | {
+        each: lambda each=each: command("fit", "--backend", each)[1] for each in BACKENDS
+    }
     medians_in_turns(works, 1)
     seconds = medians_in_turns(works, 5) | {"d3rlpy": d3rlpy_fit(FqiConfig.hidden, FqiConfig.steps)[1]}
     print("A default fit, whole command, in s: " + ", ".join(f"{who} {each:.1f}" for who, each in seconds.items()))

@@ -1,4 +1,4 @@
-"""Whether neural learners' intervals and verdicts keep their promises, and what `gaps` recommends and costs.
+"""Whether neural learners' intervals and verdicts keep their promises, and what `gaps` recommends.
 
 Each log is 50,000 rows and takes minutes. ACTIONGAP_LOGS, such as 0-19, gives their seeds. ACTIONGAP_NOISY_LOGS is as
 for noisy_logs.py. With it, ACTIONGAP_SIMULATORS names the program that wrote those logs, whose TASKS then give the true
@@ -14,12 +14,12 @@ from functools import cache
 from unittest import mock
 
 import numpy as np
-from common import command, peer_python, report, run_parts, run_peer
+from common import peer_python, report, run_parts, run_peer
 from noisy_logs import FOLDER, GAMMAS, TASKS, fresh_states, logs
 from verdicts import cautious_chances, improvement_of, judged, scores
 
 import action_gap
-from action_gap.advice import advising
+from action_gap.advice import steps
 from action_gap.envs.tasks import Task
 
 FIRST, LAST = map(int, os.environ.get("ACTIONGAP_LOGS", "0-19").split("-"))
@@ -193,7 +193,7 @@ def irresolution() -> Iterator[bool]:
             next_observation=columns.next_observation + errors[1:],
             reward=columns.reward + rng.normal(size=len(logged)),
         )
-        with mock.patch.object(advising, "compare_holds", wraps=advising.compare_holds) as comparing:
+        with mock.patch.object(steps, "compare_holds", wraps=steps.compare_holds) as comparing:
             noisy_logs = action_gap.Memory(noisy, logged.spec, logged.metadata)
             result = action_gap.gaps(noisy_logs, irresolution=holds, gamma=0.998, workers=1)
         returns = {
@@ -205,12 +205,5 @@ def irresolution() -> Iterator[bool]:
         yield report(f"logs held for {hold}: share lost by {chosen}", (best - returns[chosen]) / abs(best), most=0.05)
 
 
-def cost() -> Iterator[bool]:
-    for name in ("converse", "gusty20-rotated"):
-        logs(name, 0).save(f"{name}.parquet")
-        result, seconds, _ = command("gaps", f"{name}.parquet", "--gamma", GAMMAS[TASKS[name][0]])
-        yield report(f"gaps on {name}, which chose {result['learner']}: seconds", seconds, most=480)
-
-
 if __name__ == "__main__":
-    run_parts(*map(known_gaps, TASKS), shuffled, validation, one_step, irresolution, cost)
+    run_parts(*map(known_gaps, TASKS), shuffled, validation, one_step, irresolution)

@@ -4,15 +4,12 @@ LunarLander needs `pip install Box2D pygame-ce`. ACTIONGAP_NOISY_LOGS is as in n
 idle machine.
 """
 
-import subprocess
-import sys
-import time
 from functools import partial
 from pathlib import Path
 
 import noisy_logs
 import numpy as np
-from common import HERE, command, medians_in_turns, peer_python, report, run_parts, run_peer
+from common import command, medians_in_turns, peer_python, release_seconds, report, run_parts, run_peer
 from noisy_rules import rule_logs
 from peers.playing import episode_returns
 
@@ -76,23 +73,16 @@ def known_gaps():
 
 
 def timing():
-    source = subprocess.run(["git", "archive", EARLIER_RELEASE], cwd=HERE.parent, check=True, capture_output=True)
-    Path("earlier").mkdir()
-    subprocess.run(["tar", "-x", "-C", "earlier"], input=source.stdout, check=True)
-    Path("earlier/cli").rename("earlier/action_gap/cli")
-
-    def earlier_seconds(path):
-        start, words = time.perf_counter(), [sys.executable, "-m", "action_gap.cli", "fit", path.resolve()]
-        subprocess.run(words, cwd="earlier", check=True, capture_output=True)
-        return time.perf_counter() - start
-
     paths = [next(iter(action_gap.generate_dataset(env, force=True))) for env in ("pendulum", "converse")]
     for env in ("LunarLander-v3", "CartPole-v1"):
         paths.append(Path(f"{env}.parquet"))
         rule_logs(env, 0).save(paths[-1])
     for path in paths:
         seconds = medians_in_turns(
-            {"earlier": partial(earlier_seconds, path), "now": lambda path=path: command("fit", path)[1]}
+            {
+                "earlier": partial(release_seconds, EARLIER_RELEASE, "fit", path),
+                "now": lambda path=path: command("fit", path)[1],
+            }
         )
         yield report(
             f"{path.stem}: {seconds['now']:.1f} s, over {EARLIER_RELEASE}'s",
