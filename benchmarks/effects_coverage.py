@@ -53,9 +53,9 @@ def judged(name: str, size: int) -> Iterator[bool]:
         for kind, truth, (low, high) in zip(
             kinds, truths(task, stage, action), np.transpose(intervals, (1, 2, 0)), strict=True
         ):
-            middle = (low + high) / 2
+            middle, at = (low + high) / 2, "" if stage is None else f", stage {stage}"
             what = (
-                f"{name}, action {action}, stage {stage}, {kind}: mean {middle.mean():.3f} against {truth:.3f}, "
+                f"{name}, action {action}{at}, {kind}: mean {middle.mean():.3f} against {truth:.3f}, "
                 f"spread {middle.std():.3f}, half width {np.mean(high - middle):.3f}. Hold"
             )
             yield report(what, np.mean((low <= truth) & (truth <= high)), least=TARGET)

@@ -79,7 +79,7 @@ def average_effects(scores: Scores, versus: int | None = None, stages: np.ndarra
     rows, effects = scores.logs.decisions, []
     versus = int(np.bincount(rows.actions).argmax()) if versus is None else versus
     # Nothing is shown in a row whose next state was not logged. That is no lack of overlap.
-    has_return = scores.shown.any(axis=1)
+    has_return = scores.shown.sum(axis=1) > 0
     for stage in [None] if stages is None else np.unique(stages).tolist():
         within = has_return if stage is None else has_return & (stages == stage)
         counts = np.bincount(rows.actions[within], minlength=rows.action_count)
