@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from action_gap.inference.conditions import Condition, round_cut
+from action_gap.inference.conditions import Condition, Relation, round_cut
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.folds import some_rows
 
@@ -58,9 +58,8 @@ def _best(rows: Decisions, feature: int, wanted: np.ndarray, met: np.ndarray) ->
     counts = np.stack([np.bincount(index), np.bincount(index, wanted[met])])
     is_level = rows.kinds.is_category[feature] or len(values) == 2
     first, found = counts if is_level else counts.cumsum(axis=1)[:, :-1], []
-    for relation, (sizes, hits) in zip(
-        ("==", "!=") if is_level else ("<=", ">"), (first, counts.sum(axis=1, keepdims=True) - first), strict=True
-    ):
+    relations: list[Relation] = ["==", "!="] if is_level else ["<=", ">"]
+    for relation, (sizes, hits) in zip(relations, (first, counts.sum(axis=1, keepdims=True) - first), strict=True):
         correlations = (hits - sizes * wanted.mean()) / (np.sqrt(sizes * (len(wanted) - sizes)) * wanted.std())
         at = int(correlations.argmax())
         value = float(values[at]) if is_level else round_cut(values[at : at + 2], np.array([0.5, 1]), 0.5)
