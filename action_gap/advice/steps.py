@@ -161,7 +161,7 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
         fitted = ensemble.fitted(level)
     else:
         fitted = without_members.of_scores(logs.rows, logs.overlap, scores, plan, gamma, level)
-        fitted = apply_support(fitted, logs.job.data)
+        fitted = replace(apply_support(fitted, logs.job.data), warnings=[])  # the limits say what the logs lack
     policy = cast(MembersPolicy, fitted.policy)
     policy._findings = rules
     valuer = Valuer(logs.rows, logs.overlap, scores, gamma, level)
