@@ -20,7 +20,7 @@ _DTYPES = {"f": np.float32, "i": np.int32, "b": bool}
 
 @contextmanager
 def reusing_programs() -> Iterator[None]:
-    """Around one member's whole fit, or the like. Loops that list their `constants` may run an earlier one's program."""
+    """Around one fit, such as a member's. Loops that list their `constants` may run an earlier one's program."""
     variables: list[Any] = []
     token = _member_variables.set(variables)
     try:
