@@ -82,8 +82,12 @@ def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, pag
 @pytest.mark.ci
 def test_the_sureness_page_runs(cli):
     more = {"gen-dataset": ["--episodes", "12"], "fit": ["--members", "2"]}
-    succeed(cli, (shortened(command) + more.get(command[0], []) for command in doc_commands("docs/sureness.md")))
-    assert len(run_python("docs/sureness.md")["actions"]) == len(pd.read_csv("verdicts.csv").verdict) == 100
+    run_python("docs/own-logs.md")
+    first, *others = doc_commands("docs/sureness.md")
+    succeed(cli, [doc_commands("docs/own-logs.md")[0], first])
+    succeed(cli, (shortened(command) + more.get(command[0], []) for command in others))
+    assert run_python("docs/sureness.md")["doses"].tolist() == [20, 0]
+    assert len(pd.read_csv("verdicts.csv").verdict) == 100
 
 
 def test_the_noisy_tasks_page_steps_an_environment():
@@ -119,8 +123,7 @@ def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
 @pytest.mark.slow
 def test_the_guide_goes_from_a_public_file_to_scored_rows(cli, public_data):
     shutil.copy(public_data / "csv/coach_acrobot_dataset.csv", "acrobot_dataset.csv")
-    more = {"gaps": ["--gamma", "0.5"]}
-    succeed(cli, (shortened(command) + more.get(command[0], []) for command in doc_commands("docs/real-data.md")))
+    succeed(cli, doc_commands("docs/real-data.md"))
     scored, logged = run_python("docs/real-data.md")["scored"], pd.read_csv("acrobot_dataset.csv")
     pd.testing.assert_frame_equal(scored[logged.columns], logged)
     assert scored.gap.notna().mean() > 0.99 and "The answer" in Path("runs/acrobot/report.html").read_text()
