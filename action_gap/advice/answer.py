@@ -191,9 +191,11 @@ class Answer(Result):
     def _worth_blocks(self) -> Iterator[Block]:
         advises = bool(self.findings or self.decided_share)
         if not advises:
-            sizes = [each.detectable["size"] for each in self.effects if each.detectable]
-            shown = f" These logs would probably have shown an effect of {readable(min(sizes))}." if sizes else ""
-            yield f"Nothing was found that clearly beats the practice.{shown}"
+            sizes = sorted(each.detectable["size"] for each in self.effects if each.detectable)
+            shown = f" These logs would probably have shown an effect of {readable(sizes[0])}" if sizes else ""
+            if len(sizes) > 1:
+                shown += f" where they measure best, and of {readable(sizes[-1])} where they measure worst"
+            yield f"Nothing was found that clearly beats the practice.{shown}{'.' * bool(shown)}"
         yield f"An improvement is in {self.improvement_measure}."
         if advises:
             yield _worth("following this advice", self, "cautious_improvement", "cautious_improvement_")

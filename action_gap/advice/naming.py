@@ -82,7 +82,11 @@ class Names:
             raise DataError(
                 f"--compare names {column!r}, and the dataset's other columns are {listing(list(columns))}."
             )
-        codes, labels = pd.factorize(columns[name])
+        values = pd.Series(columns[name])
+        for source in self._reading.sources:  # a feature's blanks were filled in
+            if source.column == name and source.flag in rows.spec.feature_names:
+                values = values.mask(rows.observations[:, rows.spec.feature_names.index(source.flag)] > 0)
+        codes, labels = pd.factorize(values)
         found = [KEEP if not str(label).strip() else self._index_of(label) for label in labels]
         if unknown := [label_text(label) for label, index in zip(labels, found, strict=True) if index is None]:
             raise DataError(

@@ -10,10 +10,12 @@ from action_gap.advice.naming import Names, label_text
 from action_gap.advice.with_members import learner_for_size
 from action_gap.data.dataset import opened
 from action_gap.data.decisions import with_offered_arms
+from action_gap.data.formats.screening import trust_note
 from action_gap.data.memory import Memory
 from action_gap.data.stages import refuse_unmarked_schedule
+from action_gap.data.stated_chances import StatedChances
 from action_gap.ensemble.plan import refuse_members, too_few_clusters
-from action_gap.errors import UsageError
+from action_gap.errors import DataError, UsageError
 from action_gap.files import PathLike
 from action_gap.offline.configs import FitConfig
 from action_gap.options import Rule, anything, plain_json
@@ -84,6 +86,7 @@ class Question:
 
         logs = prepared(_ANY_LEARNER, config)
         refuse_unmarked_schedule(logs.source.memory)
+        _refuse_contradicted_chances(logs.source.memory)
         rows, holds = logs.traced["train"], sorted(set(np.atleast_1d(irresolution or config.irresolution).tolist()))
         needs_members = len(holds) > 1 or not decision_windows(rows, holds[0], config.gamma, config.mixed)
         algo = algo or ("auto" if members or needs_members else learner_for_size(rows, config.gamma))
@@ -96,7 +99,8 @@ class Question:
             fits = [(each := replace(config, irresolution=hold), prepared(algo, each)) for hold in holds]
             for each, its_rows in fits:
                 refuse_members(its_rows, each)
-        warnings = [f"No members were fitted. {lacking}"] if lacking else []
+        instead = f", so every figure is for an irresolution of {rows.irresolution}" * needs_members
+        warnings = [f"No members were fitted{instead}. {lacking}"] if lacking else []
         return cls(algo, fits, asked["level"], *_actions_asked(rows, asked), warnings)
 
     @property
@@ -134,6 +138,16 @@ class Question:
         asked = {name: getattr(self, name) for name in ("level", "versus", "compare", "budget")}
         holds = [config.irresolution for config, _ in self.fits]
         return plain_json({"algo": self.algo, **settings, **asked, "irresolutions": holds, **self.hashes})
+
+
+def _refuse_contradicted_chances(logs: Memory) -> None:
+    """As `import` does, which logs that were built from arrays never went through."""
+    if logs.irresolution > logs.metadata.hold or trust_note("action_prob") in logs.metadata.notes:
+        return
+    chances = StatedChances()
+    chances.add(logs._columns, logs.spec)
+    if found := chances.found():
+        raise DataError(f"Column action_prob {found.message} Correct it, or leave it out to have it estimated.")
 
 
 def _actions_asked(rows: Memory, asked: dict[str, Any]) -> tuple[int, str | None, tuple[int, int, float] | None]:

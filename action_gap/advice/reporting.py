@@ -10,7 +10,7 @@ from action_gap.advice.naming import Names, label_text
 from action_gap.inference.budget import Budget
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.descriptions import Description, described
-from action_gap.inference.effects import HANDFUL, Average, Effect, Obstacle, average_effects, detectable
+from action_gap.inference.effects import HANDFUL, Average, Effect, Obstacle, average_effects, detectable, often_lost
 from action_gap.inference.rules import Rule
 from action_gap.inference.schedule import BestPlan
 from action_gap.inference.scores import Scores
@@ -20,6 +20,7 @@ from action_gap.inference.worth import Worth
 # A description that is right for fewer rows than this is called rough, and fewer rows than this are not "all".
 _NEARLY_ALL = 0.99
 _MOSTLY, _MOST_LIMITS = 0.95, 6
+_SPENT = "{:.0%} of rows got it where the logs show no alternative, which alone uses up the budget"
 
 
 class Reporter:
@@ -48,7 +49,7 @@ class Reporter:
         )
 
     def finding(self, rule: Rule) -> answer.FoundRule:
-        applies = rule.applies(self._rows.features)
+        applies = rule.applies(self._rows.features) & self._scores.has_return
         covered, only = applies & self._scores.shown[:, rule.action], None
         if covered.sum() < _MOSTLY * (applies & self._rows.offered[:, rule.action]).sum():
             only = self._who(described(self._rows, applies, covered)) or "the cases in which the logs tried it"
@@ -57,7 +58,7 @@ class Reporter:
             when=self._names.when(rule.conditions),
             conditions=self._names.conditions(rule.conditions),
             action=self._names.actions[rule.action],
-            share=rule.share,
+            share=float(covered.sum() / self._scores.has_return.sum()),
             taken=float(np.mean(self._rows.actions[covered] == rule.action)),
             gain=rule.gain.value,
             interval=rule.interval,
@@ -68,8 +69,9 @@ class Reporter:
 
     def budget(self, found: Budget | None, action: int, versus: int, share: float) -> dict[str, Any]:
         asked = {"action": self._names.actions[action], "versus": self._names.actions[versus], "share": share}
-        if found is None:
-            return asked | {"withheld": "too few rows show both actions", "tiers": [], "gain": None, "interval": None}
+        if found is None or found.committed >= share:
+            reason = "too few rows show both actions" if found is None else _SPENT.format(found.committed)
+            return asked | {"withheld": reason, "tiers": [], "gain": None, "interval": None}
         tiers = [
             {"when": self._names.when(each.conditions), "conditions": self._names.conditions(each.conditions)}
             | {"share": each.share, "portion": each.portion}
@@ -79,9 +81,21 @@ class Reporter:
         more = {"used": found.used, "over_random": self._worth(found.over_random), "tiers": tiers, "curve": curve}
         return asked | {"withheld": None} | self._worth(found.gain) | more
 
-    def limits(self, effects: Sequence[answer.Effect]) -> list[str]:
-        """What cannot be known, each said once."""
-        found = [each.unknown for each in effects if each.unknown]
+    def limits(self, effects: Sequence[answer.Effect], unfollowed: Sequence[int]) -> list[str]:
+        """What cannot be known, each said once. `unfollowed` numbers the findings that the policy leaves out."""
+        found = [
+            f"Finding {number} is only for the cases in which its action had a logged chance, and the features do not "
+            "tell which those are. So the run's advice for new cases leaves it out, though the improvement counts it. "
+            "Import the column that tells them, as a feature or with --allowed."
+            for number in unfollowed
+        ]
+        if (lost := often_lost(self._scores)) is not None:
+            found.append(
+                f"Episodes are cut off more often after action {label_text(self._names.actions[lost])} than after "
+                "others, and their last rows are left out. If those who left were doing better or worse than those who "
+                "stayed, every figure here is biased."
+            )
+        found += [each.unknown for each in effects if each.unknown]
         if (features := self._rows.features.shape[1]) >= len(self._rows):
             found.append(
                 f"There are {features:,} features and only {len(self._rows):,} rows, too few to allow for them all or "
@@ -92,6 +106,12 @@ class Reporter:
             f"which the logs tried both it and {label_text(each.versus)}{f': {each.who}' if each.who else ''}."
             for each in effects
             if each.interval and (each.share or 0) < _NEARLY_ALL
+        ]
+        found += [
+            f"The effect of {label_text(each.action)}{self._at(each.stage)} on those who got it is for "
+            f"{treated.share:.0%} of them{f': {treated.who}' if treated.who else ''}."
+            for each in effects
+            if not each.interval and (treated := each.on_treated).interval and (treated.share or 0) < _NEARLY_ALL
         ]
         found = list(dict.fromkeys(found))
         more = [f"{len(found) - _MOST_LIMITS} more effects have such limits."] * (len(found) > _MOST_LIMITS)

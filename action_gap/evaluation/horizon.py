@@ -62,7 +62,7 @@ def _discounted_count(discount: float, count: float) -> float:
 
 def _measure(rows: Memory, gamma: float, decisions: float, longest: float) -> str:
     if decisions == 1 or gamma == 0:
-        return "the reward of one decision"
+        return "the reward of an episode's first decision" if rows.steps.any() else "the reward of one decision"
     total = "the sum of rewards" if gamma == 1 else "the discounted sum of rewards"
     if math.isfinite(decisions):
         is_full = (rows.steps[rows.terminated] == decisions - 1).all()

@@ -59,13 +59,13 @@ class Budget(NamedTuple):
             return None
         contrast = np.subtract(*np.eye(rows.action_count)[[action, versus]])
         gains = scores.matrix[:, action] - scores.matrix[:, versus]
-        committed = float(np.mean(~is_open & (rows.actions == action)))
-        room, evenly = max(share - committed, 0.0), is_open / is_open.mean()
+        committed, open_share = _share(scores, ~is_open & (rows.actions == action)), _share(scores, is_open)
+        room, evenly = max(share - committed, 0.0), is_open / open_share
         kept = _Ranking(scores, gains, is_open, is_open)
         refits = [_Ranking(scores, gains, is_open, is_open & (folds != fold)) for fold in np.unique(folds)]
 
         def gain_of(portions: np.ndarray) -> Estimate:
-            return scores.mean(portions[:, None] * contrast, np.ones(len(rows), bool))
+            return scores.mean(portions[:, None] * contrast, scores.has_return)
 
         def served(share: float, only_gaining: bool) -> Advice:
             first, *others = (
@@ -74,16 +74,21 @@ class Budget(NamedTuple):
             return Advice.cross_fitted(first, others, folds)
 
         chosen, lots = served(room, True), np.random.default_rng(scores.logs.seed).random(len(rows))
-        shares = np.linspace(0, is_open.mean(), _POINTS + 1)[1:].tolist()
+        shares = np.linspace(0, open_share, _POINTS + 1)[1:].tolist()
         return cls(
-            tiers=[Tier(each, float(held.mean()), float(chosen.kept[held][0])) for each, held in kept.tiers],
-            used=committed + float(chosen.kept.mean()),
+            tiers=[Tier(each, _share(scores, held), float(chosen.kept[held][0])) for each, held in kept.tiers],
+            used=committed + _share(scores, chosen.kept),
             committed=committed,
             gain=chosen.worth(gain_of),
-            over_random=chosen.worth(lambda portions: gain_of(portions - portions.mean() * evenly)),
+            over_random=chosen.worth(lambda portions: gain_of(portions - _share(scores, portions) * evenly)),
             curve=[Point(committed + at, served(at, False).worth(gain_of), gain_of(at * evenly)) for at in shares],
             advice=Advice(*(np.where(is_open, np.where(lots < each, action, versus), KEEP) for each in chosen)),
         )
+
+
+def _share(scores: Scores, portions: np.ndarray) -> float:
+    """Of the rows that have a return, which stand for all."""
+    return float(portions[scores.has_return].mean())
 
 
 class _Ranking:
@@ -98,14 +103,15 @@ class _Ranking:
         leaves = self._leaves((), is_open, _DEPTH)
         means = np.array([gains[held & learned].sum() / max((held & learned).sum(), 1) for _, held in leaves])
         self.tiers = [leaves[index] for index in np.argsort(-means, kind="stable")]
-        self.gaining = float(np.array([held.mean() for _, held in leaves]) @ (means > 0))
+        self._sizes = [_share(scores, held) for _, held in self.tiers]
+        self.gaining = sum(self._sizes[: np.sum(means > 0)], 0.0)
 
     def portions(self, share: float) -> np.ndarray:
         """Each row's chance [N] of the action, if that share of all rows gets it."""
         found = np.zeros(len(self._gains))
-        for _, held in self.tiers:
-            found[held] = np.clip(share / held.mean(), 0, 1).round(9)
-            share -= held.mean()
+        for (_, held), size in zip(self.tiers, self._sizes, strict=True):
+            found[held] = np.clip(share / size, 0, 1).round(9)
+            share -= size
         return found
 
     def _leaves(

@@ -18,7 +18,7 @@ import numpy as np
 
 from action_gap.inference.decisions import Decisions
 from action_gap.inference.descriptions import Description, described
-from action_gap.inference.estimate import UNKNOWN, Estimate
+from action_gap.inference.estimate import UNKNOWN, Estimate, clustered_mean
 from action_gap.inference.scores import Scores
 
 # A figure needs each of its actions in more clusters than this.
@@ -26,6 +26,7 @@ HANDFUL = 5
 # Of the rows that allow both actions. The effect in fewer is a small group's, and would mislead as everyone's.
 LEAST_SHARE = 0.2
 POWER = 0.8
+_FALSE_ALARMS = 0.01
 
 
 class Obstacle(StrEnum):
@@ -78,8 +79,7 @@ def average_effects(scores: Scores, versus: int | None = None, stages: np.ndarra
     """
     rows, effects = scores.logs.decisions, []
     versus = int(np.bincount(rows.actions).argmax()) if versus is None else versus
-    # Nothing is shown in a row whose next state was not logged. That is no lack of overlap.
-    has_return = scores.shown.sum(axis=1) > 0
+    has_return = scores.has_return
     for stage in [None] if stages is None else np.unique(stages).tolist():
         within = has_return if stage is None else has_return & (stages == stage)
         counts = np.bincount(rows.actions[within], minlength=rows.action_count)
@@ -112,6 +112,18 @@ def detectable(estimate: Estimate, units: int, level: float) -> Detectable | Non
 
     now, then = errors_needed(estimate.degrees), errors_needed(4 * estimate.degrees + 3)
     return Detectable(now * estimate.error, units, math.ceil(4 * units * (then / now) ** 2))
+
+
+def often_lost(scores: Scores) -> int | None:
+    """The action after which episodes are cut off clearly more often than after others, in like states, if any.
+
+    Those rows have no return, so the rest of that action's may be no fair sample.
+    """
+    rows, is_lost = scores.logs.decisions, ~scores.has_return
+    usual = np.bincount(rows.steps, is_lost) / np.bincount(rows.steps).clip(min=1)
+    excess = (rows.took - scores.logs.behaviour.chances) * (is_lost - usual[rows.steps])[:, None]
+    found = clustered_mean(excess[:, action := int(excess.sum(axis=0).argmax())], rows.clusters)
+    return action if found.value > 0 and found.p_value() < _FALSE_ALARMS / rows.action_count else None
 
 
 def _effect(scores: Scores, action: int, versus: int, stage: int | None, within: np.ndarray) -> Effect:

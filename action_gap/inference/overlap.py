@@ -24,7 +24,7 @@ _HIGHEST_CUT, _PLAIN_CHANCE, _LUCKY_MISSES, _FALSE_EXCLUSIONS = 0.25, 0.1, 4, 0.
 _CUTS_TRIED = 2.0 ** np.arange(-7, 4)
 # An action that is at least this likely, next to the likeliest allowed one, is never ruled out.
 NEAR_LIKELIEST = 0.5
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE, _MOST_MISTAKEN = 2_000_000, 0.1
 # A model of a fixed rule errs only near the rule's edges, and less with more rows. Random choices show everywhere.
 _MOST_MISSES, _MISSES_A_ROOT_ROW, _SURE_SHARE, _MOST_SURE_MISSES = 0.12, 2, 0.7, 0.003
 # Where one action is rare, any model guesses well. One of a fixed rule must also miss far less than a blind guess.
@@ -71,6 +71,11 @@ class Overlap:
         """Booleans [N, A]. A logged chance needs no such caution as an estimate does."""
         cuts = np.where(self._behaviour.is_estimated[:, None], self.shown_from, self.least)
         return (self._behaviour.chances >= cuts) & self._decisions.offered
+
+    def can_tell(self, action: int, rows: np.ndarray) -> bool:
+        """Whether the features say in which of those `rows` [N] the action is shown. Logged chances may know more."""
+        seems = rows & (self._behaviour.estimated[:, action] >= self.shown_from[action])
+        return bool((seems & ~self.shown[:, action]).sum() <= _MOST_MISTAKEN * seems.sum())
 
     @cached_property
     def divisors(self) -> np.ndarray:

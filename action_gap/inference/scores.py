@@ -68,6 +68,11 @@ class Scores(NamedTuple):
         return cls(logs, shown, matrix, fitted, returns, residuals, chances, ahead.shifts, ValueModel.mean_of(models))
 
     @property
+    def has_return(self) -> np.ndarray:
+        """Booleans [N]. Nothing is shown in a row whose next state was not logged. That is no lack of overlap."""
+        return self.shown.sum(axis=1) > 0
+
+    @property
     def inverse_chances(self) -> np.ndarray:
         """1 / b(A | s), [N]."""
         return 1 / self.logs.decisions.of_taken(self.chances)
