@@ -99,8 +99,8 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.data.spaces import spec_from_spaces as spec_from_spaces
     from action_gap.data.transitions import Transitions as Transitions
     from action_gap.ensemble.cautious import CautiousPolicy as CautiousPolicy
-    from action_gap.ensemble.verdicts import GapIntervals as GapIntervals
     from action_gap.ensemble.policy import MembersPolicy as MembersPolicy
+    from action_gap.ensemble.verdicts import GapIntervals as GapIntervals
     from action_gap.envs.generated_files import generate_dataset as generate_dataset
     from action_gap.envs.generation import generate as generate
     from action_gap.envs.returns import measure_returns as measure_returns

@@ -27,7 +27,9 @@ EVAL_DATASET = option(
     None, anything("DATASET"), "Held-out episodes. [default: NAME_eval.parquet beside NAME_train.parquet]"
 )
 HOLDOUT = option(
-    None, BELOW_ONE, "The share of episodes to hold out instead. [default: 0.1, or 0 with under five clusters or episodes]"
+    None,
+    BELOW_ONE,
+    "The share of episodes to hold out instead. [default: 0.1, or 0 with under five clusters or episodes]",
 )
 
 RUN_FOLDER = option(None, anything("RUN"), "The run folder. [default: a new one under runs/]")

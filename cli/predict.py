@@ -20,9 +20,9 @@ def command(as_json: bool, **options: Any) -> None:
     DATASET is a dataset, or any table that has the run's features under the names that they were imported from.
 
     OUT is a .parquet or .csv file or, for a table, .xlsx. After the table's own columns, or a dataset's episode and
-    step, it has q_0, q_1, ..., best_action and gap, in reward units. A run with members adds gap_low, gap_high,
-    support, verdict, advice and finding. For continuous actions it has the best action, and the range within
-    --tolerance of it.
+    step, it has q_0, q_1, ..., best_action and gap, in reward units. A run of gaps, or one with members, adds
+    gap_low, gap_high, support, verdict, advice (blank keeps the usual action) and finding (its number in the report).
+    For continuous actions it has the best action, and the range within --tolerance of it.
     """
     written = action_gap.write_predictions(**options)
     if as_json:

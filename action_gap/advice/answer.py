@@ -137,7 +137,7 @@ class Answer(Result):
         rows += [row("on_treated", each, each.on_treated, each.on_treated.estimate) for each in self.effects]
         rows += [row("finding", each, each, each.gain) for each in self.findings]
         columns = ["kind", "action", "versus", "stage", "when", "share", "estimate", "low", "high"]
-        return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[-4:], float))
+        return pd.DataFrame(rows, columns=columns, dtype=object).astype(dict.fromkeys(columns[-4:], float))
 
     def blocks(self) -> Iterator[Block]:
         yield from self._effect_blocks()

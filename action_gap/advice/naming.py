@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from action_gap.data.formats.tables.cells import FLAG_WORDS
 from action_gap.data.memory import Memory
 from action_gap.data.reading import Reading, match_key
 from action_gap.data.stages import stage_names
@@ -77,16 +78,10 @@ class Names:
         import pandas as pd
 
         rows = self._rows
-        columns = {self.feature(index): values for index, values in enumerate(rows.observations.T)} | rows.extras
-        if (name := next((name for name in columns if match_key(name) == match_key(column)), None)) is None:
-            raise DataError(
-                f"--compare names {column!r}, and the dataset's other columns are {listing(list(columns))}."
-            )
-        values = pd.Series(columns[name])
-        for source in self._reading.sources:  # a feature's blanks were filled in
-            if source.column == name and source.flag in rows.spec.feature_names:
-                values = values.mask(rows.observations[:, rows.spec.feature_names.index(source.flag)] > 0)
-        codes, labels = pd.factorize(values)
+        columns = list(dict.fromkeys([*rows.extras, *self.column_names]))
+        if (name := next((name for name in columns if match_key(name) == match_key(str(column))), None)) is None:
+            raise DataError(f"--compare names {column!r}, and the dataset's other columns are {listing(columns)}.")
+        codes, labels = pd.factorize(pd.Series(rows.extras[name] if name in rows.extras else self._as_logged(name)))
         found = [KEEP if not str(label).strip() else self._index_of(label) for label in labels]
         if unknown := [label_text(label) for label, index in zip(labels, found, strict=True) if index is None]:
             raise DataError(
@@ -95,9 +90,24 @@ class Names:
             )
         return np.array([*found, KEEP])[codes]
 
+    def _as_logged(self, column: str) -> np.ndarray:
+        """The cells [N] of a column that became features, with None for a blank."""
+        first = self.column_names.index(column)
+        features = dict(zip(self._rows.spec.feature_names, self._rows.observations.T, strict=True))
+        cells, labels = self._rows.observations[:, first], self._rows.spec.features[first].labels
+        cells = np.array([None, *labels])[cells.astype(int)] if labels else cells.astype(object)
+        for source in (source for source in self._reading.sources if source.column == column):
+            if source.labels is not None:
+                cells[:] = None
+            for name, cell in (*((source.indicator(each), each) for each in source.labels or ()), (source.flag, None)):
+                if name in features:
+                    cells[features[name] > 0] = cell
+        return cells
+
     def _index_of(self, label: Any) -> int | None:
         """An exact match comes first, then one that ignores letter case or how a number is written."""
-        for key in (label_text, _loose_key):
+        # A column of words such as yes and no is stored as flags, unless it holds the action.
+        for key in (label_text, _loose_key, *[_flag_key] * isinstance(label, bool | np.bool_)):
             if len(found := [index for index, action in enumerate(self.actions) if key(action) == key(label)]) == 1:
                 return found[0]
         return None
@@ -133,3 +143,7 @@ def _loose_key(label: Any) -> Any:
         return float({"true": "1", "false": "0"}.get(key, key))
     except ValueError:
         return key
+
+
+def _flag_key(label: Any) -> float | None:
+    return FLAG_WORDS.get(label_text(label).lower())

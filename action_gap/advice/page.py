@@ -34,6 +34,7 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"number": _number, "percent": _percent, "label": names.action, "effect_name": effect_name}
+    environment.filters |= {"strength": _strength, "roughly": lambda count: f"{float(f'{count:.2g}'):,.0f}"}
     found, level = fitted.details, fitted.details["level"]
     known = [each for each in found["effects"] if each["interval"] or each["on_treated"]["interval"]]
     drawn = known[:: math.ceil(len(known) / _MOST_DRAWN) or 1]
@@ -42,6 +43,7 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
         name=data.source.name if data.source.path else "these logs",
         rows=rows,
         outcome=names.column_of("reward"),
+        action_column=names.column_of("action"),
         units=units,
         version=__version__,
         objective=fitted.objective,
@@ -55,6 +57,7 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
         found=found,
         effects=drawn,
         effect_count=len(known),
+        has_clear_effect=any(math.prod(each["interval"] or [0]) > 0 for each in known),
         forest=drawn and _image(forest(list(map(effect_name, drawn)), drawn, level)),
         curve=budget.get("curve") and _image(gain_by_share(budget["curve"], budget["share"])),
         plot=fifths and _image(by_fifths(fifths, "", level)),
@@ -77,3 +80,8 @@ def _number(value: float | None) -> str:
 def _percent(share: float) -> str:
     """Rounding must not turn a few into none, or most into all."""
     return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def _strength(share: float) -> str:
+    """Two causes are compared, and both are often weak."""
+    return "under 0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.095 else _percent(share)

@@ -135,7 +135,9 @@ class Question:
     def identity(self) -> dict[str, Any]:
         """What a resumed run must be asked again."""
         settings = {name: value for name, value in self.fits[0][0].to_json().items() if name != "irresolution"}
-        asked = {name: getattr(self, name) for name in ("level", "versus", "compare", "budget")}
+        labels = [label_text(each) for each in Names(self.fits[0][1].traced["train"]).actions]
+        budget = self.budget and f"{labels[self.budget[0]]}={self.budget[2]}"
+        asked = {"level": self.level, "versus": labels[self.versus], "compare": self.compare, "budget": budget}
         holds = [config.irresolution for config, _ in self.fits]
         return plain_json({"algo": self.algo, **settings, **asked, "irresolutions": holds, **self.hashes})
 

@@ -69,9 +69,16 @@ class Reporter:
 
     def budget(self, found: Budget | None, action: int, versus: int, share: float) -> dict[str, Any]:
         asked = {"action": self._names.actions[action], "versus": self._names.actions[versus], "share": share}
-        if found is None or found.committed >= share:
-            reason = "too few rows show both actions" if found is None else _SPENT.format(found.committed)
+
+        def withheld(reason: str) -> dict[str, Any]:
             return asked | {"withheld": reason, "tiers": [], "gain": None, "interval": None}
+
+        if found is None:
+            return withheld("too few rows show both actions")
+        if found.committed >= share:
+            return withheld(_SPENT.format(found.committed))
+        if not np.ptp(self._scores.returns[self._scores.has_return]):
+            return withheld("the outcome never varies")
         tiers = [
             {"when": self._names.when(each.conditions), "conditions": self._names.conditions(each.conditions)}
             | {"share": each.share, "portion": each.portion}

@@ -46,7 +46,7 @@ def of_scores(
         objective = Objective(operator="bellman", gamma=gamma)
     else:
         objective = Objective(operator="none", gamma=gamma, horizon=math.inf, caveat=_OF_THE_PRACTICE)
-    return Fitted(policy, objective, _details(policy, rows, overlap, level))
+    return Fitted(policy, objective, _details(policy, rows, overlap, level), learner="findings")
 
 
 def _evidence(rows: Memory, overlap: Overlap, best_verdict: str) -> Evidence:

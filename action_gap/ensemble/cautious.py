@@ -7,7 +7,7 @@ import numpy as np
 from action_gap.ensemble.verdicts import Evidence
 from action_gap.errors import DataError
 from action_gap.policy import Policy
-from action_gap.spec import Spec
+from action_gap.spec import DiscreteActions, Spec
 
 
 class Advised(NamedTuple):
@@ -44,14 +44,12 @@ class CautiousPolicy(Policy):
             observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
                 takes a DataFrame with the columns that its dataset was imported from.
             allowed: A flag for each action, either [B, A] or one row [A] for all observations.
-            usual: The index [B] of the action that current practice would take, which is kept unless another is
-                advised. By default it is drawn from an estimate of the logged behaviour, which may do worse than that.
+            usual: The action [B] that current practice would take, which is kept unless another is advised. Give its
+                index or, if no label could be taken for an index, its label. By default it is drawn from an estimate of
+                the logged behaviour, which may do worse than that.
         """
         (features, mask, unknown), actions = self._adviser._read(observations, allowed), self.spec.discrete_actions("")
-        usual = self._drawn(features, mask) if usual is None else np.asarray(usual)
-        if usual.shape != (len(features),) or not np.isin(usual, np.arange(actions.count)).all():
-            raise DataError(f"usual needs an action's index, from 0 to {actions.count - 1}, for each observation.")
-        usual = usual.astype(np.int64)
+        usual = self._drawn(features, mask) if usual is None else _indices(np.asarray(usual), actions, len(features))
         if mask is not None and not mask[np.arange(len(mask)), usual].all():
             raise DataError("usual has an action that allowed forbids. Give the action that practice would take there.")
         return actions.decode(np.where(unknown, usual, self._overruled(features, mask, usual)))
@@ -71,3 +69,16 @@ class CautiousPolicy(Policy):
     def _overruled(self, features: np.ndarray, allowed: np.ndarray | None, usual: np.ndarray) -> np.ndarray:
         advised = self._adviser._advice(features, allowed, self._level).action
         return np.where(advised >= 0, advised, usual)
+
+
+def _indices(usual: np.ndarray, actions: DiscreteActions, rows: int) -> np.ndarray:
+    """Labels such as 1 and 2 are never read as labels, or a batch's meaning would depend on which of them it held."""
+    known: dict[Any, int] = {index: index for index in range(actions.count)}
+    if all(known.get(label, index) == index for index, label in enumerate(actions.values)):
+        known |= {label: index for index, label in enumerate(actions.values)}
+    if usual.shape != (rows,) or not all(each in known for each in usual.tolist()):
+        raise DataError(
+            f"usual needs an action's index, from 0 to {actions.count - 1}, for each observation. In that order, the "
+            f"actions are {actions.describe()}."
+        )
+    return np.array([known[each] for each in usual.tolist()], np.int64)

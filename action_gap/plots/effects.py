@@ -47,5 +47,5 @@ def gain_by_share(curve: Sequence[Mapping[str, Any]], budget: float) -> Figure:
     panel.axvline(budget, color="#d55e00", linewidth=1, label="the budget")
     panel.set(xlabel="share of rows that get the action", ylabel="gain for each row (reward units)", xlim=(0, 1.02))
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    panel.legend(frameon=False, fontsize="small")
+    figure.legend(loc="outside upper right", ncols=3, frameon=False, fontsize="small")
     return figure

@@ -41,7 +41,7 @@ class Run:
         self.path = Path(path)
         if not is_run(self.path):
             problem = "is not a run folder: it has no actiongap config.json" if self.path.exists() else "does not exist"
-            raise DataError(f"{path} {problem}. Name a folder that fit, train or oracle wrote.")
+            raise DataError(f"{path} {problem}. Name a folder that gaps, fit, train or oracle wrote.")
         with self._reading("config.json") as file:
             self.config: dict[str, Any] = typed(dict[str, Any], json.loads(file.read_bytes()))
             version = self.config.get("format_version")

@@ -10,10 +10,12 @@ import pytest
 from builders import noisy_walks, one_step_logs, words_of
 
 import action_gap
-from action_gap import DataError, Memory, UsageError
+from action_gap import DataError, DiscreteActions, Memory, UsageError
 from action_gap.advice.naming import Names
+from action_gap.ensemble.cautious import _indices
 from action_gap.inference.behaviour import Behaviour
 from action_gap.inference.conditions import Condition
+from action_gap.inference.worth import KEEP
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -158,7 +160,7 @@ def test_nothing_found_comes_with_what_the_logs_could_have_shown():
     shown = answer.effects[0].detectable
     assert shown["size"] == pytest.approx(2.8 * 2 / 400**0.5, rel=0.15)
     assert shown["units_for_half"] == pytest.approx(1600, rel=0.02)
-    assert "Nothing found" in words_of(answer) and f"{shown['units_for_half']:,} rows" in words_of(answer)
+    assert "Nothing found" in words_of(answer) and "about 1,600 rows" in words_of(answer)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +169,8 @@ def test_nothing_found_comes_with_what_the_logs_could_have_shown():
         ({"versus": "rest"}, UsageError, "not one of the actions: coach, wait"),
         ({"budget": "coach=2"}, UsageError, "a label and a share"),
         ({"budget": "coach=0.2", "versus": "coach"}, UsageError, "both name coach"),
-        ({"compare": "yours"}, DataError, "other columns are"),
+        ({"compare": "yours"}, DataError, "other columns are mine, Age, site"),
+        ({"compare": 3}, DataError, "other columns are"),
         ({"compare": "age"}, DataError, "must hold an action"),
     ],
 )
@@ -181,3 +184,34 @@ def test_a_condition_on_a_label_names_the_label():
     north = logs.spec.feature_names.index("site_north")
     words = [Names(logs).when([Condition(north, relation, 0.5), Condition(0, "<=", 40.0)]) for relation in (">", "<=")]
     assert words == [f"where site is {word}North and Age is at most 40" for word in ("", "not ")]
+
+
+@pytest.mark.parametrize("labels", [("no", "yes"), ("F", "T"), ("wait", "coach"), (10, 20)])
+@pytest.mark.parametrize("as_feature", [False, True])
+def test_a_compared_column_is_read_in_the_actions_labels(labels, as_feature):
+    table = study(60).replace({"plan": dict(zip(("wait", "coach"), labels, strict=True))}).infer_objects()
+    table.assign(mine=table.plan[::-1].astype(str).mask(table.index < 6).to_numpy()).to_csv("logs.csv", index=False)
+    as_asked = (
+        {"obs": ["Age", "mine"], "categorical": ["mine"], "missing": "indicate"} if as_feature else {"obs": "Age"}
+    )
+    logs = action_gap.import_dataset("logs.csv", horizon=1, action="plan", reward="score", **as_asked)
+    assert Names(logs).actions_in("mine").tolist() == [KEEP] * 6 + logs.actions[::-1][6:].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:2 rows had")
+def test_the_usual_action_may_be_a_label_unless_that_could_be_an_index(answer):
+    policy = action_gap.load_policy(answer.run).cautious()
+    unfamiliar = pd.DataFrame({"Age": [500, 500], "site": "East"})
+    assert list(policy.act(unfamiliar, usual=pd.Series(["wait", "coach"]))) == ["wait", "coach"]
+    with pytest.raises(DataError, match=r"In that order, the actions are 2 discrete \(1, 2"):
+        _indices(np.array([1, 2]), DiscreteActions((1, 2)), 2)
+
+
+def test_a_resume_that_asks_otherwise_is_refused_in_labels(answer):
+    with pytest.raises(DataError, match=r"was wait, not coach.*was coach=0\.25"):
+        action_gap.gaps(imported(study(1200)), versus="coach", compare="mine", out=answer.run, resume=True)
+
+
+def test_a_constant_outcome_gives_a_budget_no_gain():
+    answer = action_gap.gaps(plain_logs(rewards=[1.0] * 200), budget={1: 0.3})
+    assert answer.budget["interval"] is None and "never varies" in answer.budget["withheld"]

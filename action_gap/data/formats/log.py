@@ -91,7 +91,8 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
     if log.next_observation is None:
         following = np.roll(observation, -1, axis=0).astype(np.result_type(observation, np.float32), copy=False)
         following[~continued(columns)] = np.nan
-        notes.append("Each next observation is the following row's observation.")
+        if continued(columns).any():
+            notes.append("Each next observation is the following row's observation.")
     else:
         following = log.next_observation.reshape(len(step), -1)
     columns = with_masks(replace(columns, next_observation=following), log.allowed, log.next_allowed)

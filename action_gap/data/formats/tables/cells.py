@@ -20,7 +20,7 @@ from action_gap.errors import DataError
 from action_gap.spec import listing
 
 _MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
-_FLAG_WORDS = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
+FLAG_WORDS = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
 # As programs write numbers. 007 and 1e5 are more often ids.
 _PLAIN_NUMBER = r"^-?((0|[1-9]\d{0,17})(\.\d+)?([eE][-+]\d+)?|inf)$"
 _WHOLE = r"^-?(0|[1-9]\d{0,17})(\.0+)?$"
@@ -109,7 +109,7 @@ class Cells:
         """[N], or [N, ...] from lists. NaN where missing. Words such as yes and no are 1 and 0."""
         if self.holds_lists():
             return self._lists()
-        if is_text(self.column) and _first(self.column).lower() in _FLAG_WORDS:
+        if is_text(self.column) and _first(self.column).lower() in FLAG_WORDS:
             return self._flag_values()
         return self._scalars(self.column)
 
@@ -182,7 +182,7 @@ class Cells:
         """The numbers behind value labels, unless the labels say more than those do, as numbers or as yes and no."""
         codes = found.codes if (found := self.source.value_labels.get(self.name)) else {}
         are_numbers = all(re.fullmatch(_PLAIN_NUMBER, label) for label in codes)
-        return {} if are_numbers or any(label.lower() in _FLAG_WORDS for label in codes) else codes
+        return {} if are_numbers or any(label.lower() in FLAG_WORDS for label in codes) else codes
 
     def sample(self) -> Any:
         """The first value that is not missing, if there is one."""
@@ -291,8 +291,8 @@ class Cells:
         for code, label in enumerate(labels):
             word = label.lower()
             digit = re.sub(r"[.,]0{1,2}$|\.0+$" if self.decimal != "," else ",0+$", "", word)
-            if word in _FLAG_WORDS or digit in ("0", "1"):
-                meanings.append(_FLAG_WORDS.get(word, float(digit == "1")))
+            if word in FLAG_WORDS or digit in ("0", "1"):
+                meanings.append(FLAG_WORDS.get(word, float(digit == "1")))
             elif word in _MISSING_WORDS:
                 meanings.append(np.nan)
             else:

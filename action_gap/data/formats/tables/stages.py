@@ -111,7 +111,7 @@ def staged_log(
     ends = np.diff(units, append=-1) != 0
     notes.append(
         f"Each row is an episode of {count} decisions, the last of which earns the reward. "
-        "Until its stage, a feature is the same in all episodes."
+        "No decision sees the columns of a later stage."
     )
     log = Log(
         observation=found.states,
