@@ -159,7 +159,7 @@ class Answer(Result):
     def _effect_blocks(self) -> Iterator[Block]:
         known = [each for each in self.effects if each.interval or each.on_treated.interval]
         rows = known[:_MOST_PRINTED_EFFECTS]
-        columns = {
+        columns: dict[str, list[str | None]] = {
             "at": [each.stage_name for each in rows],
             "action": [label_text(each.action) for each in rows],
             "versus": [label_text(each.versus) for each in rows],

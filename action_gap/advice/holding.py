@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from action_gap.advice.practice import Practice
-from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.assembling import FittedEnsemble
 from action_gap.inference.estimate import half_width
 
 # The most that holding may lose: shares of the best value's size, and of what it gains over the logged behaviour.
 _OF_VALUE, _OF_GAIN = 0.025, 0.05
 
 
-def compare_holds(fits: Mapping[int, Assembly], level: float) -> list[dict[str, Any]]:
+def compare_holds(fits: Mapping[int, FittedEnsemble], level: float) -> list[dict[str, Any]]:
     """A row for each irresolution. Of those that lose little, the one that decides most states is `recommended`."""
     practices = {hold: Practice(fit, level) for hold, fit in fits.items()}
     shared = reduce(np.intersect1d, (each.rows.episode_ids for each in practices.values()))
@@ -43,14 +43,14 @@ def compare_holds(fits: Mapping[int, Assembly], level: float) -> list[dict[str, 
     return [row | {"recommended": row is chosen} for row in rows]
 
 
-def _interval(values: np.ndarray, fit: Assembly, level: float) -> tuple[float, float]:
+def _interval(values: np.ndarray, fit: FittedEnsemble, level: float) -> tuple[float, float]:
     half = float(half_width(values[1:].std(), fit.evidence.rules.degrees, level))
     return float(values[0]) - half, float(values[0]) + half
 
 
-def _start_values(fit: Assembly, episodes: np.ndarray) -> np.ndarray:
+def _start_values(fit: FittedEnsemble, episodes: np.ndarray) -> np.ndarray:
     """The mean value of those episodes' first rows [1 + M]: by the policy, and then by each member."""
-    ids = fit.plan.probe.episode_ids
+    ids = fit.plan.sample.episode_ids
     opens = np.searchsorted(ids, episodes)
     values = np.concatenate([fit.member_values.values[None, opens], fit.member_values.members[:, opens]]).max(axis=2)
     return np.ma.masked_invalid(values).mean(axis=1).filled(0.0)

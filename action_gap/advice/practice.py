@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.advice.naming import Names
-from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.assembling import FittedEnsemble
 from action_gap.ensemble.verdicts import DECIDED
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.estimate import half_width
@@ -24,14 +24,14 @@ _SURROGATE = {"objective": "l2", "learning_rate": 0.2, "num_leaves": 15, "min_da
 
 
 class Practice:
-    """At the rows of the members' probe. `losses` [N] is what each logged action gave up, where it is `beaten`."""
+    """At the rows of the members' sample. `losses` [N] is what each logged action gave up, where it is `beaten`."""
 
-    def __init__(self, assembly: Assembly, level: float) -> None:
-        self._assembly, self._level, self.rows = assembly, level, assembly.plan.probe
-        self.found = assembly.judged(level)
+    def __init__(self, ensemble: FittedEnsemble, level: float) -> None:
+        self._ensemble, self._level, self.rows = ensemble, level, ensemble.plan.sample
+        self.found = ensemble.judged(level)
         self.decided = self.found.verdict == DECIDED
         self.beaten = self._clearly_beaten() | (self.decided & (self.rows.actions != self.found.best))
-        self._values = unwidened(self.found.values, assembly.objective.alpha, assembly.objective.clip)
+        self._values = unwidened(self.found.values, ensemble.objective.alpha, ensemble.objective.clip)
         self.regrets = self._regrets(self._values)
         self.losses = self.regrets * self.beaten
 
@@ -40,9 +40,9 @@ class Practice:
         shares = {"beaten_share": float(self.beaten.mean())}
         if not self.beaten.any() or self.losses[self.beaten].mean() > _NOISE_ABOVE * widest:
             return shares | {"loss": None, "loss_interval": None}
-        assembly, loss = self._assembly, min(float(self.losses[self.beaten].mean()), widest)
-        alpha, clip, rules = assembly.objective.alpha, assembly.objective.clip, assembly.evidence.rules
-        members = [unwidened(each, alpha, clip) for each in assembly.member_values.members]
+        ensemble, loss = self._ensemble, min(float(self.losses[self.beaten].mean()), widest)
+        alpha, clip, rules = ensemble.objective.alpha, ensemble.objective.clip, ensemble.evidence.rules
+        members = [unwidened(each, alpha, clip) for each in ensemble.member_values.members]
         by_member = [self._regrets(each)[self.beaten].mean() for each in members]
         by_own_best = [self._regrets(each, each.argmax(axis=1))[self.beaten].mean() for each in members]
         luck = _LUCK_FACTOR * float(np.mean(by_own_best) - np.mean(by_member))
@@ -61,14 +61,14 @@ class Practice:
         table, categorical = kinds.coded(rows.observations), kinds.categories
         values, gains = np.ma.masked_invalid(self._values), np.zeros(len(features))
         advantages = (values - values.mean(axis=1, keepdims=True)).filled(0)
-        members = np.ma.masked_invalid(self._assembly.member_values.members)
+        members = np.ma.masked_invalid(self._ensemble.member_values.members)
         if (
             advantages.var(axis=0).mean()
             <= _ABOVE_NOISE * (members - members.mean(axis=2, keepdims=True)).var(axis=0).mean()
         ):
             return []
         advantages /= advantages.std()
-        checked = stopping_rows(rows.clusters, self._assembly.plan.config.seed)
+        checked = stopping_rows(rows.clusters, self._ensemble.plan.config.seed)
         for action in np.argsort(-advantages.var(axis=0))[:_MOST_ACTIONS]:
             trees = boost(_SURROGATE, table, advantages[:, action], checked, categorical, rounds=60, patience=5)
             gains += trees.feature_importance("gain")
@@ -78,7 +78,7 @@ class Practice:
 
     def _clearly_beaten(self) -> np.ndarray:
         """Among many similar actions the best may stay open, while the logged one is plainly not among them."""
-        evidence, member_values, rows = self._assembly.evidence, self._assembly.member_values, self.rows
+        evidence, member_values, rows = self._ensemble.evidence, self._ensemble.member_values, self.rows
         chances, each = evidence.chances(rows.observations, rows.allowed), np.arange(len(rows))
         is_shown = evidence.shown(rows.spec, rows.observations, chances, member_values)
         p_values = evidence.rules.leads(member_values).p_values(evidence.rules.degrees, rows.actions)

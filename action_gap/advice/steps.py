@@ -20,7 +20,7 @@ from action_gap.backends import choose_backend
 from action_gap.data.decisions import decisions_of
 from action_gap.data.memory import Memory
 from action_gap.data.stages import stages_of
-from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.assembling import FittedEnsemble
 from action_gap.ensemble.policy import MembersPolicy
 from action_gap.errors import warn
 from action_gap.evaluation import improvement
@@ -141,7 +141,7 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
                 each for each, row in zip(candidates, found["irresolutions"], strict=True) if row["recommended"]
             )
         ensemble = ensembles[logs.job.config.irresolution]
-        found |= _judged(ensemble, logs.job, level) | next(iter(ensembles.values())).refits.details
+        found |= _judged(ensemble, logs.job, level) | next(iter(ensembles.values())).member_fits.details
         if not logs.hold:
             return _written(question, logs, ensemble.fitted(level), found | _without_outcomes(logs, gamma))
 
@@ -186,8 +186,8 @@ def _with_behaviour(algo: str, config: FitConfig, data: Prepared, space: Workspa
     return _Logs(FitJob(algo, config, replace(data, overlap=overlap), space, started), rows, bool(windows), overlap)
 
 
-def _judged(ensemble: Assembly, job: FitJob, level: float) -> dict[str, Any]:
-    ensemble.refits.report_to(job.monitor)
+def _judged(ensemble: FittedEnsemble, job: FitJob, level: float) -> dict[str, Any]:
+    ensemble.member_fits.report_to(job.monitor)
     practice, horizon = Practice(ensemble, level), Horizon.of(ensemble.plan.decisions, job.config.gamma)
     return practice.summary(horizon.high - horizon.low) | {"drivers": practice.drivers()}
 
@@ -204,7 +204,8 @@ def _written(question: Question, logs: _Logs, fitted: Fitted, found: dict[str, A
     def worded(messages: Any) -> list[str]:
         return [suited(each, options_of(gaps)) for each in messages]
 
-    details = dict.fromkeys(_KEYS) | {"effects": [], "findings": [], "limits": []} | fitted.details | found
+    details: dict[str, Any] = dict.fromkeys(_KEYS)
+    details |= {"effects": [], "findings": [], "limits": []} | fitted.details | found
     details |= {f"{verdict}_share": share for verdict, share in details["verdicts"].items()}
     details |= {"actions": tallies(logs.overlap.nuisances.decisions, Names(logs.rows)), "level": question.level}
     if refused := details.get("refused"):

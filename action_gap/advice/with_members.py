@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from action_gap.data.decisions import schedule_of
 from action_gap.data.memory import Memory
-from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.assembling import FittedEnsemble
 from action_gap.ensemble.fitting import fit_members, suited_learners
 from action_gap.ensemble.plan import Plan, too_few_clusters
 from action_gap.ensemble.running import runner_for
@@ -30,7 +30,9 @@ def learner_for_size(rows: Memory, gamma: float) -> str | None:
     return "tabular" if is_whole and pairs * _VISITS_FOR_A_TABLE <= len(rows) else None
 
 
-def fit_ensembles(jobs: Sequence[FitJob], space: Workspace, device: str, workers: int | None) -> dict[int, Assembly]:
+def fit_ensembles(
+    jobs: Sequence[FitJob], space: Workspace, device: str, workers: int | None
+) -> dict[int, FittedEnsemble]:
     """By irresolution. Values of different learners cannot be compared, so one is chosen that can serve at each."""
     plans, fits = [Plan(job.algo, job.config, job.data, device) for job in jobs], {}
     learners = [name for name in suited_learners(plans[-1]) if all(name in suited_learners(plan) for plan in plans)]
@@ -38,9 +40,7 @@ def fit_ensembles(jobs: Sequence[FitJob], space: Workspace, device: str, workers
         for plan in plans:
             if isinstance(plan.config, AutoConfig):
                 plan.config = replace(plan.config, learners=tuple(learners or suited_learners(plans[-1])))
-            refits = fit_members(plan, runner)
-            fits[plan.config.irresolution], learners = (
-                Assembly(plan, refits, schedule_of(plan.decisions)),
-                [refits.learner],
-            )
+            member_fits = fit_members(plan, runner)
+            fits[plan.config.irresolution] = FittedEnsemble(plan, member_fits, schedule_of(plan.decisions))
+            learners = [member_fits.learner]
     return fits

@@ -7,7 +7,7 @@ import numpy as np
 
 from action_gap.advice.naming import Names
 from action_gap.data.memory import Memory
-from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.assembling import FittedEnsemble
 from action_gap.evaluation.improvement import Baseline
 from action_gap.inference.overlap import Overlap
 from action_gap.inference.rules import Rule
@@ -31,13 +31,13 @@ class Valuer:
         greedy = Advice.of(policy.choose(rows.observations, rows.allowed), unseen)
         return self._of_both(self._baseline, greedy, following(scores, rules, self._level))
 
-    def of_members(self, ensemble: Assembly, rules: Sequence[Rule]) -> dict[str, Any]:
+    def of_members(self, ensemble: FittedEnsemble, rules: Sequence[Rule]) -> dict[str, Any]:
         """From the rows at which the members were compared, which are all of them unless the logs are very large."""
         plan, (greedy, decided) = ensemble.plan, ensemble.advice(self._level)
-        overlap, scores = (self._overlap, self._scores) if plan.probed.all() else (Overlap(plan.probed_logs), None)
+        overlap, scores = (self._overlap, self._scores) if plan.is_sampled.all() else (Overlap(plan.sample_logs), None)
         values, seed = ensemble.out_of_bag, self._scores.logs.seed
-        baseline = Baseline(plan.probe, self._gamma, overlap, scores=scores, values=values, seed=seed)
-        by_findings = following(self._scores, rules, self._level).select(plan.probed)
+        baseline = Baseline(plan.sample, self._gamma, overlap, scores=scores, values=values, seed=seed)
+        by_findings = following(self._scores, rules, self._level).select(plan.is_sampled)
         return self._of_both(baseline, greedy, decided.otherwise(by_findings))
 
     def of_column(self, column: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from action_gap.ensemble.checking import GapChecks, claim_of, fifths_of, history_warnings
 from action_gap.ensemble.familiarity import Familiarity
-from action_gap.ensemble.fitting import Refits
+from action_gap.ensemble.fitting import MemberFits
 from action_gap.ensemble.jobs import Member
 from action_gap.ensemble.packing import Packed
 from action_gap.ensemble.plan import Plan
@@ -53,17 +53,21 @@ _WIDENING, _LEAST_BIAS = 1.2, 0.05
 _CROSSED = 2**0.5
 
 
-class Assembly:
-    """`member_values` are at the rows of the plan's probe."""
+class FittedEnsemble:
+    """`member_values` are at the rows of the plan's sample."""
 
-    def __init__(self, plan: Plan, refits: Refits, schedule: Schedule | None = None) -> None:
+    def __init__(self, plan: Plan, member_fits: MemberFits, schedule: Schedule | None = None) -> None:
         # A learner may distort the gaps of only some members, and their mean is then distorted too.
-        caveat = next((each.objective.caveat for each in refits.members if each.objective.caveat), None)
-        self.plan, self.refits, self.objective = plan, refits, replace(refits.members[0].objective, caveat=caveat)
-        rows, whole = len(plan.probe), refits.whole
-        views = [plan.view(member)[:, :rows] for member in refits.members]
+        caveat = next((each.objective.caveat for each in member_fits.members if each.objective.caveat), None)
+        self.plan, self.member_fits, self.objective = (
+            plan,
+            member_fits,
+            replace(member_fits.members[0].objective, caveat=caveat),
+        )
+        rows, whole = len(plan.sample), member_fits.whole
+        views = [plan.view(member)[:, :rows] for member in member_fits.members]
         self.member_values: MemberValues = joined(views, None if whole is None else plan.view(whole)[:, :rows])
-        self._checks, self._warnings = self._checked(), _shared_warnings(refits) + refits.warnings
+        self._checks, self._warnings = self._checked(), _shared_warnings(member_fits) + member_fits.warnings
         rules = self._rules()
         has_gap = np.isfinite(self.member_values.values).sum(axis=1) > 1
         p_values = rules.leads(self.member_values).p_values(rules.degrees)[has_gap]
@@ -72,16 +76,16 @@ class Assembly:
         self.evidence = Evidence(rules, p_values, behaviour, plan.overlap.shown_from, familiarity, schedule)
 
     def judged(self, level: float) -> GapIntervals:
-        probe = self.plan.probe
-        return self.evidence.judge(probe.spec, probe.observations, probe.allowed, self.member_values, level)
+        sample = self.plan.sample
+        return self.evidence.judge(sample.spec, sample.observations, sample.allowed, self.member_values, level)
 
     @cached_property
     def out_of_bag(self) -> np.ndarray:
-        return self.plan.out_of_bag(self.refits.members)
+        return self.plan.out_of_bag(self.member_fits.members)
 
     def advice(self, level: float) -> tuple[Advice, Advice]:
-        """At the probe: the best action always, and only where decided, each beside that of the out-of-bag values."""
-        found, allowed, rules = self.judged(level), self.plan.probe.allowed, self.evidence.rules
+        """At the sample: the best action always, and only where decided, each beside that of the out-of-bag values."""
+        found, allowed, rules = self.judged(level), self.plan.sample.allowed, self.evidence.rules
         unseen = unwidened(self.out_of_bag[: len(found.best)], self.objective.alpha, self.objective.clip)
         best, unseen_best = best_allowed(found.values, allowed), best_allowed(unseen, allowed)
         leads, is_decided = rules.leads(self.member_values), found.verdict == DECIDED
@@ -93,30 +97,30 @@ class Assembly:
 
     def fitted(self, level: float = USUAL_LEVEL) -> Fitted:
         """The policy is the same at any `level`, which is that of the verdicts and checks in its details."""
-        plan, refits, probe = self.plan, self.refits, self.plan.probe
-        with on_device(plan.device, LEARNERS[refits.learner].neural):
-            members = [self._policy_of(member) for member in refits.members]
-            whole = refits.whole and self._policy_of(refits.whole)
+        plan, member_fits, sample = self.plan, self.member_fits, self.plan.sample
+        with on_device(plan.device, LEARNERS[member_fits.learner].neural):
+            members = [self._policy_of(member) for member in member_fits.members]
+            whole = member_fits.whole and self._policy_of(member_fits.whole)
         kind = NeuralMembersPolicy if members[0].neural else MembersPolicy
-        policy = kind(probe.spec, plan.config.irresolution, members, self.evidence, whole)
+        policy = kind(sample.spec, plan.config.irresolution, members, self.evidence, whole)
         verdicts, is_distorted = self.judged(level).verdict, bool(self.objective.caveat)
-        checks = self._checks and self._checks.reported(claim_of(policy, probe, self.objective), level, is_distorted)
+        checks = self._checks and self._checks.reported(claim_of(policy, sample, self.objective), level, is_distorted)
         tried = {"overlap": overlap_result(plan.variety, plan.cluster_count, level)}
         results = (checks["check_results"] if checks else {}) | tried
         is_noise = self.evidence.rules.noise_p_value >= 1 - level
         warnings = self._warnings + history_warnings(checks or {}) + [_NOISE] * (is_noise)
-        details = refits.details | {
+        details = member_fits.details | {
             "members": plan.count,
             "verdicts": verdict_shares(verdicts),
             "overlap": plan.variety._asdict(),
             "checks": checks and {name: each for name, each in checks.items() if name != "check_results"},
             "check_results": results,
         }
-        return apply_support(Fitted(policy, self.objective, details, warnings, learner=refits.learner), plan.data)
+        return apply_support(Fitted(policy, self.objective, details, warnings, learner=member_fits.learner), plan.data)
 
     def _policy_of(self, member: Member) -> Any:
         if isinstance(member.policy, Packed):
-            return member.policy.unpacked(self.plan.probe.spec, self.plan.config.irresolution)
+            return member.policy.unpacked(self.plan.sample.spec, self.plan.config.irresolution)
         return member.policy
 
     def _checked(self) -> GapChecks | None:
@@ -124,13 +128,13 @@ class Assembly:
         plan = self.plan
         if not plan.has_outcomes or plan.variety.fixed_rule:
             return None
-        return GapChecks.of(plan.probe, plan.probed_logs, plan.visited, self.out_of_bag, self.objective, _CROSSED)
+        return GapChecks.of(plan.sample, plan.sample_logs, plan.visited, self.out_of_bag, self.objective, _CROSSED)
 
     def _rules(self) -> VerdictRules:
         plan, objective = self.plan, self.objective
         clip = objective.clip if np.isfinite(objective.clip) else None
         rules = VerdictRules(degrees_of_freedom(plan.count, plan.cluster_count), objective.alpha, clip)
-        if not self.refits.whole:
+        if not self.member_fits.whole:
             rules = replace(rules, widening=_WIDENING, bias=_LEAST_BIAS)
         if plan.variety.fixed_rule:
             self._warnings.append(FIXED_RULE)
@@ -147,7 +151,7 @@ class Assembly:
         if not self._checks:
             return replace(rules, noise_p_value=1.0)
         calibration = self._checks.calibration
-        if not self.refits.whole:
+        if not self.member_fits.whole:
             low, high = calibration.slope.interval(USUAL_LEVEL) or (-np.inf, np.inf)
             bias = min(max(low - 1, 1 - high, rules.bias), 1.0)
             rules = replace(rules, bias=bias, corrections=_corrections(fifths_of(calibration, USUAL_LEVEL)))
@@ -163,15 +167,15 @@ def _corrections(fifths: list[dict[str, Any]]) -> tuple[tuple[float, float], ...
     return tuple(found)
 
 
-def _shared_warnings(refits: Refits) -> list[str]:
+def _shared_warnings(member_fits: MemberFits) -> list[str]:
     """One of each kind, whatever figures it quotes."""
-    if refits.whole:
-        return list(refits.whole.warnings)
+    if member_fits.whole:
+        return list(member_fits.whole.warnings)
     kinds = defaultdict(list)
-    for member in refits.members:
+    for member in member_fits.members:
         for kind, message in {re.sub(r"[-+\d.,e]*\d", "", each): each for each in member.warnings}.items():
             kinds[kind].append(message)
-    count = len(refits.members)
+    count = len(member_fits.members)
     return [
         alike[0]
         if alike == [alike[0]] * count

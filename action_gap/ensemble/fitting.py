@@ -15,7 +15,7 @@ from action_gap.offline.auto.scores import NOT_SCORED, Residuals, is_scorable
 from action_gap.training.monitor import Monitor
 
 
-class Refits(NamedTuple):
+class MemberFits(NamedTuple):
     """A table's members come with a fit to the `whole` data. `details` and `warnings` are those of `auto`'s choice."""
 
     learner: str
@@ -32,16 +32,16 @@ class Refits(NamedTuple):
         progress.rows, monitor.device = first.trace, first.device
 
 
-def fit_members(plan: Plan, runner: MemberRunner) -> Refits:
+def fit_members(plan: Plan, runner: MemberRunner) -> MemberFits:
     if isinstance(plan.config, AutoConfig):
         return _chosen(plan, plan.config, runner)
-    if isinstance(found := _refits(plan, plan.algo, runner), Refusal):
+    if isinstance(found := _fitted_with(plan, plan.algo, runner), Refusal):
         runner.give_up()
         raise found.error("" if found.kind == "UsageError" else " That was for a member, with half of the episodes.")
     return found
 
 
-def _refits(plan: Plan, learner: str, runner: MemberRunner) -> Refits | Refusal:
+def _fitted_with(plan: Plan, learner: str, runner: MemberRunner) -> MemberFits | Refusal:
     results = runner.run(f"Fitting {plan.count} members of {learner}", plan.jobs(learner, range(plan.count)))
     # Averaging would draw a table's values together twice over.
     if isinstance(results[0], Member) and len(results[0].view) > 1:
@@ -49,10 +49,10 @@ def _refits(plan: Plan, learner: str, runner: MemberRunner) -> Refits | Refusal:
     if refusal := next((each for each in results if isinstance(each, Refusal)), None):
         return refusal
     members = [each for each in results if isinstance(each, Member)]
-    return Refits(learner, members[: plan.count], members[-1] if len(members) > plan.count else None, {}, [])
+    return MemberFits(learner, members[: plan.count], members[-1] if len(members) > plan.count else None, {}, [])
 
 
-def _chosen(plan: Plan, config: AutoConfig, runner: MemberRunner) -> Refits:
+def _chosen(plan: Plan, config: AutoConfig, runner: MemberRunner) -> MemberFits:
     """Each candidate fits the first member, and is scored on the episodes that this leaves out."""
     names = {name: LEARNERS[name] for name in config.learners or suited_learners(plan)}  # refuses a misspelt name
     jobs = {name: job for learner in names for name, job in plan.jobs(learner, range(1)).items()}
@@ -65,8 +65,8 @@ def _chosen(plan: Plan, config: AutoConfig, runner: MemberRunner) -> Refits:
     while True:
         if not candidates:
             runner.give_up()
-        best, details = choosing.choose(candidates, refused, plan.probe.clusters[rows])
-        if isinstance(found := _refits(plan, best, runner), Refits):
+        best, details = choosing.choose(candidates, refused, plan.sample.clusters[rows])
+        if isinstance(found := _fitted_with(plan, best, runner), MemberFits):
             warnings = choosing.kept_despite(best, candidates[best].fitted.warnings)
             return found._replace(details=details, warnings=warnings)
         refused[best] = found.message
@@ -82,7 +82,7 @@ def _residuals(plan: Plan, member: Member, rows: np.ndarray) -> Residuals:
     """With no outcomes to score them on, candidates tie, and the preferred one is kept."""
     if not plan.has_outcomes:
         return Residuals(*np.zeros((2, rows.sum())))
-    probe, objective = plan.probe, member.objective
+    sample, objective = plan.sample, member.objective
     values = unwidened(plan.view(member)[0], objective.alpha, objective.clip)
-    outcomes = plan.visited.outcomes(probe, values, objective.gamma, objective.horizon)
-    return Residuals.of_values(plan.probed_logs.select(rows), values[: len(probe)][rows], outcomes[rows])
+    outcomes = plan.visited.outcomes(sample, values, objective.gamma, objective.horizon)
+    return Residuals.of_values(plan.sample_logs.select(rows), values[: len(sample)][rows], outcomes[rows])

@@ -52,8 +52,7 @@ def too_few_clusters(rows: Memory, fewest: int = FEWEST_CLUSTERS) -> str | None:
 class Plan:
     """`decisions` are the training rows, in windows of the irresolution if `has_outcomes`.
 
-    The `probe` is a sample of their episodes, the rows that are `probed`. Members value the distinct states that it
-    has `visited`.
+    Members are compared on a `sample` of those episodes, and value the distinct states that it has `visited`.
     """
 
     def __init__(self, algo: str, config: FitConfig, data: Prepared, device: str) -> None:
@@ -72,10 +71,10 @@ class Plan:
         most = min(_MOST_NEURAL_ROWS if LEARNERS[algo].neural else _MOST_ROWS, _MOST_VALUES // (actions * self.count))
         # Very long episodes give only their first rows, to leave room for others.
         longest = max(most // (2 * FEWEST_CLUSTERS), 1) if len(self.decisions) > most else None
-        self.probed = probed = some_clusters(self.decisions.episode_ids, most, config.seed, longest)
-        self.probe, self.probed_logs = self.decisions.select(probed), self.overlap.nuisances.select(probed)
-        self._probed_clusters = self._cluster_of(self.probe)
-        self.visited = states, allowed, _ = Visited.of(self.probe)
+        self.is_sampled = is_sampled = some_clusters(self.decisions.episode_ids, most, config.seed, longest)
+        self.sample, self.sample_logs = self.decisions.select(is_sampled), self.overlap.nuisances.select(is_sampled)
+        self._sample_clusters = self._cluster_of(self.sample)
+        self.visited = states, allowed, _ = Visited.of(self.sample)
         _, first, self._place = distinct_rows(states if allowed is None else np.hstack([states, allowed]))
         self._states, self._allowed = states[first], None if allowed is None else allowed[first]
         if data.support and data.support.excludes:
@@ -99,8 +98,8 @@ class Plan:
         return member.view[:, self._place]
 
     def unseen_by(self, number: int) -> np.ndarray:
-        """The rows [N] of the probe that the member was not fitted to."""
-        return ~self._bags[number, self._probed_clusters]
+        """The rows [N] of the sample that the member was not fitted to."""
+        return ~self._bags[number, self._sample_clusters]
 
     def out_of_bag(self, members: list[Member]) -> np.ndarray:
         """The mean values [S, A] at each visited state, by the members that never saw its cluster."""

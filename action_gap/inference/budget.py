@@ -104,7 +104,7 @@ class _Ranking:
         means = np.array([gains[held & learned].sum() / max((held & learned).sum(), 1) for _, held in leaves])
         self.tiers = [leaves[index] for index in np.argsort(-means, kind="stable")]
         self._sizes = [_share(scores, held) for _, held in self.tiers]
-        self.gaining = sum(self._sizes[: np.sum(means > 0)], 0.0)
+        self.gaining = sum(self._sizes[: int(np.sum(means > 0))], 0.0)
 
     def portions(self, share: float) -> np.ndarray:
         """Each row's chance [N] of the action, if that share of all rows gets it."""

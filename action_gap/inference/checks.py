@@ -102,7 +102,8 @@ class Calibration(NamedTuple):
         predicted, swapped = rows.of_taken(found.predicted), found.predicted[np.arange(len(rows)), _swapped(found)]
 
         def ratio(above: np.ndarray, below: np.ndarray, part: Any = slice(None)) -> Estimate:
-            estimate = clustered_ratio(*((found.weights * each)[part] for each in (above, below)), rows.clusters[part])
+            weights = found.weights[part]
+            estimate = clustered_ratio(weights * above[part], weights * below[part], rows.clusters[part])
             return estimate._replace(error=estimate.error * inflation)
 
         slope = ratio(predicted * realised, predicted**2)

@@ -68,7 +68,7 @@ def best_plan(overlap: Overlap, stages: np.ndarray) -> BestPlan | None:
         or (rows.discounts > 0)[~goes_on].any()
     ):
         return None
-    worth, best, by_stage = np.zeros(len(rows)), np.zeros(len(rows), np.int64), []
+    worth, best, by_stage = np.zeros(len(rows)), np.zeros(len(rows), np.int64), list[Scores]()
     for stage in reversed(range(len(counts))):
         at = np.flatnonzero(stages == stage)
         logs, returns = overlap.nuisances.select(at), rows.rewards[at] + rows.discounts[at] * worth[at + goes_on[at]]

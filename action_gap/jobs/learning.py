@@ -7,7 +7,7 @@ from action_gap import common_options as common
 from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
 from action_gap.data.ranges import Ranges
-from action_gap.ensemble.assembling import Assembly
+from action_gap.ensemble.assembling import FittedEnsemble
 from action_gap.ensemble.fitting import fit_members
 from action_gap.ensemble.plan import Plan, refuse_members
 from action_gap.ensemble.running import MemberRunner
@@ -81,9 +81,9 @@ def run_learner(algo: str, config: FitConfig, data: Prepared, monitor: Monitor) 
 
 
 def run_members(plan: Plan, runner: MemberRunner, monitor: Monitor) -> Fitted:
-    refits = fit_members(plan, runner)
-    refits.report_to(monitor)
-    fitted = Assembly(plan, refits).fitted()
+    member_fits = fit_members(plan, runner)
+    member_fits.report_to(monitor)
+    fitted = FittedEnsemble(plan, member_fits).fitted()
     for message in fitted.warnings:
         warn(message)
     return fitted

@@ -22,4 +22,5 @@ def mean_interval(samples: np.ndarray) -> tuple[float, float | None, float | Non
         samples: Independent measurements [N], such as the returns of episodes.
     """
     mean = plain_mean(samples)
-    return mean.value, *(mean.interval(0.95) or (None, None))
+    low, high = mean.interval(0.95) or (None, None)
+    return mean.value, low, high
