@@ -56,6 +56,7 @@ class Groups:
         # Sums are kept in single precision, so they are scaled.
         self._unit = float(np.abs(scores.matrix).max()) or 1.0
         self._together = likeness(decisions.took - scores.logs.behaviour.chances, decisions.clusters)
+        self._shortfalls = _shortfalls(scores)
 
     def affords(self, splits: int, is_paired: bool) -> bool:
         cells = (splits**2 if is_paired else splits) * self._scores.matrix.shape[1]
@@ -111,11 +112,28 @@ class Groups:
         """[B, V * A]: what each row adds to a group's sums, for each action."""
         scores, chances = self._scores, self._scores.chances[rows]
         took = scores.logs.decisions.actions[rows, None] == np.arange(chances.shape[1])
-        multipliers, noise = took / chances - 1, scores.residuals[rows, None] / self._unit * np.sqrt(1 / chances - 1)
+        variances = np.where(took, 1, self._shortfalls) / chances - 1
+        multipliers, noise = took / chances - 1, scores.residuals[rows, None] / self._unit * np.sqrt(variances)
         plain = np.broadcast_arrays(scores.matrix[rows] / self._unit, 1, took, multipliers**2, noise, noise**2)
         shifted = multipliers[:, None] * scores.shifts[rows, :, None] / self._unit
         found = np.hstack([np.stack(plain, axis=1), shifted]) * scores.shown[rows, None]
         return found.astype(np.float32).reshape(len(rows), -1)
+
+
+def _shortfalls(scores: Scores) -> np.ndarray:
+    """[A]: by what factor to raise the inverse of an action's estimated chance, in rows that did not take it.
+
+    Among three or more actions, only the taken one's chance is logged. If those vary for reasons that the features
+    lack, the estimates understate the mean inverse chance, and a group may miss the few rows with the smallest. That
+    skews its gain as well as widening it, so the ratio of the two means is applied twice.
+    """
+    rows, behaviour = scores.logs.decisions, scores.logs.behaviour
+    weights = rows.of_taken(scores.shown) * scores.inverse_chances
+    logged, estimated = (
+        np.bincount(rows.actions, weights / each.clip(min=1e-12), rows.action_count).clip(min=1)
+        for each in (behaviour.taken, rows.of_taken(behaviour.chances))
+    )
+    return (logged / estimated).clip(min=1) ** 2
 
 
 def joint_tails(families: Sequence[Family], shares: np.ndarray, chance: float, seed: int) -> np.ndarray:

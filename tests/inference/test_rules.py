@@ -121,3 +121,17 @@ def test_cuts_are_round_in_the_columns_own_units():
     cuts = [first for first, _ in splits(features, np.zeros(4, bool), 2)]
     assert cuts == [Condition(0, "<=", 50_000), Condition(1, "<=", 0.0005), Condition(2, "<=", 0.1)]
     assert cuts[2].holds(features).sum() == 950
+
+
+def test_a_group_that_missed_the_smallest_logged_chances_is_no_finding(monkeypatch):
+    """No action matters. Rows that explore little earn less, and with a high state none of those took action 1."""
+    rng = np.random.default_rng(0)
+    states, explores = rng.normal(size=(600, 1)), rng.random(600) < 0.5
+    chances = np.where(explores[:, None], [0.6, 0.2, 0.2], [0.96, 0.02, 0.02])
+    actions = (rng.random((600, 1)) > chances.cumsum(axis=1)).sum(axis=1)
+    actions[~explores & (actions == 1) & (states[:, 0] > 0)] = 0
+    extras = {"action_prob": chances[np.arange(600), actions]}
+    scores = scored(one_step(states, actions, 2 * explores + rng.normal(size=600), extras=extras))
+    assert not find_rules(scores, 0.95)
+    monkeypatch.setattr("action_gap.inference.groups._shortfalls", lambda scores: 1)
+    assert find_rules(scores, 0.95)
