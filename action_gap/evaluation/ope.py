@@ -20,7 +20,7 @@ from action_gap.evaluation.logged_paths import LoggedPaths, NoEstimate, has_chan
 from action_gap.evaluation.policy_improvement import estimate_improvement
 from action_gap.evaluation.precedents import Precedents
 from action_gap.evaluation.subject import Subject
-from action_gap.inference.estimate import Estimate, bootstrapped, clustered_mean, guarded
+from action_gap.inference.estimate import Estimate, bootstrapped, clustered_mean, from_resamples, guarded
 from action_gap.inference.importance import ImportanceWeights, doubly_robust
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Overlap
@@ -155,13 +155,12 @@ class _Estimates:
         )
         interval = None
         if (clusters := len(np.unique(memory.clusters[opens]))) > 1 and len(resampled) > 1:
-            error = np.std(resampled, ddof=1) * np.sqrt(clusters / (clusters - 1))
+            found = from_resamples(value, np.array(resampled), clusters)
             # The fit has no weights of its own. At best, it rests evenly on the rows that took the policy's action.
             alike = chosen == memory.actions if memory.spec.discrete else np.ones(len(memory), bool)
             decisions = (self.gamma ** (memory.steps * memory.irresolution)).sum() / len(starts)
-            found = Estimate(float(value), error, min(len(resampled), clusters) - 1)
             interval = _interval(found, alike * decisions / max(alike.sum(), 1), memory)
-            if error > max(self._spread_of_returns, abs(value - fitted.offset), fitted.typical_reward):
+            if found.error > max(self._spread_of_returns, abs(value - fitted.offset), fitted.typical_reward):
                 raise NoEstimate("its fits to resamples of the episodes differ by more than the logged returns do")
         self._record("fqe", float(value), interval)
         self.fitted = fitted

@@ -134,6 +134,12 @@ def bootstrapped(
     return Estimate(value, float(spread * np.sqrt((effective + 1) / (effective - 1))), effective - 1)
 
 
+def from_resamples(value: float, resampled: np.ndarray, clusters: int) -> Estimate:
+    """For a fit that is too dear for `bootstrapped`: its values [R] on a few resamples of that many `clusters`."""
+    error = np.std(resampled, ddof=1) * np.sqrt(clusters / (clusters - 1))
+    return Estimate(float(value), float(error), min(len(resampled), clusters) - 1)
+
+
 def interquartile_mean(scores: np.ndarray) -> tuple[float, float | None, float | None]:
     """The mean of the middle half, and its 95% interval from the winsorised variance (Tukey and McLaughlin 1963).
 

@@ -66,6 +66,12 @@ def halves(clusters: int, members: int, seed: int) -> np.ndarray:
     return np.concatenate([firsts, ~firsts])[rng.permutation(clusters)].T
 
 
+def resampled(clusters: np.ndarray, resamples: int, seed: int) -> np.ndarray:
+    """How many times [N, R] each row is in each bootstrap resample of the clusters."""
+    names, index = np.unique(clusters, return_inverse=True)
+    return np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), resamples).T[index]
+
+
 def some_clusters(clusters: np.ndarray, rows: int, seed: int, longest: int | None = None) -> np.ndarray:
     """Booleans [N] for enough clusters to give that many `rows`, with at most the first `longest` of each."""
     order = ranks(clusters, seed)

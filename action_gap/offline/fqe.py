@@ -15,6 +15,7 @@ from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.data.value_range import value_level, value_range
+from action_gap.inference.folds import resampled
 from action_gap.nn.actor_critic import ActionRange, action_width, embedded_width
 from action_gap.nn.descent import polyak_average
 from action_gap.nn.layers import embed, fit_embedding
@@ -123,10 +124,8 @@ class FittedEvaluation:
         lookahead = 1 / max(1 - data.discount.mean(), 1 / len(data.reward))
         self._scale = _SCALED_VALUE * scale_for(self.typical_reward * lookahead)
 
-        names, cluster = np.unique(memory.clusters, return_inverse=True)
-        drawn = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), resamples)
-        of_episode = cluster[np.unique(memory.episode_ids, return_index=True)[1]]
-        self.counts = np.column_stack([np.ones(len(names)), drawn.T])[of_episode]
+        of_episode = memory.clusters[np.unique(memory.episode_ids, return_index=True)[1]]
+        self.counts = np.column_stack([np.ones(len(of_episode)), resampled(of_episode, resamples, seed)])
         self._counts = keras.Variable(self.counts, dtype="float32", trainable=False, name="counts")
         inputs = embedded_width(spec) + bool(problem.policy) * action_width(spec) + problem.stages - 1
         inputs += problem.has_clock

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
-from action_gap.inference.folds import folds, held_out, some_clusters, stopping_rows
+from action_gap.inference.folds import folds, held_out, resampled, some_clusters, stopping_rows
 
 SPLITS = {
     "folds": folds,
     "held_out": lambda clusters, seed: held_out(clusters, 0.2, seed),
     "stopping_rows": stopping_rows,
+    "resampled": lambda clusters, seed: resampled(clusters, 1, seed)[:, 0],
     "some_clusters": lambda clusters, seed: some_clusters(clusters, 200, seed),
 }
 # Unequal, interleaved, and named as hashed labels are.
