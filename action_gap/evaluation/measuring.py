@@ -238,7 +238,7 @@ class Measurements:
         if isinstance(self.policy, FindingsPolicy):
             self.notes.append(
                 "This run's logs were small, so its values and best actions are only estimates. Its tested advice is "
-                "that of its findings. To judge that, pass --cautious with --env, or with --ope and --dataset."
+                "that of its findings. To judge that, pass --cautious with --env or --ope."
             )
         if objective:
             self.result |= {"target": objective.target, "scale": objective.scale, "operator": objective.operator}

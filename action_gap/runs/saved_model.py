@@ -51,7 +51,7 @@ def export_policy(
     output = Output(out, FILE if is_onnx else SAVED_MODEL, force=force, inputs=[run])
     opened = Run(run)
     record = record_of(opened)
-    if "members" in record.details:
+    if record.details.get("members"):
         raise DataError(
             f"{run} is made of members, so it cannot be exported. Serve it from Python with "
             "action_gap.load_policy, score tables with predict, or fit again without --members."

@@ -100,7 +100,8 @@ def only_training_set() -> Path:
     found = sorted(Path("datasets").glob(f"*{_TRAIN_SUFFIX}"))
     if not found:
         raise DataError(
-            f"There is no datasets/*{_TRAIN_SUFFIX}. Make one with `actiongap gen-dataset pendulum`, or name a dataset."
+            f"There is no datasets/*{_TRAIN_SUFFIX}. Name a dataset, which `actiongap import` makes of your own table, "
+            "or make one with `actiongap gen-dataset pendulum`."
         )
     if len(found) > 1:
         raise UsageError(f"There are several training sets. Name one: {', '.join(map(str, found))}.")
