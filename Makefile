@@ -27,7 +27,7 @@ api: .venv/installed
 
 # Every script runs, and the status says whether any missed a target.
 bench: .venv/installed-dev
-	status=0; for script in speed.py agents_speed.py "narrow_data.py speed" importing.py scale.py; do \
+	status=0; for script in speed.py agents_speed.py "narrow_data.py speed" importing.py scale.py "gaps_speed.py large"; do \
 		$(BIN)/python benchmarks/$$script || status=1; \
 	done; exit $$status
 

@@ -17,17 +17,19 @@ from action_gap.runs.workspace import Workspace
 # With fewer rows, a learner that smooths decides next to nothing state by state. A table may, if each pair of a state
 # and an action has so many rows.
 LARGE, _VISITS_FOR_A_TABLE = 20_000, 20
+# For single decisions with this many, smoothing has nothing to add to a table.
+_VISITS_FOR_NO_RIVAL = 500
 
 
 def learner_for_size(rows: Memory, gamma: float) -> str | None:
     """The learner of the members that these logs get unasked, if any."""
     if too_few_clusters(rows) or (gamma == 1 and not rows.terminated.any()) or rows.rewards.min() == rows.rewards.max():
         return None
-    if len(rows) >= LARGE:
-        return "auto"
-    is_whole = (rows.observations == rows.observations.round()).all()
-    pairs = len(distinct_rows(rows.observations)[0]) * rows.spec.discrete_actions("").count
-    return "tabular" if is_whole and pairs * _VISITS_FOR_A_TABLE <= len(rows) else None
+    is_large, is_whole = len(rows) >= LARGE, (rows.observations == rows.observations.round()).all()
+    pairs = len(distinct_rows(rows.observations)[0]) * rows.spec.discrete_actions("").count if is_whole else len(rows)
+    if not is_large:
+        return "tabular" if pairs * _VISITS_FOR_A_TABLE <= len(rows) else None
+    return "tabular" if rows.terminated.all() and pairs * _VISITS_FOR_NO_RIVAL <= len(rows) else "auto"
 
 
 def fit_ensembles(

@@ -29,6 +29,8 @@ _CELLS_AT_ONCE, _MOST_MISTAKEN = 2_000_000, 0.1
 _MOST_MISSES, _MISSES_A_ROOT_ROW, _SURE_SHARE, _MOST_SURE_MISSES = 0.12, 2, 0.7, 0.003
 # Where one action is rare, any model guesses well. One of a fixed rule must also miss far less than a blind guess.
 _OF_BLIND_MISSES = 0.4
+# So many actions with a logged chance of at most a half show that some choices were drawn at random.
+_FEWEST_DRAWS = 20
 
 
 class Variety(NamedTuple):
@@ -112,11 +114,14 @@ class Overlap:
         blind_misses = np.mean((rows.offered * rows.took.sum(axis=0)).argmax(axis=1) != rows.actions)
         most_misses = min(_MOST_MISSES, _MISSES_A_ROOT_ROW / len(rows) ** 0.5, _OF_BLIND_MISSES * blind_misses)
         sure_misses = misses[: max(int(_SURE_SHARE * len(rows)), 1)].mean()
+        draws = 0 if rows.logged_chances is None else np.sum(rows.logged_chances <= 0.5)
         return Variety(
             every_action=float(np.mean((shown == rows.offered).all(axis=1))),
             one_action=float(np.mean(shown.sum(axis=1) < 2)),
             guessed=float(1 - misses.mean()),
-            fixed_rule=bool(misses.mean() <= most_misses and sure_misses <= _MOST_SURE_MISSES),
+            fixed_rule=bool(
+                misses.mean() <= most_misses and sure_misses <= _MOST_SURE_MISSES and draws < _FEWEST_DRAWS
+            ),
         )
 
     def _ruled_out_below(self, estimated: np.ndarray, counted: np.ndarray | np.bool_) -> np.ndarray:

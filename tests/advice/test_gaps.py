@@ -135,6 +135,16 @@ def test_an_arm_that_a_stage_never_offers_is_no_rival_there():
     assert np.isneginf(action_gap.load_policy(answer.run).q_values(table[:5])[:, [1, 3]]).all()
 
 
+def test_a_few_randomised_rows_among_those_of_a_rule_give_an_effect_on_the_treated():
+    rng = np.random.default_rng(0)
+    x = rng.random(1000)
+    chances = np.where(x < 0.1, 0.5, 1.0)
+    actions = np.where(x < 0.1, rng.integers(2, size=1000), x > 0.9).astype(int)
+    given = {"terminated": np.ones(1000), "extras": {"action_prob": chances}}
+    (effect,) = action_gap.gaps(Memory.from_arrays(x, actions, actions + 0.3 * rng.normal(size=1000), **given)).effects
+    assert effect.estimate is None and holds(effect.on_treated.interval, 1)
+
+
 def plain_logs(rows=200, features=2, actions=None, rewards=None):
     rng = np.random.default_rng(0)
     actions, rewards = np.arange(rows) % 2 if actions is None else actions, rewards or rng.normal(size=rows)
