@@ -7,7 +7,7 @@ Each loads on first use, so work on datasets never waits for TensorFlow or JAX.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "ActionGapError": "errors",

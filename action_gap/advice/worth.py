@@ -33,12 +33,12 @@ class Valuer:
 
     def of_members(self, ensemble: FittedEnsemble, rules: Sequence[Rule]) -> dict[str, Any]:
         """From the rows at which the members were compared, which are all of them unless the logs are very large."""
-        plan, (greedy, decided) = ensemble.plan, ensemble.advice(self._level)
+        plan = ensemble.plan
         overlap, scores = (self._overlap, self._scores) if plan.is_sampled.all() else (Overlap(plan.sample_logs), None)
         values, seed = ensemble.out_of_bag, self._scores.logs.seed
         baseline = Baseline(plan.sample, self._gamma, overlap, scores=scores, values=values, seed=seed)
         by_findings = following(self._scores, rules, self._level).select(plan.is_sampled)
-        return self._of_both(baseline, greedy, decided.otherwise(by_findings))
+        return self._of_both(baseline, *ensemble.advice(by_findings, self._level))
 
     def of_column(self, column: str) -> dict[str, Any]:
         actions = Names(self._rows).actions_in(column)

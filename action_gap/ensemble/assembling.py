@@ -83,8 +83,8 @@ class FittedEnsemble:
     def out_of_bag(self) -> np.ndarray:
         return self.plan.out_of_bag(self.member_fits.members)
 
-    def advice(self, level: float) -> tuple[Advice, Advice]:
-        """At the sample: the best action always, and only where decided, each beside that of the out-of-bag values."""
+    def advice(self, by_findings: Advice, level: float) -> tuple[Advice, Advice]:
+        """At the sample: the best action, and the cautious policy's, each beside that of the out-of-bag values."""
         found, allowed, rules = self.judged(level), self.plan.sample.allowed, self.evidence.rules
         unseen = unwidened(self.out_of_bag[: len(found.best)], self.objective.alpha, self.objective.clip)
         best, unseen_best = best_allowed(found.values, allowed), best_allowed(unseen, allowed)
@@ -92,8 +92,13 @@ class FittedEnsemble:
         lead, error = (each[np.arange(len(best)), leads.runner_up] for each in (leads.estimate, leads.error))
         would_decide = action_gaps(unseen) / error >= (lead / error)[is_decided].min(initial=np.inf)
         would_decide &= found.verdict != UNSUPPORTED
-        cautious = Advice.of(np.where(is_decided, best, KEEP), np.where(would_decide, unseen_best, KEEP))
-        return Advice.of(best, unseen_best), cautious
+        decided = Advice.of(np.where(is_decided, best, KEEP), np.where(would_decide, unseen_best, KEEP))
+        if rules.decides(level):
+            states = self.plan.sample.observations
+            by_findings = by_findings.among(
+                *(self.evidence.favoured(states, allowed, each) for each in (found.values, unseen))
+            )
+        return Advice.of(best, unseen_best), decided.otherwise(by_findings)
 
     def fitted(self, level: float = USUAL_LEVEL) -> Fitted:
         """The policy is the same at any `level`, which is that of the verdicts and checks in its details."""

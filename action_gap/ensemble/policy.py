@@ -80,13 +80,15 @@ class MembersPolicy(ValuePolicy):
     def _advice(
         self, features: np.ndarray, allowed: np.ndarray | None, level: float, found: GapIntervals | None = None
     ) -> Advised:
-        """A decided verdict speaks for one state, so it comes before a finding, which speaks for a group."""
-        action, finding = np.full(len(features), -1), np.full(len(features), -1)
+        """A finding speaks for a group. Members that can decide speak for one state, so they may overrule it there."""
+        evidence, finding = self._evidence, np.full(len(features), -1)
+        found = (found or self.gap_intervals(features, allowed, level=level)) if evidence.rules.decides(level) else None
         if self._findings:
-            finding = advised(self._findings, features, self._evidence.tried(self.spec, features, allowed))
-            action = np.array([*(rule.action for rule in self._findings), -1])[finding]
-        if self._evidence.rules.decides(level):
-            found = found or self.gap_intervals(features, allowed, level=level)
+            is_open = evidence.tried(self.spec, features, allowed)
+            is_open &= evidence.favoured(features, allowed, found.values) if found else True
+            finding = advised(self._findings, features, is_open)
+        action = np.array([*(rule.action for rule in self._findings), -1])[finding]
+        if found:
             is_overruled = (found.verdict == DECIDED) & (found.best != action)
             action, finding = np.where(is_overruled, found.best, action), np.where(is_overruled, -1, finding)
         return Advised(action, finding + 1)

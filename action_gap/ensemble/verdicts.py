@@ -10,6 +10,7 @@ import numpy as np
 from action_gap.documents import typed
 from action_gap.ensemble.familiarity import Familiarity
 from action_gap.inference.behaviour import BehaviourModel
+from action_gap.inference.checks import usual_values
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.half_samples import Leads, deciding_p_value
 from action_gap.inference.schedule import Schedule
@@ -130,6 +131,10 @@ class Evidence:
         """The actions [B, A] that a finding may advise. It is a claim about a group, which has its unusual states."""
         is_shown = (self.chances(features, allowed) >= self.cuts) & self.familiarity.spans(spec, features)[:, None]
         return is_shown if allowed is None else is_shown & allowed
+
+    def favoured(self, features: np.ndarray, allowed: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+        """The actions [B, A] that the `values` [B, A] put no lower than what the practice does."""
+        return values >= usual_values(values, self.chances(features, allowed))[1][:, None]
 
     def shown(self, spec: Spec, features: np.ndarray, chances: np.ndarray, member_values: MemberValues) -> np.ndarray:
         """The actions [B, A] of which the logs show enough."""

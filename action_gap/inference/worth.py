@@ -71,6 +71,11 @@ class Advice(NamedTuple):
     def select(self, rows: np.ndarray) -> Self:
         return type(self)(*(each[..., rows] for each in self))
 
+    def among(self, permitted: np.ndarray, permitted_unseen: np.ndarray) -> Self:
+        """Only where the advised action is `permitted` [N, A]. The `unseen` advice has flags of its own."""
+        rows, flags = np.arange(len(permitted)), (permitted, permitted_unseen, permitted)
+        return type(self)(*(np.where(own[rows, each], each, KEEP) for each, own in zip(self, flags, strict=True)))
+
     def otherwise(self, other: Self) -> Self:
         """This advice, and the `other` wherever this one keeps the practice."""
         return type(self)(*(np.where(first == KEEP, second, first) for first, second in zip(self, other, strict=True)))

@@ -9,6 +9,8 @@ from builders import NEXT, REWARDS, noisy_walks, one_step_logs, table_spec, word
 import action_gap
 from action_gap import DataError, Memory
 from action_gap.ensemble import jobs, running
+from action_gap.inference.estimate import Estimate
+from action_gap.inference.rules import Rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 
@@ -26,6 +28,13 @@ def test_the_verdicts_are_those_of_the_known_problem(advised):
     assert advised["improvement_interval"][0] < 1 < advised["improvement_interval"][1]
     assert advised["drivers"][0]["feature"] == "x" and advised["drivers"][0]["share"] > 0.9
     assert advised["checks"]["validated"] and set(advised["check_results"].values()) == {"passed"}
+
+
+def test_members_keep_a_finding_from_states_where_they_value_its_action_below_the_practice(advised):
+    policy = action_gap.load_policy(advised["run"])
+    policy._findings = [Rule((), 1, 1.0, Estimate(1, 0.1, 99), (0.5, 1.5))]
+    policy._evidence = replace(policy._evidence, p_values=np.ones(9))  # no single state stands out
+    assert policy.cautious().act([[-1, 0], [1, 0]], usual=[0, 0]).tolist() == [0, 1]
 
 
 def test_a_report_of_single_decisions_speaks_of_no_later_step(advised):
