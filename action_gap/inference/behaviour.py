@@ -19,7 +19,7 @@ _FEWEST_ROWS, _FEWEST_FOR_TREES = 20, 100
 _MOST_ROWS, _MOST_WORK, _SMALLEST_SAMPLE = 100_000, 20_000_000, 5_000
 # Each class costs a tree a round, so the rarest actions share one class, in fixed proportions.
 _MOST_CLASSES = 32
-_FLAG_FACTOR = 2.0
+_RARE_FLAG_ROWS, _FLAG_FACTOR = 100, 2.0
 # Terms are searched for the commonest classes.
 _MOST_SEARCHED_CLASSES, _MOST_TERMS, _MOST_GIVEN = 4, 12, 50
 _ROUNDS, _PATIENCE, _BARRED, _CLEAR_ERRORS = 50, 3, -30.0, 1.5
@@ -204,7 +204,8 @@ def _regression(
     centre, factor = rows.kinds._replace(is_category=is_category).scales(inputs)
     # A rare flag is not scaled up, or a few rows that took one action by luck would make it all but certain.
     is_flag = np.array([False] * len(rows.kinds.starts) + [one.is_flag and other.is_flag for one, other in terms])
-    factor = np.where(is_flag, factor.clip(max=_FLAG_FACTOR), factor)
+    is_rare = _RARE_FLAG_ROWS * np.square((inputs - centre) * factor).max(axis=0) > len(rows)
+    factor = np.where(is_flag & is_rare, factor.clip(max=_FLAG_FACTOR), factor)
     used = (factor > 0) & sloped
     weights = logistic_weights(
         ((inputs - centre) * factor)[:, used], labels, barred, rows.clusters, int(used[len(used) - len(terms) :].sum())

@@ -126,7 +126,7 @@ def test_the_guide_goes_from_a_public_file_to_scored_rows(cli, public_data):
     succeed(cli, doc_commands("docs/real-data.md"))
     scored, logged = run_python("docs/real-data.md")["scored"], pd.read_csv("acrobot_dataset.csv")
     pd.testing.assert_frame_equal(scored[logged.columns], logged)
-    assert scored.gap.notna().mean() > 0.99 and "The answer" in Path("runs/acrobot/report.html").read_text()
+    assert set(scored.advice.dropna()) == {0} and "The findings" in Path("runs/acrobot/report.html").read_text()
 
 
 @pytest.mark.slow
