@@ -76,6 +76,7 @@ def test_intervals_hold_the_solved_improvement_over_fresh_logs():
     assert results[0]["improvement_horizon"] == pytest.approx(1 / 0.3)
 
 
+@pytest.mark.ci
 def test_a_behaviour_that_is_not_logged_is_estimated():
     def chances(states):
         return 0.5 + 0.35 * np.tanh(states[:, 1])
@@ -139,6 +140,7 @@ def leaving_customers(seed, ends, episodes=200):
     )
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(("ends", "gamma", "ceiling"), [(True, 1, 20), (True, 0.99, 18.21), (False, 0.95, 20)])
 def test_no_improvement_or_end_of_its_interval_exceeds_what_the_rewards_allow(ends, gamma, ceiling):
     given = 0

@@ -149,7 +149,7 @@ def test_an_action_that_is_rare_everywhere_is_supported():
     assert np.mean([Precedents(logs).unsupported_visits(Towards(logs.spec, np.inf), 0.9) for logs in fresh]) < 0.03
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_episodes_that_all_end_at_one_step_are_not_valued_as_ending_by_chance():
     actions, walks = [1, 0, 1, 1], random_walks(600, length=4)
     logs = Memory(replace(walks._columns, terminated=walks.truncated, truncated=walks.terminated), walks.spec)
@@ -158,7 +158,7 @@ def test_episodes_that_all_end_at_one_step_are_not_valued_as_ending_by_chance():
     assert result["improvement_horizon"] == pytest.approx(1 + 0.9 + 0.81 + 0.729)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_a_policy_that_holds_its_action_is_valued_from_logs_that_do_not():
     actions, gamma, logs = [1, 0, 1, 1], 0.5, random_walks(4000, length=6)
     state, exact = 0, []
@@ -178,7 +178,7 @@ def test_an_action_that_the_logs_never_show_gets_no_estimate():
     assert "the behaviour had no choice" in result["notes"][1]
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_every_estimate_keeps_to_the_allowed_actions_at_the_next_state_too():
     # The policy always wants action 1, which state 1 forbids: there, even a held action must give way.
     allowed, gamma = np.array([[1, 1], [1, 0], [1, 1], [1, 1]], bool), 0.5

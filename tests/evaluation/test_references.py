@@ -52,6 +52,7 @@ def scores(policy, truth, dataset=None, **options):
     return pytest.approx(tuple(result[key] for key in SCORES)), " ".join(result["notes"])
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "truth",
     [

@@ -57,6 +57,7 @@ def test_a_forbidden_action_adds_nothing_to_the_state_before(algo, options, expe
     assert policy.act([FORK, FORK], allowed=[[1, 1, 0], [1, 1, 1]]).tolist() == [1, 2]
 
 
+@pytest.mark.ci
 def test_advantage_learning_widens_the_gap_to_the_best_allowed_action(tmp_path):
     policy = action_gap.fit(two_steps(lock_shows=True), algo="al", alpha=0.5, out=tmp_path / "run", **QUICK).policy()
     values = policy.q_values([START, FORK + 1], allowed=[1, 1, 0])[:, :2]

@@ -152,6 +152,7 @@ def test_an_unknown_learner_too_few_episodes_and_no_willing_learner_are_errors()
         learn(walk(episodes=20), algo="auto", learners=["picky"])
 
 
+@pytest.mark.ci
 def test_a_table_that_lacks_most_held_out_rows_loses_a_tie():
     logs = action_gap.generate("inventory", 20)
     details = learn(logs, algo="auto", learners=["tabular", "trees"], holdout=0.2).record.details

@@ -43,7 +43,7 @@ def test_each_operator_reaches_its_exact_limit(algo, options, expected):
     np.testing.assert_allclose(policy.q_values(range(4)), expected, atol=0.01)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_pfqi_chooses_the_irresolution_with_the_best_start_value():
     fitted = learn("pfqi", small_logs(), **SMALL, irresolution="auto", candidates=(1, 2))
     assert fitted.policy.irresolution == 1

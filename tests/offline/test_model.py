@@ -23,7 +23,7 @@ def test_a_gap_that_comes_only_from_an_actions_noise_whatever_constant_the_rewar
     np.testing.assert_allclose(values - 1e9 / 0.2, exact, atol=0.2)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_categories_rare_failures_endings_durations_and_masks_after_saving_and_loading():
     # Running a sound machine breaks it 2 times in 100. A broken one must be mended, which lasts 3 steps and ends the
     # episode half of the time. Running it broken would pay as well as ever, were that allowed.

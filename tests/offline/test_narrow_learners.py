@@ -26,6 +26,7 @@ def bandit(actions, rewards):
 RARELY_BEST = bandit([0, 0, 0, 0, 1], [0, 0, 0, 0, 0.1])
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(("alpha", "difference"), [(1.0, -0.71), (0.0, 0.1)])
 def test_cql_copies_the_behaviour_on_a_small_gap(alpha, difference):
     values = fit(RARELY_BEST, algo="cql", alpha=alpha, guards=False, **QUICK | {"lr": 0.02}).policy().q_values([0])
@@ -48,7 +49,7 @@ def test_bcq_with_no_threshold_is_q_learning():
     np.testing.assert_allclose(values, tabular.solve(small_mdp(0.8)), atol=0.03)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"algo": "bc"}, {"algo": "iql", "beta": 0}, {"algo": "td3bc", "alpha": 0}], ids=str
 )

@@ -59,7 +59,7 @@ def test_the_distilled_network_keeps_the_gap():
     assert found["gap_error"] < 0.1
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", [1, 3])
 def test_a_gap_that_comes_only_from_an_actions_noise(hold):
     run, position = fit(risky_walk(), irresolution=hold, **QUICK | {"support": 1000}), np.linspace(-1, 1, 9)
@@ -70,6 +70,7 @@ def test_a_gap_that_comes_only_from_an_actions_noise(hold):
     assert not run.summary["warnings"]
 
 
+@pytest.mark.ci
 def test_an_action_that_is_forbidden_later_is_not_counted_on():
     position, action = np.tile([0.0, 0, 1, 1], 200), np.tile([0, 1, 0, 0], 200)
     reached = np.maximum(position, action)  # action 1 pays once, and leads to where it is forbidden

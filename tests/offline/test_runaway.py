@@ -162,6 +162,7 @@ def line(inputs, outputs):
 TRAPPED = {"network": line, "embedding": "none", "steps": 600, "lr": 2.0, "polyak": 0.5, "gamma": 0.9, "holdout": 0}
 
 
+@pytest.mark.ci
 def test_a_fit_that_runs_away_is_redone_and_claims_no_true_gaps(monkeypatch, blank_plots):
     options, logs = TRAPPED | {"trace_every": 100, "batch_size": 32}, doubling_logs()
     with pytest.warns(ActionGapWarning, match="has run away"):

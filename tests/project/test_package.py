@@ -26,6 +26,7 @@ def test_the_sample_is_what_its_readme_says():
     np.testing.assert_allclose(sample.observations, fresh.observations, atol=1e-4)
 
 
+@pytest.mark.ci
 def test_dataset_commands_never_load_tensorflow():
     script = """
 import sys

@@ -21,7 +21,7 @@ def served(cli, run, **inputs):
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs), strict=True))
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_a_value_policy_with_masks_labels_and_support(cli):
     plain = one_step_logs(3000, chances=lambda states: 0.5 * (states[:, 1] < 0), actions=("wait", "go"))
     given = {

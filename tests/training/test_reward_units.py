@@ -44,6 +44,7 @@ def test_a_constant_reaches_every_value_and_no_gap(blank_plots):
     assert served["action"].numpy().tolist() == [1, 1]
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(("algo", "gap"), [("al", 2), ("bcq", 1), ("tabular", 1)])
 def test_other_learners_keep_their_gaps(algo, gap):
     policy = learn(logs(FAR), algo=algo, **({"gamma": 0.5} if algo == "tabular" else TINY | {"trace_every": 400}))
@@ -105,6 +106,7 @@ def test_fitted_q_evaluation():
     np.testing.assert_allclose(evaluation.values(STATES, np.array([0, 1]))[:, 0] - 2 * FAR, [1, 2], atol=0.03)
 
 
+@pytest.mark.ci
 def test_a_users_operator_sees_the_rewards_as_they_are_and_is_warned():
     with pytest.warns(ActionGapWarning, match="lost in rounding"):
         policy = learn(logs(FAR), operator=lambda values, _, batch: batch.reward, **TINY, trace_every=400)

@@ -106,6 +106,7 @@ def test_a_shard_mixes_all_steps_and_both_ends_of_the_file(episodes):
         assert rewards.mean() == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_behaviour_at_the_end_of_the_file_has_its_share_of_the_fitted_value(seed, monkeypatch):
     """It fills 4 of 64 parts, so any 8 parts would give it either no weight or too much."""
