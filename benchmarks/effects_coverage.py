@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from common import report, run_parts
+from small_logs import part_for_each_task
 from worth import FIRST_SEED, LEVEL, LOGS, TARGET, TASKS, memory_of
 
 from action_gap.data.decisions import decisions_of
@@ -61,25 +62,5 @@ def judged(name: str, size: int) -> Iterator[bool]:
             yield report(what, np.mean((low <= truth) & (truth <= high)), least=TARGET)
 
 
-def trial() -> Iterator[bool]:
-    return judged("trial", 600)
-
-
-def mixed_trial() -> Iterator[bool]:
-    return judged("mixed-trial", 2_000)
-
-
-def stages() -> Iterator[bool]:
-    return judged("stages", 1_500)
-
-
-def nudges() -> Iterator[bool]:
-    return judged("nudges", 6_000)
-
-
-def rare_sales() -> Iterator[bool]:
-    return judged("rare-sales", 10_000)
-
-
 if __name__ == "__main__":
-    run_parts(trial, mixed_trial, stages, nudges, rare_sales)
+    run_parts(*part_for_each_task(judged))

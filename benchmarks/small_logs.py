@@ -47,6 +47,14 @@ CAUSES = {
 warnings.simplefilter("ignore", action_gap.ActionGapWarning)
 
 
+def part_for_each_task(judged: Callable[[str, int], Iterator[bool]]) -> Iterator[Callable[[], Iterator[bool]]]:
+    """For `run_parts`. `judged` takes a task's name and its rows."""
+    for name, (rows, _) in TASKS.items():
+        part = partial(judged, name, rows)
+        part.__name__ = name.replace("-", "_")
+        yield part
+
+
 @cache
 def task_named(name: str, effect: float) -> Any:
     return runpy.run_path(os.environ["ACTIONGAP_SMALL_LOGS"])["TASKS"][name](effect)
