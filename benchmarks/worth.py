@@ -76,7 +76,7 @@ def one_log(task: Any, size: int, seed: int) -> Iterator[tuple[str, float | None
 
     usual = played(task, lambda states: np.full(len(states), KEEP), seed)
     for name, rule, advice in (
-        ("findings", by_findings, following(scores, rules, LEVEL)),
+        ("findings", by_findings, following(overlap, scores, rules, LEVEL)),
         ("best action", by_values, Advice.of(by_values(features), scores.fitted.argmax(axis=1))),
         ("a fixed rule", by_truth, Advice.of(by_truth(features))),
     ):

@@ -92,7 +92,7 @@ class Reporter:
         """What cannot be known, each said once. `unfollowed` numbers the findings that the policy leaves out."""
         found = [
             f"Finding {number} is only for the cases in which its action had a logged chance, and the features do not "
-            "tell which those are. So the run's advice for new cases leaves it out, though the improvement counts it. "
+            "tell which those are. So the run's advice for new cases, and what that is worth, leave it out. "
             "Import the column that tells them, as a feature or with --allowed."
             for number in unfollowed
         ]

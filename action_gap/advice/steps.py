@@ -33,6 +33,7 @@ from action_gap.inference.overlap import Overlap
 from action_gap.inference.rules import find_rules
 from action_gap.inference.schedule import best_plan
 from action_gap.inference.scores import Scores
+from action_gap.inference.worth import followed
 from action_gap.jobs.fit_job import FitJob
 from action_gap.keywords import with_options
 from action_gap.offline.configs import MEMBERS, FitConfig
@@ -154,10 +155,9 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
     reporter = Reporter(scores, Names(logs.rows), question.units, level)
     effects = [reporter.effect(each, plan) for each in average_effects(scores, question.versus, stages)]
     rules = find_rules(scores, level)
-    # Advice for a new case has only its features to go by.
-    followed = [rule for rule in rules if logs.overlap.can_tell(rule.action, rule.applies(logs.rows.observations))]
-    rules = followed + [rule for rule in rules if rule not in followed]
-    limits = reporter.limits(effects, range(len(followed) + 1, len(rules) + 1))
+    kept = followed(logs.overlap, rules)
+    rules = kept + [rule for rule in rules if rule not in kept]
+    limits = reporter.limits(effects, range(len(kept) + 1, len(rules) + 1))
     found |= {"effects": effects, "limits": limits, "findings": list(map(reporter.finding, rules))}
 
     # 6. The policy, which follows them. What that is worth, and the user's own rule, and a scarce action.
@@ -167,7 +167,7 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
         fitted = without_members.of_scores(logs.rows, logs.overlap, scores, plan, gamma, level)
         fitted = replace(apply_support(fitted, logs.job.data), warnings=[])  # the limits say what the logs lack
     policy = cast(MembersPolicy, fitted.policy)
-    policy._findings = followed
+    policy._findings = kept
     valuer = Valuer(logs.rows, logs.overlap, scores, gamma, level)
     found |= valuer.of_members(ensemble, rules) if ensemble else valuer.of_findings(policy, rules, plan)
     if question.compare is not None:

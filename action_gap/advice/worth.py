@@ -29,7 +29,7 @@ class Valuer:
         supported = self._overlap.support.supported(rows.observations, rows.allowed)
         unseen = plan.best if plan else best_allowed(scores.fitted, supported & scores.logs.decisions.took.any(axis=0))
         greedy = Advice.of(policy.choose(rows.observations, rows.allowed), unseen)
-        return self._of_both(self._baseline, greedy, following(scores, rules, self._level))
+        return self._of_both(self._baseline, greedy, following(self._overlap, scores, rules, self._level))
 
     def of_members(self, ensemble: FittedEnsemble, rules: Sequence[Rule]) -> dict[str, Any]:
         """From the rows at which the members were compared, which are all of them unless the logs are very large."""
@@ -37,7 +37,7 @@ class Valuer:
         overlap, scores = (self._overlap, self._scores) if plan.is_sampled.all() else (Overlap(plan.sample_logs), None)
         values, seed = ensemble.out_of_bag, self._scores.logs.seed
         baseline = Baseline(plan.sample, self._gamma, overlap, scores=scores, values=values, seed=seed)
-        by_findings = following(self._scores, rules, self._level).select(plan.is_sampled)
+        by_findings = following(self._overlap, self._scores, rules, self._level).select(plan.is_sampled)
         return self._of_both(baseline, *ensemble.advice(by_findings, self._level))
 
     def of_column(self, column: str) -> dict[str, Any]:

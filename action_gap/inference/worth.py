@@ -90,11 +90,18 @@ class Advice(NamedTuple):
         return Worth(kept, float(np.mean([each.value - unseen.value for each in refits])))
 
 
-def following(scores: Scores, rules: Sequence[Rule], level: float) -> Advice:
-    """The advice of the `rules` that `find_rules` gave at that `level`."""
+def followed(overlap: Overlap, rules: Sequence[Rule]) -> list[Rule]:
+    """The rules that advice for a new case can follow, which has only its features to go by."""
+    features = overlap.nuisances.decisions.features
+    return [rule for rule in rules if overlap.can_tell(rule.action, rule.applies(features))]
+
+
+def following(overlap: Overlap, scores: Scores, rules: Sequence[Rule], level: float) -> Advice:
+    """The advice of those that can be `followed`, of the `rules` that `find_rules` gave at that `level`."""
     folds, features = scores.logs.folds, scores.logs.decisions.features
 
     def actions(found: Sequence[Rule]) -> np.ndarray:
+        found = followed(overlap, found)
         return np.array([*(rule.action for rule in found), KEEP])[advised(found, features, scores.shown)]
 
     refitted = [actions(find_rules(scores, level, folds != fold) if rules else []) for fold in np.unique(folds)]

@@ -32,11 +32,23 @@ def test_intervals_hold_the_worth_of_the_findings_that_are_kept_where_folds_find
     holds, folds_found_less = [], 0
     for seed in range(12):
         scores, baseline = fitted(trial(90, seed, lift=0.6, features=1))
-        advice = following(scores, find_rules(scores, 0.95), 0.95)
+        advice = following(Overlap(scores.logs), scores, find_rules(scores, 0.95), 0.95)
         low, high = baseline.improvement(advice, 0.95).interval
         holds.append(low <= 0.3 * np.mean(advice.kept == 1) <= high)
         folds_found_less += (advice.unseen == KEEP).sum() > (advice.kept == KEEP).sum()
     assert sum(holds) >= 11 and folds_found_less >= 3
+
+
+def test_a_finding_that_new_cases_cannot_follow_adds_nothing_to_the_worth():
+    rng = np.random.default_rng(0)
+    chance = rng.choice([0.0, 0.5], 800)  # for a reason that is not logged
+    actions = (rng.random(800) < chance) * 1
+    logged = {"action_prob": np.where(actions, chance, 1 - chance)}
+    rewards = 2 * actions + rng.normal(size=800)
+    scores, _ = fitted(Memory.from_arrays(rng.normal(size=800), actions, rewards, terminated=chance < 1, extras=logged))
+    rules = find_rules(scores, 0.95)
+    assert [rule.action for rule in rules] == [1]
+    assert (following(Overlap(scores.logs), scores, rules, 0.95).kept == KEEP).all()
 
 
 def test_advice_that_learned_the_noise_is_worth_nothing():
