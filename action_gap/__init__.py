@@ -70,6 +70,7 @@ _HOMES = {
     "Average": "advice.answer",
     "FoundRule": "advice.answer",
     "export_policy": "runs.saved_model",
+    "Snapshot": "training.callbacks",
     "oracle": "training.oracle",
     "train": "training.online",
     "demo": "studies.demo",
@@ -144,6 +145,7 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.studies.demo import demo as demo
     from action_gap.studies.reporting import report as report
     from action_gap.studies.sweeping import sweep as sweep
+    from action_gap.training.callbacks import Snapshot as Snapshot
     from action_gap.training.online import train as train
     from action_gap.training.oracle import oracle as oracle
 else:

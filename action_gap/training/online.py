@@ -12,7 +12,7 @@ from action_gap.backends import choose_backend, current_backend
 from action_gap.data.saving import save_together
 from action_gap.envs.returns import measure_returns
 from action_gap.envs.stream import Stream
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import ActionGapError, UsageError, warn, with_flags
 from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
 from action_gap.keywords import with_options
@@ -25,6 +25,7 @@ from action_gap.runs.checkpoints import TrainingFolder
 from action_gap.runs.folder import Record, Run
 from action_gap.runs.storage import on_device
 from action_gap.runs.workspace import Workspace, refuse_early, workspace
+from action_gap.training.callbacks import Callback, Callbacks, Snapshot, asks_to_stop, latest_metrics, listed
 from action_gap.training.online_log import TrainingLog, require_tensorboard
 
 _CONFIGS = {name: kind.config for name, kind in AGENTS.items()}
@@ -36,11 +37,12 @@ _RESCUED_FILE = "recorded.parquet"
 @with_options(_CONFIGS)
 def train(
     agent: str,
-    env: str,
+    env: Environment | Task,
     *,
     env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
     record: PathLike | None = option(None, anything("DATASET"), "A dataset to write every step that it takes to."),
     tensorboard: bool = option(False, SWITCH, "Also write the metrics to the run's `tensorboard` folder."),
+    callbacks: Callbacks = None,
     device: str = common.DEVICE,
     backend: str | None = common.BACKEND,
     out: PathLike | None = common.RUN_FOLDER,
@@ -55,7 +57,9 @@ def train(
 
     Args:
         agent: "ddpg", "td3", "sac", "ppo", "trpo", "dpg", "svg" or "dqn".
-        env: A short name such as "pendulum", or any Gymnasium id.
+        env: A short name such as "pendulum", any Gymnasium id, a function that makes one, or "module:function".
+        callbacks: Functions that are given a `Snapshot` after each `eval_every` steps. One that returns True stops the
+            training, and the run's summary has that step as `stopped_at`. If one raises, `resume` goes on from there.
     """
     started = time.perf_counter()
     choose_backend(backend, device)
@@ -63,20 +67,22 @@ def train(
     kind = AGENTS[agent]
     kind.config.refuse_unknown(list(options), agent)
     config = kind.config(**options)
+    callbacks = listed(callbacks)
     refuse_early(out, resume, force, options)
     if tensorboard:
         require_tensorboard()
     task = Task.named(env, env_kwargs)
     refuse_unsuitable(agent, task.spec, task.id)
     identity = {"algo": agent, "env": task.id, "env_kwargs": task.kwargs, **config.to_json(), "record": bool(record)}
-    name = f"{task.id}-{agent}-k{config.irresolution}"
+    identity["environment"] = task.fingerprint
+    name = f"{task.name}-{agent}-k{config.irresolution}"
     with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds) as space:
         if space.finished:
             return space.finished
         recording = None if record is None else _recording(record, space.output, force)
         stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
         with closing(stream), on_device(device) as device:
-            return _Job(agent, config, stream, space, recording, tensorboard, started, device).run()
+            return _Job(agent, config, stream, space, recording, tensorboard, started, device).run(callbacks)
 
 
 def _recording(record: PathLike, run: Output, force: bool) -> Output:
@@ -109,21 +115,40 @@ class _Job:
         self.log = TrainingLog(stream, started, self.folder.path / "tensorboard" if tensorboard else None)
         self.saved: dict[str, Any] | None = None  # the latest checkpoint's row
 
-    def run(self) -> Run:
+    def run(self, callbacks: list[Callback]) -> Run:
         try:
             if self.space.saved:
                 self._restore(self.space.saved)
             else:
                 self._save()
             with closing(self.log):
-                self.learn()
-            return self.finish()
+                self.learn(callbacks)
+            run = self.finish()
         except BaseException as error:
             kept = self.keep_last_good()
             if kept and isinstance(error, ActionGapError):
                 raise type(error)(f"{with_flags(error)} {kept}") from error
             if kept:
                 warn(kept)
+            raise
+        if not self._was_stopped:  # the last call comes when the run is whole, so that an error in it costs nothing
+            self.space.discard()
+            asks_to_stop(callbacks, self._snapshot())
+        return run
+
+    @property
+    def _was_stopped(self) -> bool:
+        return self.stream.steps < self.config.steps
+
+    def _snapshot(self) -> Snapshot:
+        metrics = latest_metrics(self.log.rows)
+        return Snapshot(self.stream.steps, self.config.steps, "training", metrics, self.loop.policy)
+
+    def _asks_to_stop(self, callbacks: list[Callback]) -> bool:
+        try:
+            return asks_to_stop(callbacks, self._snapshot())
+        except BaseException:
+            self._save()
             raise
 
     def _save(self) -> None:
@@ -141,7 +166,7 @@ class _Job:
                 "afresh. Training goes on, but will not equal an uninterrupted run."
             )
 
-    def learn(self) -> None:
+    def learn(self, callbacks: list[Callback]) -> None:
         stream, total = self.stream, self.config.steps
         row_every, save_every = max(total // _ROWS, 1), self.config.eval_every or max(total // _CHECKPOINTS, 1)
         with progress_bar(f"Training {self.agent}", total) as advance:
@@ -156,6 +181,8 @@ class _Job:
                     break
                 if stream.steps // save_every > before // save_every:
                     self._checkpoint()
+                    if callbacks and self._asks_to_stop(callbacks):
+                        return
                 elif stream.steps // row_every > before // row_every:
                     self.log.add_row(dict.fromkeys(_EVALUATION))
                     self.log.write_events()
@@ -168,6 +195,7 @@ class _Job:
             save_together({self.record: self.stream.memory(self.agent)})
         self.folder.remove(_RESCUED_FILE)
         summary = self._summary() | {"record": None if self.record is None else str(self.record)}
+        summary["stopped_at"] = self.stream.steps if self._was_stopped else None
         figures = {"learning": learning_curves(self.log.rows, self._title())}
         return self.folder.finish(self.loop.policy, self._record(True), summary, metrics=self.log.rows, figures=figures)
 
@@ -211,9 +239,10 @@ class _Job:
             objective=self.loop.objective,
             environment=self.stream.task.id,
             env_kwargs=self.stream.task.kwargs,
+            env_fingerprint=self.stream.task.fingerprint,
             masked=self.stream.masked,
-            details={"steps": steps},
-            warnings=[f"This is a checkpoint, from step {steps:,} of {total:,}."] if steps < total else [],
+            details={"steps": steps} | ({"stopped_at": steps} if finished and steps < total else {}),
+            warnings=[f"This is a checkpoint, from step {steps:,} of {total:,}."] * (steps < total and not finished),
             finished=finished,
         )
 
