@@ -14,8 +14,9 @@ from action_gap.envs.recipe import BEHAVIOURS
 def command(env: str, behaviour: Any, as_json: bool, **options: Any) -> None:
     """Play episodes into training and held-out datasets.
 
-    ENV is pendulum, cartpole, mountaincar, acrobot or any Gymnasium id. `pendulum` follows the reference recipe. The
-    noisy tasks converse, gusty-pendulum, inventory, lqr and icu-sepsis each have a usual behaviour of their own.
+    ENV is pendulum, cartpole, mountaincar, acrobot, any Gymnasium id, or MODULE:FUNCTION for a function that makes one,
+    such as my_envs:make for `make` in ./my_envs.py. `pendulum` follows the reference recipe. The noisy tasks converse,
+    gusty-pendulum, inventory, lqr and icu-sepsis each have a usual behaviour of their own.
     """
     if behaviour not in (None, *BEHAVIOURS):
         behaviour = action_gap.Run(behaviour)

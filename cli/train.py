@@ -17,7 +17,7 @@ def command(as_json: bool, **options: Any) -> None:
     """Train an agent in an environment.
 
     AGENT is ddpg, td3, sac, dpg or svg for continuous actions, dqn for discrete ones, and ppo or trpo for either.
-    ENV is pendulum, cartpole, mountaincar, acrobot or any Gymnasium id.
+    ENV is pendulum, cartpole, mountaincar, acrobot, any Gymnasium id, or MODULE:FUNCTION for a function that makes one.
     """
     choose_threads(options)
     summary = action_gap.train(**options).summary

@@ -2,15 +2,16 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.classic_control.pendulum import PendulumEnv
 
 from action_gap.envs import pendulum
 from action_gap.envs.batch import GymnasiumBatch, blaming_environment, clone, ready_actions
-from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
+from action_gap.envs.tasks import Task
+from action_gap.envs.wrappers import with_limits
 from action_gap.errors import DataError, brief
 
 Setter = Callable[[Any, np.ndarray], None]  # the unwrapped environment, and features [D]
@@ -26,9 +27,9 @@ class Branches(GymnasiumBatch):
     capacity = 256
 
     def __init__(self, task: Task) -> None:
-        super().__init__(replace(task, kwargs=task.kwargs | {"max_episode_steps": 2**31 - 1}).make, task.spec)
+        super().__init__(lambda: with_limits(task.make(), None), task.spec)
         self._id = task.id
-        self.time_limit: int = (task.sample.spec and task.sample.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+        self.time_limit = task.time_limit
         self._generators: list[Any] = []
         self._positions: list[str] = []
 
@@ -41,7 +42,7 @@ class Branches(GymnasiumBatch):
         core.reset(seed=0)
         setters = [_attribute_setter(name) for name in ("state", "s") if hasattr(core, name)]
         setters += [_set_by_state_of] if hasattr(core, "state_of") else []
-        setters = [_set_pendulum] if self._id == pendulum.ID else setters
+        setters = [_set_pendulum] if isinstance(core, PendulumEnv) else setters
         return next((s for s in setters if self._sets_whole_state(s, None) and self._sets_whole_state(s, act)), None)
 
     def start_at(self, setter: Setter, features: np.ndarray, seeds: Sequence[int]) -> None:

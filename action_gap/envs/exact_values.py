@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from action_gap.envs.matching import check_fit
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import Environment, Task
 from action_gap.envs.tasks.finite import FiniteTask
 from action_gap.errors import DataError
 from action_gap.options import FRACTION
@@ -13,13 +13,13 @@ from action_gap.policy import Policy
 
 
 def exact_value(
-    policy: Policy | None, env: str, *, gamma: float | None = None, env_kwargs: dict[str, Any] | None = None
+    policy: Policy | None, env: Environment, *, gamma: float | None = None, env_kwargs: dict[str, Any] | None = None
 ) -> float:
     """The expected discounted return from an episode's start, with no time limit and no sampling error.
 
     Args:
         policy: It chooses among each state's allowed actions. None stands for the task's usual behaviour.
-        env: "inventory" or "icu-sepsis".
+        env: "inventory" or "icu-sepsis", or a function that makes one of them and does not wrap it.
         gamma: The discount. By default it is the task's own.
         env_kwargs: The task's settings.
     """

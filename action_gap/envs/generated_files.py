@@ -13,6 +13,7 @@ from action_gap import common_options as common
 from action_gap.data.dataset import Dataset, joined_info, summarised, write_parts
 from action_gap.envs.collector import EVAL_STREAM, TRAIN_STREAM
 from action_gap.envs.generation import BEHAVIOUR, EPISODES, RECIPE, Generator
+from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import DataError, UsageError
 from action_gap.files import DATASET, Output, PathLike, refuse_overlapping
 from action_gap.files.kinds import stored_attributes
@@ -28,7 +29,7 @@ _SHARDS, _FEWEST_EPISODES, _MOST_EPISODES = 32, 32, 16_384
 
 @with_options(RECIPE)
 def generate_dataset(
-    env: str,
+    env: Environment | Task,
     *,
     out: PathLike = option("datasets", anything("DIR"), "The folder to write in."),
     name: str | None = option(None, anything("NAME"), "The start of the files' names. [default: the environment's]"),
@@ -46,10 +47,13 @@ def generate_dataset(
     """Write `NAME_train.parquet` and `NAME_eval.parquet` from independent seeds, and return each by its path.
 
     Args:
-        env: A short name such as "pendulum", which selects the reference recipe, or any Gymnasium id.
+        env: A short name such as "pendulum", which selects the reference recipe; any Gymnasium id; a function that
+            makes an environment; or "module:function".
     """
     generator = Generator(env, env_kwargs, behaviour, options)
-    name = re.sub(r"[^\w.-]+", "_", env) if name is None else name
+    if name is None:
+        called = env if isinstance(env, str) else generator.task.name.rpartition(":")[2].rpartition(".")[2].strip("<>")
+        name = re.sub(r"[^\w.-]+", "_", called)
     if not name or Path(name).name != name:
         raise UsageError(f"--name must be a plain file name, not {name!r}. Choose the folder with --out.")
     wanted = {Path(out, f"{name}_train.parquet"): (episodes, TRAIN_STREAM)}
@@ -63,6 +67,8 @@ def generate_dataset(
     sharded, infos = scheduler is not None or workers not in (None, 1), {}
     if sharded and isinstance(behaviour, Policy):
         raise UsageError("A policy cannot be sent to workers. Pass its Run as the behaviour.")
+    if sharded:
+        generator.task.refuse_unsendable()
     with ExitStack() as stack:  # neither dataset is replaced until both are written
         drafts = {path: stack.enter_context(output.draft()) for path, output in outputs.items()}
         has_network = generator.policy is not None and generator.policy.neural

@@ -22,7 +22,7 @@ from action_gap.envs.collector import TRAIN_STREAM, Step, collect, episode_seeds
 from action_gap.envs.counterfactual import Counterfactuals
 from action_gap.envs.matching import check_fit
 from action_gap.envs.recipe import BEHAVIOURS, RANDOM_NET, UNIFORM, USUAL, Recipe
-from action_gap.envs.tasks import Task
+from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import DataError, UsageError
 from action_gap.keywords import with_options
 from action_gap.options import COUNT, anything, one_of, option
@@ -46,7 +46,7 @@ EPISODES = option(120, COUNT, "Training episodes.")
 
 @with_options(RECIPE)
 def generate(
-    env: str,
+    env: Environment | Task,
     episodes: int = EPISODES,
     *,
     behaviour: Any = BEHAVIOUR,
@@ -56,7 +56,8 @@ def generate(
     """Play episodes of an environment, and write no file. These are the training episodes of `generate_dataset`.
 
     Args:
-        env: A short name such as "pendulum", which selects the reference recipe, or any Gymnasium id.
+        env: A short name such as "pendulum", which selects the reference recipe; any Gymnasium id; a function that
+            makes an environment; or "module:function".
     """
     generator = Generator(env, env_kwargs, behaviour, options)
     chosen = generator.choose(episodes, TRAIN_STREAM)
@@ -64,11 +65,13 @@ def generate(
 
 
 class Generator:
-    def __init__(self, env: str, env_kwargs: dict[str, Any] | None, behaviour: Any, options: dict[str, Any]) -> None:
-        self._arguments = env, env_kwargs, behaviour, options
-        behaviour = behaviour.policy() if hasattr(behaviour, "provenance") else behaviour  # a Run
+    def __init__(
+        self, env: Environment | Task, env_kwargs: dict[str, Any] | None, behaviour: Any, options: dict[str, Any]
+    ) -> None:
         self.task = Task.named(env, env_kwargs)
-        reference = env.lower() == "pendulum"
+        reference = isinstance(env, str) and env.lower() == "pendulum"
+        self._arguments = env if reference else self.task, env_kwargs, behaviour, options
+        behaviour = behaviour.policy() if hasattr(behaviour, "provenance") else behaviour  # a Run
         self.policy = behaviour if isinstance(behaviour, Policy) else None
         default = RANDOM_NET if reference else USUAL if self.task.known else UNIFORM
         self.kind = "policy" if self.policy else one_of(*BEHAVIOURS).check("--behaviour", behaviour or default)

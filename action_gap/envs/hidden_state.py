@@ -13,12 +13,12 @@ import gymnasium as gym
 import numpy as np
 
 from action_gap.envs.branching import GENERATORS
+from action_gap.envs.wrappers import ONLOOKERS, layers
 
 # The way to a value: the depth of its wrapper, with 0 for the environment itself, an attribute, and any keys in that.
 Place = tuple[Any, ...]
 Contents = dict[Place, np.ndarray]
 
-_BOOKKEEPING = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 # What Gymnasium keeps of the seed, and a tabular task's transition table, which never changes and is slow to read.
 _SKIPPED = ("_np_random_seed", "P")
 _NO_STATE = (*GENERATORS, gym.Space, gym.Env, gym.envs.registration.EnvSpec, ModuleType, type)
@@ -28,16 +28,11 @@ _OFTEN, _FAR = 0.12, 0.03
 _ROUNDING = 1e-5
 
 
-def layers(env: gym.Env) -> list[Any]:
-    """The environment itself, and then its wrappers."""
-    return [*layers(env.env), env] if isinstance(env, gym.Wrapper) else [env]
-
-
 def contents(env: gym.Env, like: Contents) -> Contents:
     """All that it holds but its random generators, as numbers. To save memory, it shares what equals that `like` it."""
     found, seen = {}, set[int]()
     for depth, layer in enumerate(layers(env)):
-        held = {} if isinstance(layer, _BOOKKEEPING) else {k: v for k, v in vars(layer).items() if k not in _SKIPPED}
+        held = {} if type(layer) in ONLOOKERS else {k: v for k, v in vars(layer).items() if k not in _SKIPPED}
         for place, value in _numbers(held, (depth,), seen):
             flat = np.ravel(value)
             flat = flat[:: -(-flat.size // _MOST_OF_AN_ARRAY) or 1].astype(np.float64)

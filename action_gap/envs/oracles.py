@@ -1,10 +1,14 @@
 """Optimal values of the environments whose equations are known. Learners never see them."""
 
+import io
 import json
+import pickle
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from scipy import sparse
 
@@ -13,6 +17,7 @@ from action_gap.envs.grid import Axis, GridPolicy, GridProblem
 from action_gap.envs.stored_oracle import SOLUTION_FILE
 from action_gap.envs.tasks import MOUNTAIN_CAR, Task
 from action_gap.envs.tasks.known import NEEDS_DISCOUNT
+from action_gap.envs.wrappers import is_bare
 from action_gap.errors import DataError
 from action_gap.metrics import compare_gaps
 from action_gap.policy import Policy
@@ -24,9 +29,43 @@ from action_gap.tabular.table import TablePolicy
 DEFAULT_GRID = 512
 # The finer grid has 4 * grid**2 nodes, and each node and action takes about 150 bytes while it is built.
 MAX_GRID_PAIRS = 20_000_000
+_COPIES = 12
 
 
-def has_oracle(task: Task) -> bool:
+def oracle_task(task: Task) -> Task | None:
+    """The task by an id that has an oracle. None if there is none, or if a wrapper or a function has changed it."""
+    if not is_bare(task.sample):
+        return None
+    if task.function is None:
+        return task if _has_oracle(task) else None
+    made = task.sample.unwrapped.spec
+    if not (made and (registered := gym.registry.get(made.id))):
+        return None
+    kwargs = {name: value for name, value in made.kwargs.items() if not _is_default(registered.kwargs, name, value)}
+    if task.declares_limit and task.time_limit != registered.max_episode_steps:
+        kwargs["max_episode_steps"] = task.time_limit
+    if not oracle_task(twin := Task(made.id, kwargs)):
+        return None
+    # Several, since a function may draw the environment's constants at random.
+    return twin if {_contents(task) for _ in range(_COPIES)} == {_contents(twin)} else None
+
+
+def _is_default(defaults: dict[str, Any], name: str, value: Any) -> bool:
+    return name in defaults and np.array_equal(defaults[name], value)
+
+
+def _contents(task: Task) -> bytes | None:
+    """All that a new instance is made of. None if it cannot be written out, as a method that was replaced cannot."""
+    with closing(task.make()) as env, suppress(pickle.PicklingError, AttributeError, TypeError, ValueError):
+        env.reset(seed=0)
+        pickler = pickle.Pickler(written := io.BytesIO())
+        pickler.fast = True  # so that equal parts are written alike, whether or not they are one object
+        pickler.dump([type(env.unwrapped), is_bare(env), sorted((vars(env.unwrapped) | {"spec": None}).items())])
+        return written.getvalue()
+    return None
+
+
+def _has_oracle(task: Task) -> bool:
     core = task.sample.unwrapped
     if task.known or task.id in (pendulum.ID, MOUNTAIN_CAR):
         return True
@@ -36,12 +75,14 @@ def has_oracle(task: Task) -> bool:
     return is_toy_text and hasattr(core, "P") and not getattr(core, "fickle_passenger", False) and not is_random_lake
 
 
-def refuse_without_oracle(task: Task) -> None:
-    if not has_oracle(task):
+def require_oracle(task: Task) -> Task:
+    if not (found := oracle_task(task)):
         raise DataError(
             f"There is no oracle for {task.id} as configured. There is one for Pendulum, MountainCar, "
-            "FrozenLake, CliffWalking, Taxi, converse, gusty-pendulum, inventory, lqr and icu-sepsis."
+            "FrozenLake, CliffWalking, Taxi, converse, gusty-pendulum, inventory, lqr and icu-sepsis, as their ids "
+            "make them, with no wrapper. For any other, use `actiongap eval --truth rollouts`."
         )
+    return found
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from action_gap.envs.collector import RETURN_STREAM, episode_seeds, play
 from action_gap.envs.matching import check_fit
-from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
+from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import warn
 from action_gap.options import COUNT, SEED
 from action_gap.policy import Policy
@@ -15,7 +15,12 @@ from action_gap.progress import progress_bar
 
 
 def measure_returns(
-    policy: Policy, env: str | Task, episodes: int = 1000, *, seed: int = 0, env_kwargs: dict[str, Any] | None = None
+    policy: Policy,
+    env: Environment | Task,
+    episodes: int = 1000,
+    *,
+    seed: int = 0,
+    env_kwargs: dict[str, Any] | None = None,
 ) -> np.ndarray:
     """Play a policy in an environment, and return each episode's undiscounted return.
 
@@ -24,12 +29,12 @@ def measure_returns(
 
     Args:
         policy: The policy to play.
-        env: A short name such as "pendulum", or any Gymnasium id.
+        env: A short name such as "pendulum", any Gymnasium id, a function that makes one, or "module:function".
         episodes: How many episodes to play.
         seed: One seed gives every policy the same start states, and none of them is a dataset's.
         env_kwargs: Arguments of the environment.
     """
-    task = env if isinstance(env, Task) else Task.named(env, env_kwargs)
+    task = Task.named(env, env_kwargs)
     order, stages = check_fit(policy.spec.without_stage(), task), policy.spec.stages
     returns, is_cut = np.zeros(COUNT.check("--episodes", episodes)), False
     SEED.check("--seed", seed)
@@ -49,10 +54,10 @@ def measure_returns(
             for step in play(batch, batch.reset(seeds), policy.spec, choose, policy.irresolution):
                 returns[first + step.row] += step.reward
                 advance(int((step.terminated | step.truncated).sum()))
-            is_cut |= step.time[0] + 1 == DEFAULT_TIME_LIMIT and not step.terminated.all()
+            is_cut |= step.time[0] + 1 == task.time_limit and not step.terminated.all()
     if is_cut and not task.declares_limit:
         warn(
-            f"{task.id} declares no time limit, so its returns count only {DEFAULT_TIME_LIMIT:,} steps. "
+            f"{task.id} declares no time limit, so its returns count only {task.time_limit:,} steps. "
             "If its episodes should run longer, give max_episode_steps in --env-kwargs."
         )
     return returns

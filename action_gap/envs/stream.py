@@ -14,7 +14,7 @@ from action_gap.data.transitions import Transitions
 from action_gap.envs.action_masks import read_masks, refuse_dead_ends
 from action_gap.envs.batch import blaming_environment, not_finite, ready_actions, seed_limit
 from action_gap.envs.collector import AGENT_STREAM, Step, episode_seeds, joined
-from action_gap.envs.tasks import DEFAULT_TIME_LIMIT, Task
+from action_gap.envs.tasks import Task
 from action_gap.spec import ContinuousActions
 
 # Features [E, D] and the steps [E] since each episode began, to actions and their log-probabilities.
@@ -47,7 +47,7 @@ class Stream:
 
     def __init__(self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False) -> None:
         self.task, self.spec = task, task.spec
-        self.time_limit = (task.sample.spec and task.sample.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+        self.time_limit = task.time_limit
         self.steps = 0
         self.returns: list[float] = []
         self._hold, self._gamma, self._seed, self._record = hold, float(gamma), seed, record

@@ -10,6 +10,7 @@ import numpy as np
 from action_gap import common_options as common
 from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
+from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import DataError, UsageError
 from action_gap.evaluation.measuring import Measurements, Request
 from action_gap.evaluation.near_best import TOLERANCE
@@ -37,8 +38,10 @@ def evaluate(
     dataset: PathLike | Memory | None = option(
         None, anything("DATASET"), "Held-out data. [default: the set recorded with the run]"
     ),
-    env: str | None = option(
-        None, anything("ENV"), "The environment to play. [default: the one recorded with the run]"
+    env: Environment | Task | None = option(
+        None,
+        anything("ENV"),
+        "The environment to play: an id, MODULE:FUNCTION or, in Python, a function. [default: the run's, if an id]",
     ),
     env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
     episodes: int = option(200, COUNT, "How many episodes to play."),

@@ -8,11 +8,13 @@ import numpy as np
 from action_gap.data.decisions import decisions_of
 from action_gap.data.episodes import episode_starts, has_holes
 from action_gap.data.memory import Memory
+from action_gap.data.metadata import Metadata
 from action_gap.data.stages import with_stage
 from action_gap.ensemble.policy import FindingsPolicy
 from action_gap.envs.generation import generate
+from action_gap.envs.recorded import how_to_name, task_to_play
 from action_gap.envs.returns import measure_returns
-from action_gap.envs.tasks import Task, usual_gamma
+from action_gap.envs.tasks import Environment, Task, usual_gamma
 from action_gap.errors import DataError, UsageError, warn, with_flags
 from action_gap.evaluation import improvement, validating
 from action_gap.evaluation import ope as off_policy
@@ -34,6 +36,7 @@ from action_gap.options import USUAL_LEVEL
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 from action_gap.runs import sources
 from action_gap.runs.alignment import held_windows, refuse_other_environment, window_starts
+from action_gap.runs.record import Record
 from action_gap.runs.sources import DatasetSource
 
 _OWN_EPISODES = 20
@@ -44,7 +47,7 @@ _BESIDE_CHECKS = "check_results", "overlap"
 class Request:
     truth: Choice
     source: DatasetSource | None
-    env: str | None
+    env: Environment | Task | None
     env_kwargs: dict[str, Any] | None
     episodes: int
     tolerance: float | None
@@ -179,24 +182,28 @@ class Measurements:
             return subject
         gamma, logs = self.request.truth.gamma, self.request.source.memory.metadata if self.request.source else None
         if gamma is None and self.request.env:
-            gamma = usual_gamma(Task.named(self.request.env).id, self.request.env_kwargs or {})
+            gamma = usual_gamma(Task.named(self.request.env).name, self.request.env_kwargs or {})
         elif gamma is None:
             gamma = usual_gamma(logs.environment, logs.env_kwargs) if logs else subject.record.gamma
         self.notes.append(f"The policy records no gamma, so {gamma:g} is used. Pass gamma= for another.")
         return subject.with_gamma(gamma)
 
+    @property
+    def _origin(self) -> Record | Metadata:
+        """What records the environment: the run or, for a policy that no dataset made, the logs."""
+        is_silent = self.subject.run is None and not self.record.environment
+        return self.request.source.memory.metadata if is_silent and self.request.source else self.record
+
     def _task(self) -> Task | None:
-        env, kwargs, recorded = self.request.env, self.request.env_kwargs, self.subject.task
-        if recorded is None and self.subject.run is None and (source := self.request.source):
-            recorded = Task.recorded(source.memory.metadata.environment, source.memory.metadata.env_kwargs)
-        task = recorded if env is None else Task.named(env)
-        if task is None:
-            if kwargs is not None:
-                raise UsageError(f"{self.subject} records no environment, so --env-kwargs needs --env.")
-            return None
-        return Task(
-            task.id, kwargs if kwargs is not None else recorded.kwargs if recorded and recorded.id == task.id else {}
-        )
+        origin, kwargs = self._origin, self.request.env_kwargs
+        task = task_to_play(self.request.env, kwargs, origin.environment, origin.env_kwargs)
+        if task is None and kwargs is not None:
+            raise UsageError(f"{self.subject} has no environment, so --env-kwargs needs --env. {self._how_to_name()}")
+        return task
+
+    def _how_to_name(self) -> str:
+        origin = self._origin
+        return self.subject.how_to_name() if self.subject.run else how_to_name(origin.environment, origin.env_kwargs)
 
     def _aligned(self, source: DatasetSource) -> Memory:
         subject, record, metadata = self.subject, self.record, source.memory.metadata
@@ -280,7 +287,8 @@ class Measurements:
             interval = list(logged.interval(USUAL_LEVEL) or (None, None))
             self.result |= {"behaviour_return": logged.value, "behaviour_interval": interval}
         if self.task is None:
-            self.notes.append("No environment is known, so the return is left out. Name one with --env.")
+            known = "at hand" if self._origin.environment else "known"
+            self.notes.append(f"No environment is {known}, so the return is left out. {self._how_to_name()}")
             return
         episodes, seed = self.request.episodes, self.request.seed
         mean, *interval = mean_interval(measure_returns(self.policy, self.task, episodes, seed=seed))
@@ -298,9 +306,7 @@ class Measurements:
             return GapReport()
         if memory is None and self.task and subject.spec.discrete and not subject.spec.stages:
             self.notes.append(f"With no dataset, gaps are measured on {_OWN_EPISODES} of the policy's own episodes.")
-            memory = generate(
-                self.task.id, _OWN_EPISODES, behaviour=self.policy, env_kwargs=self.task.kwargs, seed=request.seed
-            )
+            memory = generate(self.task, _OWN_EPISODES, behaviour=self.policy, seed=request.seed)
         if memory is None or not (decides := window_starts(memory, subject.irresolution)).any():
             if request.truth.is_named and not self.oracle:
                 raise DataError(f"--truth needs logged rows to compare {subject} at. Name some with --dataset.")

@@ -1,5 +1,6 @@
 """What is being evaluated: a policy with the facts that say what its values mean, from a run or from memory."""
 
+import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +11,7 @@ from action_gap.data.dataset import Dataset
 from action_gap.data.masks import reordered
 from action_gap.data.memory import Memory
 from action_gap.ensemble.policy import MembersPolicy
+from action_gap.envs.recorded import how_to_name
 from action_gap.envs.tasks import DEFAULT_GAMMA, Task
 from action_gap.errors import UsageError, warn
 from action_gap.files import PathLike
@@ -78,6 +80,11 @@ class Subject:
     @property
     def task(self) -> Task | None:
         return Task.recorded(self.record.environment, self.record.env_kwargs)
+
+    def how_to_name(self) -> str:
+        """How to give its environment, if `task` is None."""
+        command = self.run and shlex.join(["actiongap", "eval", str(self.run)])
+        return how_to_name(self.record.environment, self.record.env_kwargs, command)
 
     @property
     def objective(self) -> Objective | None:

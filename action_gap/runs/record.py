@@ -25,7 +25,7 @@ class Record:
     datasets. `warnings` are repeated whenever the run is evaluated. A run that is not `finished` is a checkpoint.
     `learner` made the policy, and differs from `algo` where that chose among learners. `reading` and `ranges` say how
     its dataset was imported and what its features were like, for reading later rows. An agent's run is `masked` if its
-    environment gave masks.
+    environment gave masks, and has the `env_fingerprint` of one that a function made.
     """
 
     algo: str
@@ -35,6 +35,7 @@ class Record:
     objective: Objective | None = None
     environment: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    env_fingerprint: str | None = None
     dataset: dict[str, Any] | None = None
     held_out: dict[str, Any] | None = None
     details: dict[str, Any] = field(default_factory=dict)

@@ -28,6 +28,7 @@ from action_gap.wording import flag_name
 
 CHECKPOINT_SECONDS = common.CHECKPOINT_SECONDS.default
 _SUFFIX, _STATE, _LOCK = ".unfinished", "state.npz", "lock"
+_HASHED = ("dataset", "held-out set", "environment")
 # Parts of an identity that matter only while a run is unfinished.
 _NOT_IN_RUNS = ("streaming", "record")
 # However large the state, saving it takes at most this share of the time.
@@ -119,7 +120,7 @@ class Workspace:
 
     def _refuse_changes(self, earlier: Mapping[str, Any]) -> None:
         changes = [
-            f"the {name} differs" if name in ("dataset", "held-out set") else f"{flag_name(name)} was {was}, not {now}"
+            f"the {name} differs" if name in _HASHED else f"{flag_name(name)} was {was}, not {now}"
             for name, now in self.identity.items()
             if (was := earlier.get(name, "not set")) != now
         ]
@@ -146,6 +147,7 @@ def identity_of(run: Run) -> dict[str, Any]:
     record = record_of(run)
     datasets = {"dataset": record.dataset, "held-out set": record.held_out}
     hashes = {name: reference and reference["hash"] for name, reference in datasets.items()}
+    hashes["environment"] = record.env_fingerprint
     return {"algo": record.algo, "env": record.environment, "env_kwargs": record.env_kwargs, **record.options, **hashes}
 
 

@@ -75,6 +75,9 @@ def read_study(path: PathLike) -> Study:
         datasets = {name: _dataset(name, table) for name, table in found.get("datasets", {}).items()}
         evaluation = _evaluation(found.get("eval", {}), Path(path).parent)
         cells = _cells(found.get("grid", ()))
+        tables = [*datasets.values(), evaluation, *(cell.settings for cell in cells)]
+        for env in dict.fromkeys(table["env"] for table in tables if "env" in table):
+            Task.named(env, beside=Path(path).parent)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not TOML: {brief(error)}.") from error
     except UsageError as error:
@@ -91,15 +94,13 @@ def _dataset(name: str, table: Any) -> dict[str, Any]:
         raise UsageError(f"The name in [datasets.{name}] may hold only letters, digits, _, - and points.")
     place = f"[datasets.{name}]"
     settings = _checked(_TABLE.check(place, table), _GENERATION | _rules(Recipe), place)
-    Task.named(_required(settings, "env", place))
+    _required(settings, "env", place)
     return settings
 
 
 def _evaluation(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A `truth` that names a folder beside the study's file becomes that `Run`."""
     settings = _checked(table, _EVALUATION, "[eval]")
-    if "env" in settings:
-        Task.named(settings["env"])
     truth = settings.get("truth")
     if truth and truth not in REFERENCES and os.path.isdir(folder / truth):  # noqa: PTH112 (it may be too long a name)
         settings["truth"] = truth = Run((folder / truth).resolve())
@@ -147,7 +148,7 @@ def _grid(axes: dict[str, list[Any]], place: str) -> Iterator[Cell]:
 def _agent_settings(given: dict[str, Any], place: str) -> dict[str, Any]:
     kind = AGENTS[AGENT.check(f"agent in {place}", given["agent"])].config
     settings = _checked(given, _TRAIN | _rules(kind), f"{place}, for {given['agent']}")
-    Task.named(_required(settings, "env", place))
+    _required(settings, "env", place)
     kind(**{key: value for key, value in settings.items() if key not in _TRAIN})
     return settings
 

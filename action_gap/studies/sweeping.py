@@ -26,6 +26,7 @@ from action_gap.runs.folder import RUNS, Run
 from action_gap.runs.sources import eval_sibling
 from action_gap.runs.writing import folder_name
 from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
+from action_gap.studies.environments import NamedEnvironments
 from action_gap.studies.study import Cell, Study, read_study
 from action_gap.wording import as_settings, options_of
 from action_gap.workers import WORKERS, executor, with_threads, workers_for
@@ -96,11 +97,12 @@ class _Plan:
     def __init__(self, study: Study, out: Path) -> None:
         self.study, self.out = study, resolved(out)
         self.shown = usable(out, self.out)
-        self._recipes = {name: f"{name}-{_digest(settings)}" for name, settings in study.datasets.items()}
+        self._envs = envs = NamedEnvironments(study.path.parent)
+        self._recipes = {name: f"{name}-{_digest(each | envs.version(each))}" for name, each in study.datasets.items()}
         self._hashes: dict[Path, str] = {}
         # A run that serves as the truth is known by its config, which changes whenever it is fitted again.
         judging = {key: value.config if isinstance(value, Run) else value for key, value in study.evaluation.items()}
-        self._judging = _digest(judging)[:6]
+        self._judging = _digest(judging | envs.version(judging, tried=False))[:6]
         self.jobs = [self._job(cell) for cell in study.cells]
 
     def results_output(self) -> Output:
@@ -119,6 +121,7 @@ class _Plan:
         for name, settings in self.study.datasets.items():
             # The training file is moved into place last, so it stands for both.
             if name in used and not self._path(name).exists():
+                settings = settings | self._envs.found(settings)
                 generate_dataset(out=self.out / "datasets", name=self._recipes[name], force=True, **settings)
 
     def run(self, pool: Executor, threads: int, device: str) -> None:
@@ -179,11 +182,16 @@ class _Plan:
     def _job(self, cell: Cell) -> Job:
         names = {key: cell.settings[key] for key in _DATASET_KEYS if key in cell.settings}
         identity = cell.settings | {key: self._identity(name) for key, name in names.items()}
+        identity |= self._envs.version(cell.settings)
         name, folder = f"{cell.learner}-{_digest(identity)}", self.out
         # Other settings of [eval] judge the same run again, and do not fit it again.
         result = folder / "cells" / f"{name}-{self._judging}.json"
         paths = {key: self._path(name) for key, name in names.items()}
-        return Job(cell.settings | paths, self.study.evaluation, folder / "runs" / name, result)
+        # A run never imports the name that it records, so its evaluation is given it again.
+        origin = self.study.datasets.get(cell.settings.get("dataset", ""), cell.settings)
+        evaluation = self.study.evaluation
+        evaluation = evaluation | self._envs.found(evaluation if "env" in evaluation else origin)
+        return Job(cell.settings | paths | self._envs.found(cell.settings), evaluation, folder / "runs" / name, result)
 
     def _path(self, name: str) -> Path:
         if name in self._recipes:

@@ -16,8 +16,8 @@ from action_gap import __version__
 from action_gap import common_options as common
 from action_gap.data.binning import BINS, even_levels
 from action_gap.envs.matching import check_fit
-from action_gap.envs.oracles import DEFAULT_GRID, OracleProblem, grid_error, refuse_without_oracle
-from action_gap.envs.tasks import Task, usual_gamma
+from action_gap.envs.oracles import DEFAULT_GRID, OracleProblem, grid_error, require_oracle
+from action_gap.envs.tasks import Environment, Task, usual_gamma
 from action_gap.errors import DataError, UsageError
 from action_gap.files import RUN, Output, PathLike
 from action_gap.files.paths import cache_folder
@@ -33,7 +33,7 @@ from action_gap.spec import DiscreteActions, Spec
 
 @with_options()
 def oracle(
-    env: str,
+    env: Environment,
     *,
     irresolution: int = option(1, whole(1, 1000), "Steps to hold each action."),
     gamma: float | None = option(None, FRACTION, "Discount per environment step. [default: the task's own, or 0.99]"),
@@ -47,12 +47,12 @@ def oracle(
     """Solve an environment for its optimal action values, and write them to a run folder.
 
     Args:
-        env: The short name or Gymnasium id of an environment that has an oracle.
+        env: The short name or Gymnasium id of an environment that has an oracle, or a function that makes one of those
+            and does not wrap or change it.
     """
     started = time.perf_counter()
     output = None if out is None else Output(out, RUN, force=force)
-    task = Task.named(env, env_kwargs)
-    refuse_without_oracle(task)
+    task = require_oracle(Task.named(env, env_kwargs))
     discounts = FRACTION if task.known and task.known.always_ends else BELOW_ONE
     problem = OracleProblem(
         task,
@@ -82,7 +82,7 @@ def oracle(
         "seconds": time.perf_counter() - started,
         **details,
     }
-    output = output or Output(claim_folder(f"{env}-oracle-k{irresolution}"), RUN)
+    output = output or Output(claim_folder(f"{env if isinstance(env, str) else task.id}-oracle-k{irresolution}"), RUN)
     return write_run(output, policy, record, summary)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.envs.matching import check_fit
-from action_gap.envs.oracles import OracleProblem, grid_error, has_oracle
+from action_gap.envs.oracles import OracleProblem, grid_error, oracle_task
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError
 from action_gap.evaluation.references.interface import NoTruth
@@ -43,11 +43,13 @@ class Oracle(PolicyReference):
 def find_oracle(subject: Subject, task: Task | None, named: Subject | None = None) -> Oracle:
     """The oracle with the subject's environment, gamma, irresolution and actions. A `named` one must match in all."""
     record = subject.record
-    task = task or (named.task if named else None)
-    if task is None:
-        raise NoTruth("No environment is known, so there is no oracle.")
-    if not has_oracle(task):
-        raise NoTruth(f"There is no oracle for {task.id}.")
+    if not (played := task or (named.task if named and not record.environment else None)):
+        way_out = f" {subject.how_to_name()}" if named else ""
+        raise NoTruth(
+            f"No environment is {'at hand' if record.environment else 'known'}, so there is no oracle.{way_out}"
+        )
+    if not (task := oracle_task(played)):
+        raise NoTruth(f"There is no oracle for {played.id}.")
     if subject.spec.stages:
         raise NoTruth("The policy reads the stage of an episode, which the oracle's states do not hold.")
     if record.dataset and record.dataset["window_gamma"] not in (None, record.gamma):

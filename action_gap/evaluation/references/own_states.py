@@ -11,8 +11,9 @@ from action_gap.data.memory import Memory
 from action_gap.envs.batch import clone
 from action_gap.envs.branching import Branches
 from action_gap.envs.collector import episode_seeds, play
-from action_gap.envs.hidden_state import Contents, Place, contents, hidden_attributes, layers
+from action_gap.envs.hidden_state import Contents, Place, contents, hidden_attributes
 from action_gap.envs.tasks import Task
+from action_gap.envs.wrappers import layers
 from action_gap.evaluation.subject import Subject
 
 _STATE_STREAM = 101  # apart from those of datasets and returns

@@ -7,6 +7,7 @@ import numpy as np
 from action_gap.data.conforming import matching_features, recoded
 from action_gap.data.memory import Memory
 from action_gap.data.stages import with_stage_for
+from action_gap.envs.functions import without_module
 from action_gap.envs.tasks import Task
 from action_gap.errors import DataError
 from action_gap.evaluation.near_best import best_actions
@@ -66,10 +67,10 @@ def another_policy(judge: Subject, subject: Subject, task: Task | None) -> Polic
     record = judge.record
     if record.objective and record.objective.caveat:
         raise DataError(f"The gaps of {judge} cannot stand for the true ones. {record.objective.caveat}")
-    if task and record.environment:
-        refuse_differences(
-            judge, subject, {"environment": ((record.environment, record.env_kwargs), (task.id, task.kwargs))}
-        )
+    name, kwargs = (task.id, task.kwargs) if task else (subject.record.environment, subject.record.env_kwargs)
+    if name and record.environment:
+        pair = (without_module(record.environment), record.env_kwargs), (without_module(name), kwargs)
+        refuse_differences(judge, subject, {"environment": pair})
     theirs, mine = judge.spec.actions, subject.spec.actions
     if isinstance(theirs, ContinuousActions) and isinstance(mine, ContinuousActions):
         refuse_differences(judge, subject, {"actions": (theirs.names, mine.names)})
