@@ -1,12 +1,17 @@
 """Typed results: dicts of what `--json` prints, whose keys are also attributes, and which show themselves."""
 
 import html
+import itertools
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from inspect import get_annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
+
+WIDTH = 80
 
 
 class Part(dict[str, Any]):
@@ -37,10 +42,17 @@ class Part(dict[str, Any]):
 
 
 class Table(NamedTuple):
-    """Rows of cells, of which the first names the columns if it `has_header`."""
+    """Rows of cells, of which the first names the columns if it `has_header`.
 
-    rows: Sequence[Sequence[Any]]
+    A row that is text is a heading. The last cell of a short row runs on over the columns that it lacks.
+    """
+
+    rows: Sequence[Sequence[Any] | str]
     has_header: bool = True
+
+    @property
+    def columns(self) -> int:
+        return max((len(row) for row in self.rows if not isinstance(row, str)), default=0)
 
 
 # What a result shows is a sequence of these. Text is a paragraph.
@@ -66,16 +78,37 @@ class Result(Part):
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    """Columns are aligned, and never wrapped or cut, so that paths and numbers can be copied."""
-    lines: list[str] = []
-    for block in blocks:
-        if isinstance(block, str):
-            lines += map(readable, block.split("\n"))
-            continue
-        cells = [[readable(cell) for cell in row] for row in block.rows]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    return "\n".join(lines)
+    """Prose is wrapped. Cells, paths and `commands` are never broken, so that they can be copied."""
+    return "\n".join(
+        line for block in blocks for line in (_wrapped(block) if isinstance(block, str) else _aligned(block))
+    )
+
+
+def _wrapped(text: str, width: int = WIDTH) -> list[str]:
+    lines = []
+    for paragraph in map(readable, text.split("\n")):
+        joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), paragraph)
+        lines += textwrap.wrap(joined, width, break_long_words=False, break_on_hyphens=False) or [""]
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _aligned(table: Table) -> list[str]:
+    count = table.columns
+    rows = [row if isinstance(row, str) else list(map(readable, row)) for row in table.rows]
+
+    def widths(of: Sequence[list[str] | str]) -> list[int]:
+        held = (row if len(row) == count else row[:-1] for row in of if not isinstance(row, str))
+        return [max(map(len, column)) for column in itertools.zip_longest(*held, [""] * count, fillvalue="")]
+
+    if table.has_header and sum(widths(rows)) + 2 * (count - 1) > WIDTH:  # the names then take several lines
+        names = [_wrapped(name, max(width, 1))[::-1] for name, width in zip(rows[0], widths(rows[1:]), strict=True)]
+        rows[:1] = [list(line) for line in itertools.zip_longest(*names, fillvalue="")][::-1]
+    sizes = widths(rows)
+    return [
+        line
+        for row in rows
+        for line in (_wrapped(row) if isinstance(row, str) else ["  ".join(map(str.ljust, row, sizes)).rstrip()])
+    ]
 
 
 def as_html(blocks: Iterable[Block]) -> str:
@@ -87,9 +120,18 @@ def _html_of(block: Block) -> str:
     if isinstance(block, str):
         return f"<p>{html.escape(block.strip())}</p>"
 
+    count = block.columns
+
     def row(cells: Sequence[Any], tag: str) -> str:
-        start = f'<{tag} style="text-align: left; white-space: pre">'
-        return f"<tr>{''.join(f'{start}{html.escape(readable(cell))}</{tag}>' for cell in cells)}</tr>"
+        if isinstance(cells, str):
+            return f'<tr><th colspan="{count}" style="text-align: left">{html.escape(cells.strip())}</th></tr>'
+        spans = [1] * (len(cells) - 1) + [count - len(cells) + 1]
+        start = '<{} colspan="{}" style="text-align: left; white-space: pre">'
+        shown = (
+            f"{start.format(tag, span)}{html.escape(readable(cell))}</{tag}>"
+            for cell, span in zip(cells, spans, strict=True)
+        )
+        return f"<tr>{''.join(shown)}</tr>"
 
     rows = (row(cells, "th" if block.has_header and not place else "td") for place, cells in enumerate(block.rows))
     return f"<table>{''.join(rows)}</table>"

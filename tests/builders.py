@@ -131,6 +131,11 @@ def one_step(states, actions, rewards, **more):
     return Memory.from_arrays(states, 1 * actions, rewards, terminated=np.ones(len(actions), bool), **more)
 
 
+def printed(result):
+    """Its summary, wherever the lines break."""
+    return " ".join(result.summary().split())
+
+
 def words_of(answer):
     """The text of its report."""
     text = re.sub(r"(?s)<style.*</style>|<.*?>", "", Path(answer["report"]).read_text())

@@ -1,19 +1,18 @@
 """Off-policy estimates for people: runs ranked by fitted Q evaluation, each with its improvement on the logs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from action_gap.results import Block, Table, with_range
+from action_gap.evaluation.summary import Result, run_name
+from action_gap.results import Block, Table, readable, with_range
 
-Result = Mapping[str, Any]
-
-_HEADER = ("rank", "run", "improvement", "FQE", "doubly robust", "importance sampling", "effective episodes", "")
 _LEGEND = (
-    "Runs are ranked by the lower end of FQE's interval, which is what the logs can vouch for.\n"
-    "Brackets hold 95% intervals. They cover the luck of which episodes were logged, not a model's\n"
+    "\nRuns are ranked by the lower end of the first interval, which is what the logs can vouch for. "
+    "Brackets hold 95% intervals. They cover the luck of which episodes were logged, not a model's "
     "bias, actions that the logs lack, or anything that the behaviour saw and the logs left out."
 )
+_IMPROVEMENTS = {"improvement": "its best actions", "cautious_improvement": "its cautious policy"}
 
 
 def ranking(results: Sequence[Result]) -> Iterator[Block]:
@@ -22,6 +21,8 @@ def ranking(results: Sequence[Result]) -> Iterator[Block]:
     for result in results:
         if result["ope_data"] is not None:
             groups.setdefault((result["gamma"], result["ope_data"]), []).append(result)
+        elif result["improvement_measure"]:
+            yield from _cross_fitted(result)
     for group in groups.values():
         yield from _group(group)
     if len(groups) > 1:
@@ -30,29 +31,58 @@ def ranking(results: Sequence[Result]) -> Iterator[Block]:
         yield _LEGEND
 
 
+def _cross_fitted(result: Result) -> Iterator[Block]:
+    """Improvements that are in no ranking, as they are not from held-out episodes."""
+    yield (
+        f"\nImprovement of {run_name(result)} on the logs, in {result['improvement_measure']}, with its interval. "
+        "Higher is better."
+    )
+    known = [(f"  {what}", _figure(result, key, key)) for key, what in _IMPROVEMENTS.items() if result[key] is not None]
+    if known:
+        yield Table(known, has_header=False)
+    for key, what in _IMPROVEMENTS.items():
+        if reason := result[f"{key}_withheld"]:
+            yield f"That of {what} is withheld, as {reason}."
+
+
 def _group(results: list[Result]) -> Iterator[Block]:
-    first = results[0]
+    first, ranked = results[0], sorted(results, key=_vouched_for, reverse=True)
     gamma = "" if first["improvement_horizon"] == 1 else f" at gamma {first['gamma']:g}"
-    yield f"\nFrom {first['ope_episodes']:,} episodes{gamma}, estimates of {first['improvement_measure']}:"
-    ranked = sorted(results, key=_vouched_for, reverse=True)
-    # Where no episode was cut, the two rows of the logs are one.
+    yield (
+        f"\nFrom {first['ope_episodes']:,} logged episodes{gamma}, estimates of {first['improvement_measure']}. "
+        "Higher is better."
+    )
     is_cut = first["behaviour_value"] != first["logged_discounted_return"]
-    continued = with_range(first["behaviour_value"], first["behaviour_value_interval"])
-    as_logged = with_range(first["logged_discounted_return"], first["logged_discounted_interval"])
-    logs = [
-        ["", "logged behaviour, continued", "", continued, "", "", "", ""],
-        ["", "logged episodes, as cut", "", "", "", as_logged, first["ope_episodes"], ""],
-    ]
-    whole = [["", "logged behaviour", "", continued, "", as_logged, first["ope_episodes"], ""]]
-    runs = (row for rank, result in enumerate(ranked, 1) for row in _rows(rank, result))
-    yield Table([_HEADER, *runs, *(logs if is_cut else whole)])
+    behaviour = "  logged behaviour" + ", continued" * is_cut
+    rows: list[Any] = ["\nValue by fitted Q evaluation, with the runs in order of rank"]
+    for rank, result in enumerate(ranked, 1):
+        if result["fqe_value"] is None:
+            rows.append((f"  -  {run_name(result)}", "no rank: see its notes"))
+        else:
+            rows.append((f"  {rank}  {run_name(result)}", _figure(result, "fqe_value", "fqe")))
+            rows += [("", "see its warnings")] * bool(result["warnings"])
+    rows += [(behaviour, _figure(first, "behaviour_value", "behaviour_value")), "\nImprovement on the logged behaviour"]
+    for result in ranked:
+        rows.append((f"  {run_name(result)}", _figure(result, "improvement", "improvement")))
+        if result["cautious_improvement"]:
+            rows.append(("    only where decided", _figure(result, "cautious_improvement", "cautious_improvement")))
+    if any(result["dr_value"] is not None for result in ranked):
+        rows.append("\nValue by the doubly robust estimate")
+        rows += [(f"  {run_name(result)}", _figure(result, "dr_value", "dr")) for result in ranked]
+    rows.append("\nValue by importance sampling, which is surer with more effective episodes")
+    for result in ranked:
+        rows.append((f"  {run_name(result)}", _figure(result, "wpdis_value", "wpdis")))
+        if result["effective_episodes"] is not None:
+            rows.append(("    effective episodes", readable(result["effective_episodes"])))
+    as_logged = _figure(first, "logged_discounted_return", "logged_discounted")
+    yield Table([*rows, ("  logged episodes" + ", as cut" * is_cut, as_logged)], has_header=False)
     if is_cut:
         yield (
-            "The improvement is over the logged behaviour, continued. Like FQE and doubly robust, it runs past any "
-            "time\nlimit. Importance sampling stops where the logs do. Compare within a column."
+            "\nImportance sampling stops where the logs do, and the other estimates run past any time limit. "
+            "Compare only under one heading."
         )
     if first["probabilities"] == "estimated":
-        yield "The logs have no action_prob, so the behaviour's chances were estimated from the states."
+        yield "\nThe logs have no action_prob, so the behaviour's chances were estimated from the states."
 
 
 def _vouched_for(result: Result) -> float:
@@ -62,20 +92,5 @@ def _vouched_for(result: Result) -> float:
     return result["fqe_interval"][0] if result["fqe_interval"] else result["fqe_value"]
 
 
-def _rows(rank: int, result: Result) -> list[list[Any]]:
-    def cell(name: str, key: str) -> str:
-        return with_range(result[key], result[f"{name}_interval"])
-
-    own = [
-        *(
-            None if result["fqe_value"] is None else rank,
-            result["run"] or result["algo"],
-            cell("improvement", "improvement"),
-        ),
-        *(cell(name, f"{name}_value") for name in ("fqe", "dr", "wpdis")),
-        result["effective_episodes"],
-        "no rank: see its notes" if result["fqe_value"] is None else "see its warnings" if result["warnings"] else "",
-    ]
-    if not result["cautious_improvement"]:
-        return [own]
-    return [own, ["", "  only where decided", cell("cautious_improvement", "cautious_improvement"), *[""] * 5]]
+def _figure(result: Result, key: str, stem: str) -> str:
+    return "not known" if result[key] is None else with_range(result[key], result[f"{stem}_interval"])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from action_gap.ensemble import checking
 from action_gap.evaluation import ope
 from action_gap.evaluation.ranking import ranking
-from action_gap.evaluation.summary import side_by_side
+from action_gap.evaluation.summary import remarks, side_by_side
 from action_gap.results import Block, Part, Result, as_html, as_text
 
 if TYPE_CHECKING:
@@ -134,6 +134,7 @@ class Evaluations(list[Evaluation]):
     def blocks(self) -> Iterator[Block]:
         yield from side_by_side(self)
         yield from ranking(self)
+        yield from remarks(self)
 
     def summary(self) -> str:
         """The text that `eval` prints."""

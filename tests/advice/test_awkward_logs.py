@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from builders import words_of
+from builders import printed, words_of
 
 import action_gap
 from action_gap import DataError, Memory
@@ -44,7 +44,7 @@ def test_with_no_future_the_improvement_is_said_to_be_the_first_decisions():
 @pytest.mark.parametrize(("leaving", "is_said"), [((0.05, 0.3), True), ((0.2, 0.2), False)])
 def test_losses_that_depend_on_the_action_are_said(leaving, is_said):
     answer = action_gap.gaps(cut_off(200, leaving), gamma=0.5)
-    assert ("cut off more often after action 1" in answer.summary()) == is_said
+    assert ("cut off more often after action 1" in printed(answer)) == is_said
 
 
 @pytest.mark.parametrize("is_feature", [True, False])
@@ -57,7 +57,7 @@ def test_a_finding_is_followed_only_if_the_features_tell_whom_it_is_for(is_featu
     advised = action_gap.load_policy(answer.run).cautious().act(features, usual=np.zeros(300))
     assert [each.action for each in answer.findings] == [1]
     assert (advised == (is_eligible & is_feature)).all()
-    assert ("leaves it out" in answer.summary()) != is_feature
+    assert ("leaves it out" in printed(answer)) != is_feature
 
 
 def test_the_chance_of_treatment_is_not_taken_for_that_of_the_logged_action():
@@ -80,7 +80,7 @@ def little_overlap(tmp_path_factory):
 def test_an_effect_on_some_of_the_treated_says_so(little_overlap):
     (effect,) = little_overlap.effects
     assert effect.estimate is None and effect.on_treated.share == pytest.approx(90 / 190, abs=0.06)
-    assert f"on those who got it is for {effect.on_treated.share:.0%} of them" in little_overlap.summary()
+    assert f"on those who got it is for {effect.on_treated.share:.0%} of them" in printed(little_overlap)
 
 
 def test_a_budget_that_is_already_spent_is_not_called_a_loss(little_overlap):
@@ -93,7 +93,7 @@ def test_nothing_found_does_not_speak_for_a_rare_action_by_a_common_one():
     actions = rng.permutation(np.repeat([0, 1, 2], [200, 180, 20]))
     answer = action_gap.gaps(decisions(rng.normal(size=(400, 1)), actions, rng.normal(size=400)))
     common, rare = (each.detectable["size"] for each in answer.effects)
-    assert rare > 2 * common and f"{rare:.3g} where they measure worst" in answer.summary()
+    assert rare > 2 * common and f"{rare:.3g} where they measure worst" in printed(answer)
     assert "for 1 against 0. Others would have to be larger" in words_of(answer)
 
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from builders import noisy_walks, one_step_logs, words_of
+from builders import noisy_walks, one_step_logs, printed, words_of
 
 import action_gap
 from action_gap import DataError, DiscreteActions, Memory, UsageError
@@ -79,7 +79,7 @@ def test_the_answer_is_its_json_and_shows_itself(answer):
         answer.effects[0].estimate,
         answer.effects[0].on_treated.estimate,
     ]
-    assert "Finding 1: where Age" in answer.summary() and "<table>" in answer._repr_html_()
+    assert "Finding 1: where Age" in printed(answer) and "<table>" in answer._repr_html_()
 
 
 @pytest.mark.ci
@@ -161,7 +161,7 @@ LIMITED = {
 @pytest.mark.parametrize("statement", LIMITED)
 def test_what_cannot_be_known_is_said_beside_the_rest(statement):
     answer = action_gap.gaps(LIMITED[statement]())
-    assert statement in answer.summary() and statement in words_of(answer) and not answer.findings
+    assert statement in printed(answer) and statement in words_of(answer) and not answer.findings
     assert (answer.effects[0].estimate is None) == ("never varies" in statement)
 
 

@@ -143,7 +143,7 @@ def test_the_behaviour_is_recovered_and_never_from_a_rows_own_action():
 def test_the_command_prints_the_checks_and_draws_the_fifths(cli):
     noisy_walks(600).save("logs.parquet")
     cli("fit", "logs.parquet", "--algo", "tabular", "--gamma", GAMMA)
-    assert re.search(r"calibration slope.*: (passed|too little data)", cli("eval", "--validate", "--no-plots").out)
+    assert re.search(r"the gaps' sizes +(passed|too little data)", cli("eval", "--validate", "--no-plots").out)
     (result,) = cli("eval", "--validate", "--json").json
     assert result["validated"] is not False and len(result["calibration_fifths"]) == 5
     assert any(path.endswith("calibration.png") for path in result["plots"])

@@ -49,7 +49,7 @@ def test_an_exact_learner_scores_perfectly_beside_the_oracle_in_one_table(cli, l
     assert learned["l1"] == pytest.approx(0, abs=1e-9)
     assert optimal["l1"] is None
     text = cli("eval", table, best, "--episodes", 3, "--no-plots").out
-    assert text.splitlines()[0].split() == ["run", str(table), str(best)]
+    assert text.split().index(str(table)) < text.split().index(str(best))
     assert cli("eval", "--no-plots", "--json").json[0]["run"] == str(best)
 
 
@@ -70,7 +70,7 @@ def test_without_an_environment_the_return_is_left_out(cli, blank_plots):
     run = fit(small_logs(), algo="tabular", eval_dataset=small_logs().select(range(6)))
     (result,) = evaluate(run, plots=False)
     assert (result["return_mean"], result["agreement"], result["rows"]) == (None, None, 6)
-    assert "\nlogged episodes' return, undiscounted " in cli("eval", run).out
+    assert "\n  the logged episodes " in cli("eval", run).out
     with pytest.raises(DataError, match="CartPole-v1 gives"):
         evaluate(run, env="cartpole")
 
@@ -130,7 +130,7 @@ def test_predict_writes_every_value_for_every_row(cli, quick_run, pendulum_files
 
 def test_eval_names_the_learner_that_auto_kept(cli, blank_plots):
     run = fit(small_logs(), algo="auto", learners=["tabular"], gamma=0.9, eval_dataset=small_logs().select(range(6)))
-    assert "auto: tabular" in cli("eval", run).out
+    assert "auto which chose tabular" in " ".join(cli("eval", run).out.split())
 
 
 def test_predict_says_which_action_each_column_is_for(cli):

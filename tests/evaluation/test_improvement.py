@@ -253,10 +253,7 @@ def test_values_that_mix_many_features_are_solved_or_withheld():
 def test_the_table_names_each_figure_of_the_logs_and_gives_the_cautious_policys(cli):
     action_gap.fit(noisy_walks(400), algo="tabular", members=4, gamma=GAMMA)
     printed = cli("eval", "--ope", "--ope-steps", 20, "--no-plots").out
-    for name in ("logged episodes' return, undiscounted", "logged behaviour, continued", "logged episodes, as cut"):
+    for name in ("the logged episodes", "logged behaviour, continued", "logged episodes, as cut"):
         assert printed.count(f"{name}  ") == 1
-    assert (
-        "only where decided" in printed
-        and "counts as about 3.333 steps" in printed
-        and "chances were estimated" in printed
-    )
+    for phrase in ("only where decided", "counts as about 3.333 steps", "chances were estimated"):
+        assert phrase in " ".join(printed.split())

@@ -91,7 +91,7 @@ def test_a_fit_that_has_not_settled_gives_no_figure_and_no_rank_nor_does_what_is
             for run, (at, ends) in others.items()
         ]
     )
-    ranks = [" ".join(line.split()[:2]) for line in as_text(blocks).splitlines()[3:6]]
+    ranks = [" ".join(line.split()[:2]) for line in as_text(blocks).split("of rank\n")[1].splitlines()[:3]]
     assert ranks == ["1 sure", "2 wild", "- early"]
 
 

@@ -184,7 +184,7 @@ def test_a_run_is_a_reference_for_another_at_the_same_gamma(cli, blank_plots):
     assert scores(Table(true[:, ::-1]), exact, small_logs())[0] == (0, np.ptp(true, axis=1).mean(), 2, 2)
     (result,) = cli("eval", exact, "--dataset", "logs.parquet", "--truth", exact, "--json").json
     assert (result["truth"], result["truth_states"], result["relative_regret"]) == (str(exact), 8, 0)
-    assert "relative regret" in cli("eval", exact, "--dataset", "logs.parquet", "--truth", exact).out
+    assert "relative to a random policy" in cli("eval", exact, "--dataset", "logs.parquet", "--truth", exact).out
     assert "gamma 0.1 against 0.9" in cli("eval", exact, "--dataset", "logs.parquet", "--truth", hasty).err
     assert cli("eval", exact, "--truth", exact, "--oracle", exact).status == 2
 
