@@ -19,6 +19,8 @@ _HOMES = {
     "ContinuousActions": "spec",
     "DiscreteActions": "spec",
     "Feature": "spec",
+    "Picture": "spec",
+    "Pictures": "pictures",
     "Spec": "spec",
     "Policy": "policy",
     "ValuePolicy": "policy",
@@ -131,6 +133,7 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.offline.interface import Learner as Learner
     from action_gap.offline.interface import Train as Train
     from action_gap.offline.objective import Objective as Objective
+    from action_gap.pictures import Pictures as Pictures
     from action_gap.policy import ContinuousValuePolicy as ContinuousValuePolicy
     from action_gap.policy import Policy as Policy
     from action_gap.policy import ValuePolicy as ValuePolicy
@@ -141,6 +144,7 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.spec import ContinuousActions as ContinuousActions
     from action_gap.spec import DiscreteActions as DiscreteActions
     from action_gap.spec import Feature as Feature
+    from action_gap.spec import Picture as Picture
     from action_gap.spec import Spec as Spec
     from action_gap.studies.demo import demo as demo
     from action_gap.studies.reporting import report as report

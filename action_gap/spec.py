@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,11 +11,15 @@ import numpy as np
 
 from action_gap.documents import typed
 from action_gap.errors import DataError, brief
+from action_gap.pictures import Pictures
 
 MAX_FEATURES = 4096
 MAX_CATEGORIES = 65_536
 MAX_ACTIONS = 4096
 MAX_ACTION_DIMENSIONS = 1024
+MAX_PICTURE_VALUES = 2**25
+MAX_FRAMES = 32
+_PIXEL_TYPES = ("bool", "uint8", "int8", "uint16", "int16", "int32", "float16", "float32")
 
 
 def refuse_above(count: int, limit: int, what: str) -> None:
@@ -69,6 +73,84 @@ class Part:
         for key in self.path:
             observation = observation[key]
         return observation
+
+    def feature_names(self) -> list[str]:
+        size, stem = math.prod(self.shape), "_".join(map(str, self.path))
+        return [stem] if stem and size == 1 else [f"{stem}_{index}" if stem else str(index) for index in range(size)]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An observation that is kept whole and in its own type, and not as features.
+
+    Attributes:
+        shape: Its shape, as the environment gives it.
+        dtype: The name of its NumPy type. Types of 64 bits are kept in 32.
+        frames: How many of them a policy sees at once, oldest first.
+        every: The environment steps from one of those to the next.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    frames: int = 1
+    every: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        if self.dtype not in _PIXEL_TYPES:
+            raise DataError(f"A picture's type must be one of {listing(_PIXEL_TYPES)}, not {self.dtype}.")
+        if not self.shape or min(*self.shape, self.frames, self.every) < 1 or self.frames > MAX_FRAMES:
+            raise DataError(f"A picture needs at least one value, and is stacked from 1 to {MAX_FRAMES} times.")
+        if (size := math.prod(self.shape)) > MAX_PICTURE_VALUES:
+            raise DataError(
+                f"A picture of {self.describe()} has {size:,} values, and the limit is {MAX_PICTURE_VALUES:,}. "
+                "Shrink it, as gymnasium.wrappers.ResizeObservation does."
+            )
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], dtype: Any) -> Self | None:
+        """What such an array is as a picture, or None if it is features."""
+        dtype = np.dtype(dtype)
+        is_picture = len(shape) > 2 - (dtype.name in ("uint8", "bool")) or math.prod(shape) > MAX_FEATURES
+        if not is_picture or dtype.kind not in "biuf":
+            return None
+        return cls(shape, dtype.name if dtype.name in _PIXEL_TYPES else "float32" if dtype.kind == "f" else "int32")
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def span(self) -> int:
+        """The environment steps that a stack reaches over."""
+        return (self.frames - 1) * self.every + 1
+
+    def stack_of(self, history: Sequence[np.ndarray]) -> np.ndarray:
+        """What a policy sees, from the pictures of an episode's latest `span` steps. Each may be a batch."""
+        if self.frames == 1:
+            return history[-1]
+        chosen = [history[max(len(history) - 1 - back, 0)] for back in range(self.span - 1, -1, -self.every)]
+        return np.stack(chosen, axis=history[-1].ndim - len(self.shape))
+
+    def cast(self, values: np.ndarray) -> np.ndarray:
+        """Pixels in this type. Any that it cannot hold are refused, since a cast would wrap or round them."""
+        if values.dtype.kind not in "biuf":
+            raise DataError(f"A picture must hold numbers, not {values.dtype}.")
+        with np.errstate(all="ignore"):
+            pixels = values.astype(self.dtype, copy=False)
+        if pixels.dtype.kind == "f":
+            if not np.isfinite(pixels).all():
+                raise DataError(f"A picture holds NaN, or a value too large for {self.dtype}. Correct or remove it.")
+        elif pixels is not values and (differs := pixels != values).any():
+            raise DataError(
+                f"The pictures are of {self.dtype}, which cannot hold the value {values[differs][0]}. "
+                "Pass them unscaled, as the environment gives them."
+            )
+        return pixels
+
+    def describe(self) -> str:
+        stacked = f", the last {self.frames} stacked" if self.frames > 1 else ""
+        return f"{' x '.join(map(str, self.shape))} {self.dtype}{stacked}"
 
 
 @dataclass(frozen=True)
@@ -161,17 +243,24 @@ class Spec:
     """What a task's observations and actions look like. Every dataset and policy has one.
 
     Attributes:
-        features: The columns of an observation, in order.
+        features: The columns of an observation, in order. A picture has none.
         actions: The discrete actions' values, or the continuous actions' bounds.
         parts: Where each array of a dict or tuple observation goes. `spec_from_spaces` fills it in.
+        picture: The shape and type of the observation, if it is a picture.
     """
 
     features: tuple[Feature, ...]
     actions: DiscreteActions | ContinuousActions
     parts: tuple[Part, ...] = ()
+    picture: Picture | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", tuple(self.features))
+        if self.picture:
+            object.__setattr__(self, "parts", tuple(self.parts) or (Part((), self.picture.shape),))
+            if self.features or [part.shape for part in self.parts] != [self.picture.shape]:
+                raise DataError("An observation that is a picture has no features, and no other part.")
+            return
         object.__setattr__(self, "parts", tuple(self.parts) or (Part((), (len(self.features),)),))
         refuse_above(len(self.features), MAX_FEATURES, "observation features")
         refuse_above(sum(f.categories or 0 for f in self.features), MAX_CATEGORIES, "observation categories")
@@ -195,8 +284,50 @@ class Spec:
         return isinstance(self.actions, DiscreteActions)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one state as a policy sees it: that of the features, of a picture, or of a stack of pictures."""
+        if not self.picture:
+            return (len(self.features),)
+        return (self.picture.frames, *self.picture.shape) if self.picture.frames > 1 else self.picture.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of a state: a picture's own, or else float32."""
+        return np.dtype(self.picture.dtype if self.picture else np.float32)
+
+    def stacked(self, frames: int, every: int = 1) -> "Spec":
+        """The spec of a policy that sees several pictures at once.
+
+        Args:
+            frames: How many.
+            every: The environment steps from one to the next.
+        """
+        if self.picture:
+            return replace(self, picture=replace(self.picture, frames=frames, every=every if frames > 1 else 1))
+        if frames > 1:
+            raise DataError(
+                "--frames stacks pictures, and these observations are features. Leave it out. To give features a "
+                "past, import them with --history or wrap the environment in FrameStackObservation."
+            )
+        return self
+
+    def unstacked(self) -> "Spec":
+        return self.stacked(1)
+
+    def flattened(self) -> "Spec":
+        """With a feature for each value of a picture, as a policy that was fitted on features reads it."""
+        if not self.picture or math.prod(self.picture.shape) > MAX_FEATURES:
+            return self
+        return Spec(tuple(map(Feature, self.parts[0].feature_names())), self.actions, self.parts)
+
+    def describe_states(self) -> str:
+        return (
+            f"pictures of {self.picture.describe()}" if self.picture else f"the features {listing(self.feature_names)}"
+        )
+
+    @property
     def stages(self) -> Stages | None:
-        return self.features[-1].stages
+        return self.features[-1].stages if self.features else None
 
     def without_stage(self) -> "Spec":
         return Spec(self.features[:-1], self.actions) if self.stages else self
@@ -207,11 +338,16 @@ class Spec:
         return self.actions
 
     def flatten(self, observation: Any) -> np.ndarray:
-        """The features [D] of one observation.
+        """The features [D] of one observation, or else its picture.
 
         Args:
             observation: An array, a dict or a tuple, as the environment returns it.
         """
+        if self.picture:
+            picture = np.array(self.parts[0].pick(observation))
+            if picture.shape != self.picture.shape:
+                raise DataError(f"Expected a picture of {self.picture.describe()}, not one of shape {picture.shape}.")
+            return self.picture.cast(picture)
         if not self.parts[0].path:
             return np.array(observation, np.float64).reshape(len(self.features))
         return np.concatenate([np.ravel(part.pick(observation)) for part in self.parts], dtype=np.float64)
@@ -219,10 +355,14 @@ class Spec:
     def flatten_batch(self, observations: Any) -> np.ndarray:
         """The float32 features [B, D] of many observations. Values that are not finite, or not a category, are refused.
 
+        Pictures keep their shape and type, and come as [B, *shape].
+
         Args:
             observations: An array or a list of observations, a dict or tuple of batched arrays, or a DataFrame with
                 `obs_<name>` columns.
         """
+        if self.picture:
+            return self._batch_pictures(observations, self.picture)
         try:
             with np.errstate(over="ignore"):
                 features = self._batch_features(observations).astype(np.float32, copy=False)
@@ -239,6 +379,30 @@ class Spec:
                 last = feature.start + feature.categories - 1
                 raise DataError(f"Feature {feature.name} takes whole numbers from {feature.start} to {last}.")
         return features
+
+    def _batch_pictures(self, observations: Any, picture: Picture) -> Any:
+        wanted = f"Expected a batch of pictures, of shape (B, {', '.join(map(str, self.shape))})"
+        if picture.frames > 1:
+            wanted += f", each a stack of the pictures at the last {picture.frames} decisions, oldest first"
+        if isinstance(observations, Pictures) and (observations.shape[1:], observations.dtype) == (
+            self.shape,
+            self.dtype,
+        ):
+            return observations
+        if hasattr(observations, "columns"):
+            raise DataError(f"{wanted}, and not a table. Memory.from_pandas(table).observations has its pictures.")
+        try:
+            if (part := self.parts[0]).path and isinstance(observations, Mapping | tuple):
+                observations = part.pick(observations)
+            elif part.path and len(observations) and isinstance(observations[0], Mapping | tuple):
+                observations = [part.pick(observation) for observation in observations]
+            pictures = np.asarray(observations)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise DataError(f"{wanted}: {brief(error)}.") from error
+        if pictures.shape[1:] != self.shape:
+            advice = " Put one observation in a list." if pictures.shape == self.shape else ""
+            raise DataError(f"{wanted}, not {pictures.shape}.{advice}")
+        return picture.cast(pictures)
 
     def _batch_features(self, observations: Any) -> np.ndarray:
         if hasattr(observations, "columns"):
@@ -267,6 +431,7 @@ class Spec:
             ],
             "parts": [{"path": list(part.path), "shape": list(part.shape)} for part in self.parts],
             "actions": {"kind": "discrete" if self.discrete else "continuous", **asdict(self.actions)},
+            **({"picture": asdict(self.picture) | {"shape": list(self.picture.shape)}} if self.picture else {}),
         }
 
     @classmethod
@@ -283,6 +448,7 @@ class Spec:
             typed(tuple[Feature, ...], stored["features"]),
             kind(**actions),
             typed(tuple[Part, ...], stored["parts"]),
+            typed(Picture, stored["picture"]) if "picture" in stored else None,
         )
 
 
@@ -307,8 +473,13 @@ def _short(value: Any) -> str:
 
 
 def feature_order(wanted: Spec, given: Spec) -> np.ndarray | None:
-    """Where each wanted feature is among the given: by name, or by position if either side is unnamed."""
-    mine, theirs = wanted.feature_names, given.feature_names
+    """Where each wanted feature is among the given: by name, or by position if either side is unnamed.
+
+    Two pictures must be alike. Their order is that of the first axis of the wanted state, and so changes nothing.
+    """
+    if wanted.picture and given.picture:
+        return np.arange(wanted.shape[0]) if wanted.unstacked().picture == given.unstacked().picture else None
+    mine, theirs = wanted.flattened().feature_names, given.flattened().feature_names
     if sorted(mine) == sorted(theirs):
         position = {name: index for index, name in enumerate(theirs)}
         return np.array([position[name] for name in mine])

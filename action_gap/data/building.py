@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from action_gap import pictures
 from action_gap.data import masks
-from action_gap.data.columns import Columns, flag_matrix, flags, mask_names, numeric
+from action_gap.data.columns import STACK, Columns, flag_matrix, flags, mask_names, numeric
 from action_gap.data.episodes import positions
 from action_gap.data.tables import extra_column
 from action_gap.errors import DataError
-from action_gap.spec import MAX_FEATURES, ContinuousActions, DiscreteActions, Feature, Part, Spec, refuse_above
+from action_gap.pictures import Pictures
+from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Part, Picture, Spec
 
 
 def infer_actions(
@@ -45,11 +47,38 @@ def infer_actions(
 
 
 def infer_spec(observations: np.ndarray, actions: np.ndarray, discrete: bool | None) -> tuple[Spec, np.ndarray]:
-    width = observations[0].size
-    refuse_above(width, MAX_FEATURES, "observation features")
     space, stored = infer_actions(actions, discrete)
-    features = tuple(Feature(str(index)) for index in range(width))
-    return Spec(features, space, (Part((), observations.shape[1:]),)), stored
+    return unnamed_spec(observations, space), stored
+
+
+def unnamed_spec(observations: np.ndarray, actions: DiscreteActions | ContinuousActions) -> Spec:
+    """For observations [N, ...] of which only the shape and the type are known."""
+    part = Part((), observations.shape[1:])
+    if picture := Picture.of(part.shape, observations.dtype):
+        return Spec((), actions, (part,), picture)
+    return Spec(tuple(map(Feature, part.feature_names())), actions, (part,))
+
+
+def state_arrays(observations: Any, next_observations: Any, spec: Spec | None) -> dict[str, Any]:
+    """A user's states by name, as `Pictures` if they are pictures, and otherwise as arrays of our own."""
+    given = {"observation": observations, "next_observation": next_observations}
+    given = {name: values for name, values in given.items() if values is not None}
+    if spec and not spec.picture and spec.parts[0].path:
+        given = {
+            name: each if isinstance(each, np.ndarray) else spec.flatten_batch(each) for name, each in given.items()
+        }
+    if spec and spec.picture:
+        given = {name: spec.flatten_batch(each) for name, each in given.items()}
+    given = {name: each if isinstance(each, Pictures) else np.atleast_1d(each) for name, each in given.items()}
+    first = given["observation"]
+    picture = spec.picture if spec else Picture.of(first.shape[1:], first.dtype)
+    if not picture or not len(first):
+        return {name: np.array(each) for name, each in given.items()}
+    if (shape := given.get("next_observation", first).shape) != first.shape:
+        raise DataError(f"The observations have the shape {first.shape}, and the next ones {shape}. Make them alike.")
+    if all(isinstance(each, Pictures) and each.dtype == first.dtype for each in given.values()):
+        return given
+    return dict(zip(given, pictures.held(first, given.get("next_observation"), picture.cast), strict=True))
 
 
 def with_flagged_actions(spec: Spec, stored: np.ndarray, count: int) -> tuple[Spec, np.ndarray]:
@@ -115,10 +144,11 @@ def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, A
             raise DataError("Rows of different episodes are interleaved. Sort them by episode, then by time.")
     ends[-1] = True
     starts = np.roll(ends, 1)
-    observation = numeric(arrays["observation"], ["obs"] * arrays["observation"][0].size)
-    next_observation = arrays.get("next_observation")
+    observation, next_observation = arrays["observation"], arrays.get("next_observation")
+    if has_features := not isinstance(observation, Pictures):
+        observation = numeric(observation, ["obs"] * observation[0].size)
     if next_observation is None:
-        next_observation = np.where(ends[:, None], np.float32(np.nan), np.roll(observation, -1, axis=0))
+        next_observation = pictures.forgotten(pictures.following(observation), ends)
     keeps_ids = "episode" in arrays and arrays["episode"].dtype.kind in "iu"
     columns = Columns(
         episode=arrays["episode"] if keeps_ids else np.cumsum(starts) - 1,
@@ -136,7 +166,8 @@ def columns_from_arrays(arrays: Mapping[str, np.ndarray], extras: Mapping[str, A
         if "next_allowed" in arrays:
             raise DataError("next_allowed needs allowed, the flags of the states that the rows leave.")
         return columns
-    columns = replace(columns, next_observation=numeric(next_observation, ["next_obs"] * observation.shape[1]))
+    if has_features:
+        columns = replace(columns, next_observation=numeric(next_observation, ["next_obs"] * observation.shape[1]))
     allowed, next_allowed = (
         flag_matrix(arrays[name], mask_names(arrays[name][0].size, f"{name}_")) if name in arrays else None
         for name in ("allowed", "next_allowed")
@@ -160,6 +191,8 @@ def table_from_frame(frame: Any) -> pa.Table:
 
 def spec_from_table(table: pa.Table, flagged: int = 0) -> tuple[Spec, pa.Table]:
     """The spec of a table that has a dataset's column names but no metadata, and the table with stored actions."""
+    if STACK in table.column_names and "obs_picture" in table.column_names:
+        raise DataError("The frame has pictures, and has lost the attrs that give their shape. Pass its spec.")
     features = tuple(Feature(name[4:]) for name in table.column_names if name.startswith("obs_"))
     names = [name for name in table.column_names if name.startswith("action_") and name != "action_prob"]
     if not features or not (names or "action" in table.column_names):

@@ -98,12 +98,12 @@ class _Survey:
     def add(self, columns: Columns) -> None:
         if not len(columns):
             raise DataError("The dataset has no rows.")
-        columns = replace(
-            columns,
-            observation=columns.observation.astype(np.float32, copy=False),
-            next_observation=columns.next_observation.astype(np.float32, copy=False),
-            action=columns.action.reshape(len(columns), -1),
-        )
+        columns = replace(columns, action=columns.action.reshape(len(columns), -1))
+        if not self._spec.picture:
+            left, reached = (
+                each.astype(np.float32, copy=False) for each in (columns.observation, columns.next_observation)
+            )
+            columns = replace(columns, observation=left, next_observation=reached)
         checks = (faults.action_faults, faults.mask_faults, faults.probability_faults)
         found = [*faults.value_faults(columns, self._spec, bool(self._metadata.time_unit))]
         found += [finding for check in checks for finding in check(columns, self._spec)]

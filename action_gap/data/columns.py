@@ -8,26 +8,30 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from action_gap import pictures
 from action_gap.errors import DataError
+from action_gap.pictures import Pictures
 from action_gap.spec import DiscreteActions, Spec, listing, outside_categories
 
 # Networks compute in float32, so a larger reward could be stored but never learned from.
 _LARGEST = float(np.finfo(np.float32).max)
+STACK = "picture_stack"
 
 
 @dataclass(frozen=True)
 class Columns:
     """N rows. A missing next observation is a row of NaN. Extras stay in Arrow, which keeps their nulls.
 
+    The states are features [N, D] or `Pictures`, which once validated share one array of frames.
     The masks [N, A] are both None or both given. A next mask that allows nothing is unknown.
     """
 
     episode: np.ndarray
     step: np.ndarray
-    observation: np.ndarray
+    observation: Any
     action: np.ndarray
     reward: np.ndarray
-    next_observation: np.ndarray
+    next_observation: Any
     terminated: np.ndarray
     truncated: np.ndarray
     duration: np.ndarray
@@ -40,7 +44,9 @@ class Columns:
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in (*self.arrays().values(), *self.extras.values()))
+        held = [*self.arrays().values(), *self.extras.values()]
+        frames = {id(each.frames): each.frames.nbytes for each in held if isinstance(each, Pictures)}
+        return sum(frames.values()) + sum(getattr(each, "numbers", each).nbytes for each in held)
 
     @property
     def masked(self) -> bool:
@@ -54,16 +60,24 @@ class Columns:
         extras = {name: column.take(rows) for name, column in self.extras.items()}
         return type(self)(**{name: array[rows] for name, array in self.arrays().items()}, extras=extras)
 
+    def compacted(self) -> Self:
+        """The same rows, without the frames that only other rows showed, so that those can be freed."""
+        if not isinstance(self.observation, Pictures):
+            return self
+        left, reached = pictures.compacted([self.observation, self.next_observation])
+        return replace(self, observation=left, next_observation=reached)
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Rows of all parts. An extra is null in the parts that lack it."""
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()}
+        arrays = pictures.concatenate_columns([list(part.arrays().values()) for part in parts])
         tables = [pa.table({"episode": part.episode, **part.extras}) for part in parts]
         try:
             joined = pa.concat_tables(tables, promote_options="permissive").drop_columns("episode")
         except pa.ArrowException as error:
             raise DataError(f"An extra column has types that cannot be joined: {error}.") from error
-        return cls(**arrays, extras=dict(zip(joined.column_names, joined.columns, strict=True)))
+        extras = dict(zip(joined.column_names, joined.columns, strict=True))
+        return cls(**dict(zip(parts[0].arrays(), arrays, strict=True)), extras=extras)
 
 
 class Fingerprint:
@@ -73,7 +87,11 @@ class Fingerprint:
         self._digests: dict[str, Any] = {}
 
     def add(self, columns: Columns, clusters: np.ndarray | None) -> Self:
-        for name, array in (columns.arrays() | ({} if clusters is None else {"cluster": clusters})).items():
+        arrays = columns.arrays() | ({} if clusters is None else {"cluster": clusters})
+        if isinstance(columns.observation, Pictures):  # in one go, as most next pictures are another row's own
+            both = pictures.digests(pictures.concatenate([columns.observation, columns.next_observation]))
+            arrays["observation"], arrays["next_observation"] = both.view(np.uint8).reshape(2, -1)
+        for name, array in arrays.items():
             self._digests.setdefault(name, hashlib.sha256()).update(np.ascontiguousarray(array).data)
         return self
 
@@ -82,7 +100,7 @@ class Fingerprint:
 
 
 def observation_names(spec: Spec, prefix: str = "obs_") -> list[str]:
-    return [prefix + name for name in spec.feature_names]
+    return [prefix + name for name in (["picture"] if spec.picture else spec.feature_names)]
 
 
 def action_names(spec: Spec) -> list[str]:
@@ -101,6 +119,7 @@ def required_names(spec: Spec, masked: bool = False) -> list[str]:
     return [
         *("episode", "step", *observation_names(spec), *action_names(spec), "reward"),
         *(*observation_names(spec, "next_obs_"), "terminated", "truncated", "duration"),
+        *([STACK] if spec.picture else []),
         *(*mask_names(count), *mask_names(count, "next_allowed_")),
     ]
 
@@ -121,13 +140,14 @@ def validated(columns: Columns, spec: Spec, clocked: bool = False) -> Columns:
             raise DataError(f"Columns differ in length: {name} has {len(column):,} rows, not {rows:,}.")
     if clashes := sorted(set(columns.extras) & set(required_names(spec, columns.masked))):
         raise DataError(f"The extra column {clashes[0]} has the name of a standard column. Rename it.")
+    observation, next_observation = _states(columns, spec)
     checked = Columns(
         episode=whole_numbers(columns.episode, "episode"),
         step=whole_numbers(columns.step, "step", low=0),
-        observation=_features(columns.observation, spec, "obs_"),
+        observation=observation,
         action=_actions(columns.action, spec),
         reward=_reals(columns.reward, ["reward"], np.float64)[:, 0],
-        next_observation=_features(columns.next_observation, spec, "next_obs_"),
+        next_observation=next_observation,
         terminated=flags(columns.terminated, "terminated"),
         truncated=flags(columns.truncated, "truncated"),
         duration=_times(columns.duration)
@@ -141,8 +161,22 @@ def validated(columns: Columns, spec: Spec, clocked: bool = False) -> Columns:
         checked = _with_checked_masks(checked, columns.allowed, columns.next_allowed, _flag_count(spec))
     checked = _sorted(checked)
     for array in checked.arrays().values():
-        array.flags.writeable = False
+        for held in (array.frames, array.numbers) if isinstance(array, Pictures) else (array,):
+            held.flags.writeable = False
     return checked
+
+
+def _states(columns: Columns, spec: Spec) -> Sequence[Any]:
+    if not spec.picture:
+        return _features(columns.observation, spec, "obs_"), _features(columns.next_observation, spec, "next_obs_")
+    both = [columns.observation, columns.next_observation]
+    if not all(
+        isinstance(each, Pictures) and (each.shape[1:], each.dtype) == (spec.shape, spec.dtype) for each in both
+    ):
+        raise DataError(f"The rows' observations are not the spec's {spec.describe_states()}.")
+    if (lacking := pictures.unknown(columns.observation)).any():
+        raise DataError(f"Column obs_picture is empty at row {lacking.argmax()}. Correct or remove such rows.")
+    return pictures.shared(both)
 
 
 def _times(durations: np.ndarray) -> np.ndarray:

@@ -7,8 +7,10 @@ import numpy as np
 
 from action_gap.data import masks
 from action_gap.data.columns import Columns
+from action_gap.data.metadata import Metadata
 from action_gap.data.reading import Reading
 from action_gap.data.spelling import label_key, plainest
+from action_gap.data.stacking import as_features, as_pictures, stacked
 from action_gap.errors import DataError, warn
 from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Spec, coded_feature, feature_order, listing
 
@@ -19,8 +21,8 @@ def matching_features(wanted: Spec, given: Spec) -> np.ndarray:
     order = feature_order(wanted, given)
     if order is None:
         raise DataError(
-            f"The model and the dataset do not match: the model reads the features {listing(wanted.feature_names)}, "
-            f"and the dataset has {listing(given.feature_names)}."
+            f"The model and the dataset do not match: the model reads {wanted.describe_states()}, "
+            f"and the dataset has {given.describe_states().removeprefix('the features ')}."
         )
     return order
 
@@ -62,8 +64,22 @@ def has_new_category(states: np.ndarray, places: np.ndarray) -> np.ndarray:
     return (np.delete(states, places[places >= 0], axis=1) != 0).any(axis=1)
 
 
-def conform(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None = None) -> Columns:
-    """Features in the wanted order, and discrete actions renumbered by what they mean."""
+def conform(columns: Columns, given: Spec, wanted: Spec, metadata: Metadata) -> Columns:
+    """Features in the wanted order or pictures in the wanted stacks, and discrete actions renumbered by meaning."""
+    if wanted.picture or given.picture:
+        matching_features(wanted, given)
+    if not wanted.picture:
+        columns = _with_features(as_features(columns), given.flattened(), wanted, metadata.reading)
+    elif given.picture:
+        columns = stacked(columns, given.picture, wanted.picture, metadata.irresolution)
+    else:
+        single = replace(wanted.picture, frames=1, every=1)
+        columns = as_pictures(_with_features(columns, given, wanted.flattened(), None), single)
+        columns = stacked(columns, single, wanted.picture, metadata.irresolution)
+    return _with_actions(columns, given, wanted)
+
+
+def _with_features(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None) -> Columns:
     order = feature_places(wanted, given, reading)
     if count := int(has_new_category(columns.observation, order).sum()):
         new = [name for name in given.feature_names if name not in wanted.feature_names]
@@ -72,6 +88,14 @@ def conform(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None
     for feature, column in zip(given.features, codes.T, strict=True):
         if feature.labels and (count := int((column < 0).sum())):
             warn(f"{count:,} row(s) have a {feature.name} that the model does not know, and are read with none.")
+    return replace(
+        columns,
+        observation=picked(recoded(columns.observation, given.features, wanted.features, 0), order),
+        next_observation=picked(recoded(columns.next_observation, given.features, wanted.features, 0), order),
+    )
+
+
+def _with_actions(columns: Columns, given: Spec, wanted: Spec) -> Columns:
     action, extras = columns.action, columns.extras
     if given.actions != wanted.actions:
         mine, theirs = wanted.actions, given.actions
@@ -91,13 +115,7 @@ def conform(columns: Columns, given: Spec, wanted: Spec, reading: Reading | None
         extras = {
             name: column for name, column in extras.items() if not name.startswith("return_h")
         }  # numbered by action
-    return replace(
-        columns,
-        observation=picked(recoded(columns.observation, given.features, wanted.features, 0), order),
-        next_observation=picked(recoded(columns.next_observation, given.features, wanted.features, 0), order),
-        action=action,
-        extras=extras,
-    )
+    return replace(columns, action=action, extras=extras)
 
 
 def united_spec(specs: Sequence[Spec]) -> Spec:
@@ -117,7 +135,7 @@ def united_spec(specs: Sequence[Spec]) -> Spec:
                 )
             features[feature.name] = Feature(feature.name, stop - start, start)
     parts = specs[0].parts if len(features) == len(specs[0].features) else ()
-    return Spec(tuple(features.values()), _united_actions([spec.actions for spec in specs]), parts)
+    return Spec(tuple(features.values()), _united_actions([spec.actions for spec in specs]), parts, specs[0].picture)
 
 
 def _united_actions(spaces: Sequence[DiscreteActions | ContinuousActions]) -> DiscreteActions | ContinuousActions:

@@ -21,6 +21,7 @@ from action_gap.keywords import with_options
 
 # Rows times columns in one part: about 260,000 rows of the default dataset.
 PART_CELLS = 5_000_000
+PART_PICTURE_BYTES = 2**24
 
 
 class Dataset:
@@ -99,6 +100,8 @@ class Dataset:
     def _edges(self) -> list[int]:
         """Each part's first row, and the end. A part starts with the first new episode of a row group."""
         size = max(PART_CELLS // max(len(self._files.schema), 1), 1)
+        if self.spec.picture:
+            size = min(size, PART_PICTURE_BYTES * len(self) // max(self._files.picture_bytes, 1))
         if len(self) <= size:
             return [0, len(self)]
         edges, previous, first = [0], -math.inf, 0
@@ -161,7 +164,8 @@ def write_parts(parts: Iterable[Memory], path: Path) -> dict[str, Any]:
         nonlocal is_whole
         last_episode = None
         for part in parts:
-            writer.add(tables.to_table(part._columns, part.spec), part._description())
+            for table in tables.to_tables(part._columns, part.spec):
+                writer.add(table, part._description())
             is_whole, last_episode = is_whole and part.episode_ids[0] != last_episode, part.episode_ids[-1]
             yield part
 

@@ -7,12 +7,17 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from action_gap import pictures
 from action_gap.data.columns import Columns, action_names, mask_names, observation_names
 from action_gap.data.episodes import continued, episode_starts, trace_ends
 from action_gap.data.jumps import reset_like
 from action_gap.spec import DiscreteActions, Spec, outside_categories
 
 _LARGEST = float(np.finfo(np.float32).max)
+_MISMATCH = (
+    "The next observation is not the following row's observation: a row is missing, the columns are out of line, or a "
+    "reset went unflagged."
+)
 
 Severity = Literal["error", "warning"]
 
@@ -48,12 +53,19 @@ def is_whole(values: np.ndarray) -> np.ndarray:
     return (values == np.round(values)) & (np.abs(values) <= 2**62) if values.dtype.kind == "f" else values == values
 
 
+def _has_next(columns: Columns) -> np.ndarray:
+    reached = columns.next_observation
+    return ~(pictures.unknown(reached) if isinstance(reached, pictures.Pictures) else np.isnan(reached).all(axis=1))
+
+
 def value_faults(columns: Columns, spec: Spec, clocked: bool = False) -> Iterator[Finding]:
-    has_next = ~np.isnan(columns.next_observation).all(axis=1, keepdims=True)
     states = [
         (columns.observation, observation_names(spec), np.True_),
-        (columns.next_observation, observation_names(spec, "next_obs_"), has_next),
+        (columns.next_observation, observation_names(spec, "next_obs_"), _has_next(columns)[:, None]),
     ]
+    if spec.picture:
+        states = []
+        yield from _found("non_finite", "error", pictures.unknown(columns.observation), "Column obs_picture is empty.")
     others = [(columns.action, action_names(spec), np.True_), (columns.reward[:, None], ["reward"], np.True_)]
     for values, names, needed in (*states, *others):
         bad = ~(np.abs(values) <= np.float32(_LARGEST)) & needed
@@ -119,7 +131,7 @@ def next_mask_faults(columns: Columns) -> Iterator[Finding]:
     yield from _found(
         "missing_next_allowed",
         "warning",
-        ~known & ~columns.terminated & ~np.isnan(columns.next_observation).all(axis=1),
+        ~known & ~columns.terminated & _has_next(columns),
         "The actions that the next state allows are unknown. Such rows are left out of Bellman targets.",
     )
     yield from _found(
@@ -176,13 +188,20 @@ def boundary_faults(columns: Columns) -> Iterator[Finding]:
     yield from _found(
         "missing_end_states",
         "warning",
-        np.isnan(columns.next_observation).all(axis=1) & ~columns.terminated,
+        ~_has_next(columns) & ~columns.terminated,
         "The next state is unknown. Such rows count in returns, but are left out of Bellman targets.",
     )
 
 
 def continuity_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
     state, reached = columns.observation, columns.next_observation
+    if spec.picture:  # these often recur or change altogether, so only a plain mismatch tells anything
+        following = pictures.following(state)
+        known = ~trace_ends(columns) & ~pictures.unknown(reached) & ~pictures.unknown(following)
+        differs = known & (reached.numbers != following.numbers).any(axis=1)
+        differs[differs] = pictures.digests(reached[differs]) != pictures.digests(following[differs])
+        yield from _found("next_observation_mismatch", "error", differs, _MISMATCH)
+        return
     following = np.roll(state, -1, axis=0)
     is_finite = np.isfinite(state).all(axis=1)
     known = is_finite & np.roll(is_finite, -1) & np.isfinite(reached).all(axis=1)
@@ -190,13 +209,7 @@ def continuity_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
     # Logs often round the two copies of a state differently.
     agrees = (np.abs(reached - following) <= 1e-4 * spread + 2 * np.spacing(np.abs(following))).all(axis=1)
     goes_on = known & ~trace_ends(columns)
-    yield from _found(
-        "next_observation_mismatch",
-        "error",
-        goes_on & ~agrees,
-        "The next observation is not the following row's observation: a row is missing, the columns are out of "
-        "line, or a reset went unflagged.",
-    )
+    yield from _found("next_observation_mismatch", "error", goes_on & ~agrees, _MISMATCH)
     real = np.array([not feature.categories for feature in spec.features])
     jumps = reset_like(np.abs(reached - state)[:, real], spread[real], goes_on)
     yield from _found(

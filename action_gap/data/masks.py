@@ -7,6 +7,7 @@ import numpy as np
 from action_gap.data.columns import Columns
 from action_gap.data.episodes import continued
 from action_gap.errors import DataError
+from action_gap.pictures import Pictures, digests, unknown
 from action_gap.spec import ContinuousActions, DiscreteActions, listing
 
 
@@ -56,7 +57,7 @@ def with_masks(columns: Columns, allowed: np.ndarray | None, next_allowed: np.nd
         raise DataError(f"There are {allowed.shape[1]} flags for a state, and {following.shape[1]} for the next one.")
     inside = np.flatnonzero(continued(columns) & ~following.any(axis=1))
     following[inside] = allowed[inside + 1]
-    ends = np.flatnonzero(~following.any(axis=1) & ~columns.terminated & ~np.isnan(columns.next_observation[:, 0]))
+    ends = np.flatnonzero(~following.any(axis=1) & ~columns.terminated & ~unknown(columns.next_observation))
     if len(ends) and (given := allowed.any(axis=1)).any():
         following[ends] = _seen_elsewhere(columns.next_observation[ends], columns.observation[given], allowed[given])
     return replace(columns, allowed=allowed, next_allowed=following)
@@ -83,6 +84,8 @@ def _seen_elsewhere(wanted: np.ndarray, states: np.ndarray, allowed: np.ndarray)
 
 
 def _keys(states: np.ndarray) -> np.ndarray:
+    if isinstance(states, Pictures):
+        return digests(states)
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(states, np.float32) + np.float32(0)  # -0.0 is 0.0
     return rows.view(f"V{rows[0].nbytes}")[:, 0]

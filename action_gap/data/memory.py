@@ -23,7 +23,7 @@ from action_gap.files import DATASET, Output, PathLike
 from action_gap.inference.folds import held_out
 from action_gap.keywords import with_options
 from action_gap.options import COUNT, FRACTION, option, real
-from action_gap.spec import ContinuousActions, DiscreteActions, Spec, listing
+from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +70,8 @@ class Memory:
         """Build a `Memory` from arrays of N rows in time order. Any pandas objects must have the same index.
 
         Args:
-            observations: The state [N, D] in which each action was taken.
+            observations: The state [N, D] in which each action was taken, or pictures [N, ...]. A picture has three
+                axes or more, or two of uint8 or booleans, or more values than features may have.
             actions: With a `spec`, discrete actions are indices. Without one, floats are continuous actions and
                 anything else is a label.
             rewards: What each action earned, [N].
@@ -101,14 +102,11 @@ class Memory:
         next_observations = building.in_columns_of(next_observations, observations)
         next_allowed = building.in_columns_of(next_allowed, allowed)
         given = {
-            "observation": observations, "action": actions, "reward": rewards, "episode": episode,
-            "next_observation": next_observations, "terminated": terminated, "truncated": truncated,
-            "allowed": allowed, "next_allowed": next_allowed,
+            "action": actions, "reward": rewards, "episode": episode, "terminated": terminated,
+            "truncated": truncated, "allowed": allowed, "next_allowed": next_allowed,
         }  # fmt: skip
-        for name in ("observation", "next_observation"):
-            if spec and spec.parts[0].path and not isinstance(given[name], np.ndarray | None):
-                given[name] = spec.flatten_batch(given[name])
-        arrays = {name: np.array(values, ndmin=1) for name, values in given.items() if values is not None}
+        arrays = building.state_arrays(observations, next_observations, spec)
+        arrays |= {name: np.array(values, ndmin=1) for name, values in given.items() if values is not None}
         if not all(array.size for array in arrays.values()):
             raise DataError("The dataset has no rows.")
         if spec is None:
@@ -176,7 +174,8 @@ class Memory:
 
     def _write(self, sink: Path | pa.BufferOutputStream) -> None:
         with parquet.Writer(sink) as writer:
-            writer.add(tables.to_table(self._columns, self.spec), self._description())
+            for table in tables.to_tables(self._columns, self.spec):
+                writer.add(table, self._description())
 
     def _description(self) -> dict[str, Any]:
         return to_json(self.spec, self.metadata, self._columns.masked)
@@ -195,12 +194,14 @@ class Memory:
 
     @property
     def observations(self) -> np.ndarray:
-        """The state that each row leaves, [N, D]."""
+        """The state that each row leaves, [N, D]. Pictures keep their shape and type, in an array of the class
+        `Pictures`, which holds each frame once.
+        """
         return self._columns.observation
 
     @property
     def next_observations(self) -> np.ndarray:
-        """The state that each row reaches, [N, D]. NaN where a log lacks an episode's end state."""
+        """The state that each row reaches, [N, D]. NaN, or a blank picture, where a log lacks an end state."""
         return self._columns.next_observation
 
     @property
@@ -358,7 +359,7 @@ class Memory:
         return Memory(binning.snap(self._columns, levels), replace(self.spec, actions=levels), self.metadata)
 
     def conform(self, spec: Spec) -> "Memory":
-        """The same rows with another order of features and numbering of actions.
+        """The same rows with another order of features and numbering of actions, or another stacking of pictures.
 
         Args:
             spec: The order and numbering to use. It is an error if its features or actions are not this data's,
@@ -366,7 +367,7 @@ class Memory:
         """
         if spec == self.spec:
             return self
-        return Memory(conforming.conform(self._columns, self.spec, spec, self.metadata.reading), spec, self.metadata)
+        return Memory(conforming.conform(self._columns, self.spec, spec, self.metadata), spec, self.metadata)
 
     def exact_irresolutions(self) -> list[int] | None:
         """Every irresolution at which no window mixes actions. None if all do, as no action ever changes."""
@@ -403,9 +404,7 @@ class Memory:
         parts, offset = [], 0
         for memory in memories:
             if memory.spec != memories[0].spec:
-                spaces = [
-                    f"{listing(m.spec.feature_names)}; {m.spec.actions.describe()}" for m in (memories[0], memory)
-                ]
+                spaces = [f"{m.spec.describe_states()}; {m.spec.actions.describe()}" for m in (memories[0], memory)]
                 raise DataError(f"Cannot merge datasets with different spaces: {' against '.join(spaces)}.")
             numbers = np.cumsum(episode_starts(memory._columns)) - 1 + offset
             parts.append(replace(memory._columns, episode=numbers))
@@ -435,6 +434,7 @@ class Memory:
             "usable_transitions": int(self.usable.sum()),
             "mean_return": float(self.episode_returns().mean()),
             "features": self.spec.feature_names,
+            **({"picture": self.spec.picture.describe()} if self.spec.picture else {}),
             "actions": self.spec.actions.describe(),
             "masked": self._columns.masked,
             "extras": list(self._columns.extras),

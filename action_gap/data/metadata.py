@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from action_gap.data.foreign_environment import ForeignEnvironment
 from action_gap.data.reading import Reading
 from action_gap.documents import typed
 from action_gap.errors import DataError, brief, warn
-from action_gap.options import COUNT, FRACTION, one_of
+from action_gap.options import COUNT, FRACTION, RISING_PAIR, one_of
 from action_gap.spec import Spec
 
-FORMAT_VERSION = 1
+# Only pictures need format 2, so releases that know no better still open every other dataset.
+FORMAT_VERSION = 2
 REDUCER = one_of("first", "last", "sum", "mean", "min", "max")
 # Nothing is computed from these, and Python callers have always been free to store any JSON in them.
 _DESCRIPTIVE = ("behaviour", "seed")
@@ -34,6 +36,8 @@ class Metadata:
             then real numbers.
         reading: How a table's columns became the features, so that later rows can be read in the same way.
         cluster: The extra column that labels rows which are not independent, such as those of one person.
+        reference_returns: The undiscounted returns that `evaluate` scores as 0 and 100.
+        foreign_env: What another tool's file said of its environment. It is only ever quoted, in a hint.
     """
 
     environment: str | None = None
@@ -48,12 +52,17 @@ class Metadata:
     time_unit: str | None = None
     reading: Reading | None = None
     cluster: str | None = None
+    reference_returns: tuple[float, float] | None = None
+    foreign_env: ForeignEnvironment | None = None
 
     def __post_init__(self) -> None:
         COUNT.check("hold", self.hold)
         COUNT.check("irresolution", self.irresolution)
         if self.gamma is not None:
             FRACTION.check("gamma", self.gamma)
+        if self.reference_returns is not None:
+            pair = RISING_PAIR.check("reference_returns", self.reference_returns)
+            object.__setattr__(self, "reference_returns", tuple(map(float, pair)))
 
     def bootstrap_gamma(self, gamma: float) -> float:
         """Check the discount between rows against the one already applied inside them."""
@@ -93,19 +102,23 @@ class Metadata:
         if "environment" not in shared or "env_kwargs" not in shared:
             warn("The datasets come from different environments or settings, so the merge records none.")
             shared |= {"environment": None, "env_kwargs": {}}
+        if "reference_returns" not in shared:
+            warn("The datasets have different reference returns, so the merge records none.")
         return cls(**shared)
 
 
 def described(metadata: Metadata) -> dict[str, Any]:
     """As JSON values. What only some imports record is left out elsewhere."""
     reading = metadata.reading and asdict(metadata.reading)
-    optional = {"time_unit": metadata.time_unit, "reading": reading, "cluster": metadata.cluster}
+    optional: dict[str, Any] = {"time_unit": metadata.time_unit, "reading": reading, "cluster": metadata.cluster}
+    optional["reference_returns"] = list(metadata.reference_returns or ())
+    optional["foreign_env"] = metadata.foreign_env and asdict(metadata.foreign_env)
     return {name: value for name, value in (vars(metadata) | optional).items() if name not in optional or value}
 
 
 def to_json(spec: Spec, metadata: Metadata, masked: bool = False) -> dict[str, Any]:
     marks = {"masked": True} if masked else {}
-    return {"format_version": FORMAT_VERSION, "spec": spec.to_json(), **described(metadata), **marks}
+    return {"format_version": 2 if spec.picture else 1, "spec": spec.to_json(), **described(metadata), **marks}
 
 
 def has_masks(stored: Mapping[str, Any]) -> bool:

@@ -4,6 +4,7 @@ import concurrent.futures.thread  # noqa: F401  (pandas needs it, and it cannot 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,7 @@ from action_gap.files import PathLike
 # The one schema key that pandas keeps when it rewrites a file. It shows as DataFrame.attrs.
 _ATTRS_KEY = b"PANDAS_ATTRS"
 ROW_GROUP = 131_072
+PICTURE_COLUMNS = ("obs_picture", "next_obs_picture")
 
 
 class Writer:
@@ -35,7 +37,7 @@ class Writer:
             self._writer.close()
 
     def add(self, table: pa.Table, stored: dict[str, Any]) -> None:
-        self._writer = self._writer or self._open(table.schema, _readable_json(stored))
+        self._writer = self._writer or self._open(table.schema, _readable_json(stored), "picture" in stored["spec"])
         # A row group ends with an episode unless one is very long, so that readers need not join groups.
         ids, first = table["episode"].to_numpy(), 0
         while first < len(ids):
@@ -45,12 +47,14 @@ class Writer:
             self._writer.write_table(table[first:last], row_group_size=ROW_GROUP)
             first = last
 
-    def _open(self, schema: pa.Schema, attrs: str) -> pq.ParquetWriter:
+    def _open(self, schema: pa.Schema, attrs: str, has_pictures: bool) -> pq.ParquetWriter:
+        cells = [field.name for field in schema if has_pictures and field.name in PICTURE_COLUMNS]
         return pq.ParquetWriter(
             self._sink,
             schema.with_metadata({_ATTRS_KEY: attrs}),
             # A dictionary of floats that never repeat costs time and saves nothing.
-            use_dictionary=[field.name for field in schema if not pa.types.is_floating(field.type)],
+            use_dictionary=[f.name for f in schema if not pa.types.is_floating(f.type) and f.name not in cells],
+            compression="zstd" if cells else "snappy",
             write_page_checksum=True,
         )
 
@@ -75,6 +79,11 @@ class _Group(NamedTuple):
     def read(self, columns: list[str] | None = None) -> pa.Table:
         with _opened(self.shard, self.footer) as file:
             return file.read_row_group(self.number, columns)
+
+    def picture_bytes(self) -> int:
+        group = self.footer.row_group(self.number)
+        columns = (group.column(index) for index in range(group.num_columns))
+        return sum(column.total_uncompressed_size for column in columns if column.path_in_schema in PICTURE_COLUMNS)
 
     def may_hold(self, episode: int) -> bool:
         names = [self.footer.schema.column(index).path for index in range(self.footer.num_columns)]
@@ -105,6 +114,11 @@ class RowGroups:
             self.schema = pa.unify_schemas(schemas, promote_options="permissive") if schemas[1:] else schemas[0]
         except pa.ArrowException as error:
             raise DataError(f"The shards' columns disagree: {brief(error)}.") from error
+
+    @cached_property
+    def picture_bytes(self) -> int:
+        """About what all the frames take in memory."""
+        return sum(group.picture_bytes() for group in self._groups)
 
     def read(self, start: int, stop: int) -> pa.Table:
         groups = [group for group in self._groups if start < group.first + group.rows and group.first < stop]

@@ -8,7 +8,8 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.errors import DataError, brief
-from action_gap.spec import Spec
+from action_gap.pictures import Reel
+from action_gap.spec import Picture, Spec
 
 
 class Recorder:
@@ -28,6 +29,8 @@ class Recorder:
         self._masks: list[tuple[np.ndarray, np.ndarray]] = []
         self._episode = 0
         self._expected: np.ndarray | None = None
+        self._picture = spec.picture if spec else None
+        self._reel: Reel | None = None
 
     def add(
         self,
@@ -62,12 +65,13 @@ class Recorder:
                 "last step's next observation. After a reset, set terminated or truncated, or call end_episode()."
             )
         masks = self._checked_masks(action, allowed, next_allowed)
+        left, kept = self._kept(features, reached)
         self._rows.append(
             {
-                "observations": features,
+                "observations": left,
                 "actions": np.array(action),
                 "rewards": float(reward),
-                "next_observations": reached,
+                "next_observations": kept,
                 "terminated": bool(terminated),
                 "truncated": bool(truncated),
                 "episode": self._episode,
@@ -92,6 +96,9 @@ class Recorder:
             arrays = {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]}
         except ValueError as error:
             raise DataError("The logged observations or actions change shape from step to step.") from error
+        if self._reel:
+            pictures = self._reel.pictures()
+            arrays |= {name: pictures[arrays[name]] for name in ("observations", "next_observations")}
         if self._masks:
             arrays["allowed"], arrays["next_allowed"] = np.array(self._masks).swapaxes(0, 1)
         names = dict.fromkeys(name for row in self._extras for name in row)
@@ -116,9 +123,28 @@ class Recorder:
             raise DataError(f"The logged action is forbidden at row {row}. Correct the flags or the action.")
         return [(now == 1, later == 1)]
 
+    def _kept(self, left: np.ndarray, reached: np.ndarray) -> tuple[Any, Any]:
+        """Features as they are, and pictures as their places in the reel."""
+        if not (picture := self._picture):
+            return left, reached
+        if not left.shape == reached.shape == picture.shape:
+            raise DataError(
+                f"Row {len(self._rows)} has an observation that is not of shape {picture.shape}, as before."
+            )
+        self._reel = self._reel or Reel(picture.shape, picture.dtype)
+        (first,), (second,) = self._reel.add_steps(left[None], reached[None])
+        return first, second
+
     def _features(self, observation: Any) -> np.ndarray:
         try:
-            return self._spec.flatten(observation) if self._spec else np.array(observation, np.float64)
+            if self._spec:
+                return self._spec.flatten(observation)
+            values = np.array(observation)
+            if not self._rows:
+                self._picture = Picture.of(values.shape, values.dtype)
+            return self._picture.cast(values) if self._picture else values.astype(np.float64)
+        except DataError as error:
+            raise DataError(f"Row {len(self._rows)}: {error}") from error
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise DataError(
                 f"Row {len(self._rows)} has an observation that cannot be read ({brief(error)}). Dict and tuple "

@@ -16,6 +16,7 @@ from action_gap.spec import (
     DiscreteActions,
     Feature,
     Part,
+    Picture,
     Spec,
     refuse_above,
 )
@@ -27,10 +28,21 @@ def spec_from_spaces(observation_space: Space, action_space: Space, feature_name
     Args:
         observation_space: Its observation space. A Dict's keys are sorted, so their order never matters.
         action_space: Its action space.
-        feature_names: A name for each feature of the flattened observation.
+        feature_names: A name for each feature of the flattened observation. With them, a picture is features too.
     """
     leaves = list(_leaves(observation_space))
-    refuse_above(sum(math.prod(part.shape) for part, _ in leaves), MAX_FEATURES, "observation features")
+    pictures = [_picture(part, space) for part, space in leaves]
+    if len(leaves) == 1 and pictures[0] and feature_names is None:
+        return Spec((), _actions(action_space), (leaves[0][0],), pictures[0])
+    count = sum(math.prod(part.shape) for part, _ in leaves)
+    if count > MAX_FEATURES and len(leaves) > 1 and any(pictures):
+        path = "".join(f"[{key!r}]" for key in leaves[list(map(bool, pictures)).index(True)][0].path)
+        raise DataError(
+            f"The observation has a picture beside other parts. Such a mixture is stored as features, up to "
+            f"{MAX_FEATURES:,} of them, and this one has {count:,}. Keep only the picture, observation{path}, as "
+            "gymnasium.wrappers.FilterObservation does, or add the rest to it as channels with TransformObservation."
+        )
+    refuse_above(count, MAX_FEATURES, "observation features")
     features = [feature for part, space in leaves for feature in _features(part, space)]
     if feature_names is not None:
         if len(feature_names) != len(features):
@@ -62,7 +74,18 @@ def _leaves(space: Space, path: tuple[str | int, ...] = ()) -> Iterator[tuple[Pa
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield Part(path, tuple(map(int, space.shape or ()))), space
     else:
-        raise DataError(f"{type(space).__name__} observations are not supported. Use Box, Discrete, Tuple or Dict.")
+        where = "".join(f"[{key!r}]" for key in path)
+        way = "Leave it out with gymnasium.wrappers.FilterObservation, or turn" if path else "Turn"
+        raise DataError(
+            f"{type(space).__name__} observations are not supported{f', and observation{where} is one' * bool(path)}. "
+            f"{way} it into a Box, Discrete, Tuple or Dict with gymnasium.wrappers.TransformObservation."
+        )
+
+
+def _picture(part: Part, space: Space) -> Picture | None:
+    """The numbers of a MultiDiscrete are labels and not amounts, so they stay features while they fit."""
+    is_labels = isinstance(space, spaces.MultiDiscrete) and math.prod(part.shape) <= MAX_FEATURES
+    return None if is_labels else Picture.of(part.shape, space.dtype)
 
 
 def _ranges(space: Space) -> list[range] | None:
@@ -77,8 +100,7 @@ def _ranges(space: Space) -> list[range] | None:
 
 
 def _features(part: Part, space: Space) -> list[Feature]:
-    size, stem = math.prod(part.shape), "_".join(map(str, part.path))
-    names = [stem] if stem and size == 1 else [f"{stem}_{index}" if stem else str(index) for index in range(size)]
+    names = part.feature_names()
     if ranges := _ranges(space):
         return [Feature(name, len(values), values.start) for name, values in zip(names, ranges, strict=True)]
     return [Feature(name) for name in names]

@@ -1,26 +1,43 @@
 """Columns to and from the flat Arrow table that Parquet and pandas both see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from action_gap.data.columns import Columns, action_names, mask_names, observation_names, required_names
+from action_gap.data import picture_cells
+from action_gap.data.columns import STACK, Columns, action_names, mask_names, observation_names, required_names
+from action_gap.data.episodes import episode_starts
 from action_gap.errors import DataError, brief
 from action_gap.spec import Spec, listing
 
 
 def to_table(columns: Columns, spec: Spec) -> pa.Table:
+    left, reached, stack = (
+        ([cells] for cells in picture_cells.to_cells(columns))
+        if spec.picture
+        else (columns.observation.T, columns.next_observation.T, [])
+    )
     arrays = [
-        *(columns.episode, columns.step, *columns.observation.T),
-        *(*columns.action.reshape(len(columns), -1).T, columns.reward),
-        *(*columns.next_observation.T, columns.terminated, columns.truncated, columns.duration),
+        *(columns.episode, columns.step, *left, *columns.action.reshape(len(columns), -1).T, columns.reward),
+        *(*reached, columns.terminated, columns.truncated, columns.duration, *stack),
         *(flags for mask in (columns.allowed, columns.next_allowed) if mask is not None for flags in mask.T),
     ]
-    standard = [_with_nulls(np.ascontiguousarray(array)) for array in arrays]
+    standard = [_with_nulls(np.ascontiguousarray(each)) if isinstance(each, np.ndarray) else each for each in arrays]
     names = [*required_names(spec, columns.masked), *columns.extras]
     return pa.table([*standard, *columns.extras.values()], names=names)
+
+
+def to_tables(columns: Columns, spec: Spec) -> Iterator[pa.Table]:
+    """The table in pieces. With pictures, which a table copies, each is a row group's worth of whole episodes."""
+    if not spec.picture:
+        yield to_table(columns, spec)
+        return
+    starts = np.flatnonzero(episode_starts(columns))
+    groups = starts * columns.observation.frames[0].nbytes // picture_cells.GROUP_BYTES
+    for rows in np.split(np.arange(len(columns)), starts[1:][np.diff(groups) > 0]):
+        yield to_table(columns.take(rows), spec)
 
 
 def _with_nulls(values: np.ndarray) -> pa.Array:
@@ -41,10 +58,15 @@ def from_table(table: pa.Table, spec: Spec, masked: bool = False) -> Columns:
     if missing := [name for name in required if name not in present]:
         raise DataError(f"The table lacks the column(s) {listing(missing)}, which this dataset needs.")
     not_extras = {*required, "__index_level_0__"}  # pandas saves the row labels of a filtered frame
+    if spec.picture:
+        placed = (_numbers(table, name) for name in ("episode", "step", STACK))
+        left, reached = picture_cells.from_cells(table["obs_picture"], table["next_obs_picture"], *placed, spec)
+    else:
+        left, reached = (_matrix(table, observation_names(spec, prefix)) for prefix in ("obs_", "next_obs_"))
     return Columns(
-        observation=_matrix(table, observation_names(spec)),
+        observation=left,
         action=_matrix(table, action_names(spec)),
-        next_observation=_matrix(table, observation_names(spec, "next_obs_")),
+        next_observation=reached,
         **{
             name: _numbers(table, name) for name in ("episode", "step", "reward", "terminated", "truncated", "duration")
         },

@@ -6,6 +6,7 @@ import numpy as np
 
 from action_gap.data.columns import Columns
 from action_gap.data.episodes import trace_ends
+from action_gap.pictures import known_or, unknown
 
 
 class Transitions(NamedTuple):
@@ -30,7 +31,7 @@ class Transitions(NamedTuple):
 
 def lacks_next_state(columns: Columns) -> np.ndarray:
     """Rows after which something follows, but the log does not say what."""
-    return ~columns.terminated & np.isnan(columns.next_observation[:, 0])
+    return ~columns.terminated & unknown(columns.next_observation)
 
 
 def usable(columns: Columns) -> np.ndarray:
@@ -42,7 +43,7 @@ def usable(columns: Columns) -> np.ndarray:
 def to_transitions(columns: Columns, gamma: float) -> Transitions:
     keep = usable(columns)
     # An unknown end state is multiplied by a discount of 0, but NaN would survive that.
-    next_observation = np.where(np.isnan(columns.next_observation), columns.observation, columns.next_observation)
+    next_observation = known_or(columns.next_observation, columns.observation)
     return Transitions(
         observation=columns.observation[keep],
         action=columns.action[keep],
@@ -51,3 +52,20 @@ def to_transitions(columns: Columns, gamma: float) -> Transitions:
         next_observation=next_observation[keep],
         last=(trace_ends(columns) | ~np.append(keep[1:], False))[keep],
     )
+
+
+def over_steps(data: Transitions, count: int) -> tuple[Transitions, np.ndarray]:
+    """Each row joined to those that follow it, `count` in all, and the index [N] of the final one.
+
+    A join stops early at a row that is `last`, and so reaches that row's next state, with that row's ending.
+    """
+    final = np.arange(len(data.reward))
+    if count == 1:
+        return data, final
+    reward, discount, going = data.reward.astype(np.float64), data.discount.copy(), final.copy()
+    for _ in range(count - 1):
+        going = going[~data.last[final[going]]]
+        final[going] += 1
+        reward[going] += discount[going] * data.reward[final[going]]
+        discount[going] *= data.discount[final[going]]
+    return data._replace(reward=reward, discount=discount, next_observation=data.next_observation[final]), final

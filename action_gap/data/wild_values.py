@@ -109,7 +109,9 @@ class WildValues:
     def add(self, columns: Columns, spec: Spec, where: Callable[[str, int], str] | None = None) -> None:
         """`where` names a row of a column."""
         named = {"reward": columns.reward}
-        features = zip(observation_names(spec), spec.features, columns.observation.T, strict=True)
+        features = (
+            () if spec.picture else zip(observation_names(spec), spec.features, columns.observation.T, strict=True)
+        )
         named |= {name: values for name, feature, values in features if not feature.categories}
         if not spec.discrete:
             named |= dict(zip(action_names(spec), columns.action.reshape(len(columns), -1).T, strict=True))

@@ -143,8 +143,7 @@ def test_bad_values_are_named_by_column_and_row(change, message):
 
 def test_limits_on_features_and_actions():
     assert len(Memory.from_arrays(np.zeros((1, 4096)), [0], [0], terminated=[1]).spec.features) == 4096
-    with pytest.raises(DataError, match="4,097 observation features"):
-        Memory.from_arrays(np.zeros((1, 4097)), [0], [0], terminated=[1])
+    assert Memory.from_arrays(np.zeros((1, 4097)), [0], [0], terminated=[1]).spec.picture.shape == (4097,)
     with pytest.raises(DataError, match="5,000 discrete actions"):
         episode(np.zeros(5000), np.arange(5000))
 

@@ -64,7 +64,7 @@ def flip_a_byte(source, path):
         (lambda source, path: path.write_bytes(source.read_bytes()[:5000]), "truncated"),
         (flip_a_byte, "damaged"),
         (lambda source, path: pd.DataFrame({"a": [1]}).to_parquet(path), "not an actiongap dataset"),
-        (lambda source, path: rewrite(source, path, lambda stored: stored.update(format_version=2)), "Upgrade"),
+        (lambda source, path: rewrite(source, path, lambda stored: stored.update(format_version=3)), "Upgrade"),
         (lambda source, path: rewrite(source, path, lambda stored: stored.pop("spec")), "metadata is damaged"),
         (lambda source, path: pd.read_parquet(source).drop(columns="reward").to_parquet(path), "lacks the column"),
         (lambda source, path: pd.read_parquet(source).iloc[:0].to_parquet(path), "no rows"),

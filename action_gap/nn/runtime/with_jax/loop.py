@@ -16,15 +16,19 @@ from action_gap.nn.runtime.with_jax.variables import collected_update
 
 
 class Loop:
-    """Batches come from the first `rows` of `data`. It needs no `reuse`, as JAX's cache finds an equal program."""
+    """`data` is columns, of whose first `rows` the batches are drawn, and frames, which each update is given whole.
+
+    It needs no `reuse`, as JAX's cache finds an equal program.
+    """
 
     def __init__(
-        self, update: Callable[[Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, reuse: object
+        self, update: Callable[[Any, Any], Tensor], data: Any, rows: int, batch_size: int, seed: int, reuse: object
     ) -> None:
         self.data, self.rows, self.batch_size, self.seed = jax.device_put(data, may_alias=False), rows, batch_size, seed
-        self.device = device_holding(self.data[0])
-        batch = jax.tree.map(lambda part: jax.ShapeDtypeStruct((batch_size, *part.shape[1:]), part.dtype), data)
-        self.update = collected_update(update, batch)
+        self.device = device_holding(self.data[0][0])
+        batch = jax.tree.map(lambda part: jax.ShapeDtypeStruct((batch_size, *part.shape[1:]), part.dtype), data[0])
+        frames = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), data[1])
+        self.update = collected_update(lambda given: update(*given), (batch, frames))
         self._run = jax.jit(self.pure_run)
 
     def pure_run(
@@ -61,4 +65,4 @@ class Loop:
 
     def _batch(self, data: Any, rows: Tensor, seed: Tensor, step: Tensor) -> Any:
         drawn = integers([self.batch_size], jnp.array([seed, step], jnp.int32), rows)
-        return jax.tree.map(lambda column: jnp.take(column, drawn, axis=0, mode="clip"), data)
+        return jax.tree.map(lambda column: jnp.take(column, drawn, axis=0, mode="clip"), data[0]), data[1]

@@ -51,7 +51,8 @@ def run_stacked(loops: Sequence[Loop], stops: Sequence[int]) -> list[Recording]:
 
 def recorded_bytes(loop: Loop, stops: int) -> int:
     """What a loop adds to the memory of a stack: its rows, and its variables at each stop."""
-    return sum(part.nbytes for part in loop.data) + stops * sum(part.nbytes for part in current(loop.update.assigns))
+    rows = sum(part.nbytes for part in jax.tree.leaves(loop.data))
+    return rows + stops * sum(part.nbytes for part in current(loop.update.assigns))
 
 
 class Replay:

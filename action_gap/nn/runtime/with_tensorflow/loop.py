@@ -12,11 +12,14 @@ from action_gap.nn.runtime.with_tensorflow.reusing import reused
 
 
 class Loop:
-    """Batches come from the first `rows` of `data`. `reuse` has the key and the variables that `reused` takes."""
+    """`data` is columns, of whose first `rows` the batches are drawn, and frames, which each update is given whole.
+
+    `reuse` has the key and the variables that `reused` takes.
+    """
 
     def __init__(
         self,
-        update: Callable[[Any], Tensor],
+        update: Callable[[Any, Any], Tensor],
         data: Any,
         rows: int,
         batch_size: int,
@@ -24,11 +27,11 @@ class Loop:
         reuse: tuple[Hashable, list[Any]] | None,
     ) -> None:
         self._data, self._rows, self._seed = _on_device(data), rows, seed
-        self.device = device_holding(self._data[0])
+        self.device = device_holding(self._data[0][0])
 
         def one_update(data: Any, rows: Tensor, seed: Tensor, step: Tensor) -> Tensor:
             drawn = integers([batch_size], tf.stack([seed, step]), rows)
-            return update(tf.nest.map_structure(lambda column: tf.gather(column, drawn), data))
+            return update(tf.nest.map_structure(lambda column: tf.gather(column, drawn), data[0]), data[1])
 
         # The seed and the data are arguments, as XLA would copy captured constants into the program.
         def run(data: Any, rows: Tensor, seed: Tensor, start: Tensor, stop: Tensor) -> Tensor:
@@ -40,7 +43,8 @@ class Loop:
 
         def trace() -> Any:
             compiled, scalar = tf.function(run, jit_compile=True, autograph=False), tf.TensorSpec([], tf.int32)
-            return compiled.get_concrete_function(self._data, *[scalar] * 4)
+            frames = tuple(tf.TensorSpec([None, part.shape[1]], part.dtype) for part in self._data[1])  # shards differ
+            return compiled.get_concrete_function((self._data[0], frames), *[scalar] * 4)
 
         self._one_update = one_update
         self._run = reused(trace, (self.device, reuse[0]), reuse[1]) if reuse else trace()
