@@ -1,26 +1,84 @@
-"""Progress bars on standard error. They show only on a terminal, and vanish when done."""
+"""Progress on standard error. It shows only on a terminal, and vanishes when done."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from datetime import timedelta
+from multiprocessing import parent_process
+from typing import Any
 
-_showing = False
+# Shorter steps would only flicker.
+_UNSEEN_SECONDS = 0.5
+
+
+@dataclass(eq=False)
+class Step:
+    """`done` of its `total` were finished by the time `advanced`."""
+
+    description: str
+    total: int | None
+    started: float = field(default_factory=time.monotonic)
+    done: int = 0
+    advanced: float = 0.0
+
+    def advance(self, count: int) -> None:
+        self.advanced, self.done = time.monotonic(), self.done + count
+
+    def timing(self, now: float) -> str:
+        """The time left counts down between advances, which may be minutes apart."""
+        spent = f"{_clock(now - self.started)} so far"
+        if not (self.total and self.done):
+            return f"{self.done:,}, {spent}" if self.done else spent
+        left = self.started + (self.advanced - self.started) * self.total / self.done - now
+        return f"{min(self.done / self.total, 1):.0%}, " + (f"{_clock(left + 1)} left" if left > 0 else spent)
+
+
+_steps: list[Step] = []
 
 
 @contextmanager
-def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances the bar by a count. A bar inside another stays hidden."""
-    global _showing
-    if _showing or not sys.stderr.isatty():
+def progress_bar(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances the bar by a count. With no `total` there is only a clock.
+
+    It also serves as a decorator. A worker shows nothing, as it would draw over its parent.
+    """
+    if not _steps and (parent_process() or not sys.stderr.isatty()):
         yield lambda count: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total)
-        _showing = True
+    step = Step(description, total)
+    with nullcontext() if _steps else _display():
+        _steps.append(step)
         try:
-            yield lambda count: bar.advance(task, count)
+            yield step.advance
         finally:
-            _showing = False
+            _steps.remove(step)
+
+
+def _display() -> AbstractContextManager[Any]:
+    from rich.console import Console
+    from rich.live import Live
+
+    # What is printed meanwhile goes above the bars, unchanged.
+    console = Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False)
+    return Live(console=console, get_renderable=_bars, transient=True, redirect_stdout=sys.stdout.isatty())
+
+
+def _bars() -> Any:
+    """A line for the innermost step, and for each that is counted around it."""
+    from rich.progress_bar import ProgressBar
+    from rich.table import Column, Table
+
+    now = time.monotonic()
+    seen = [step for step in tuple(_steps) if now - step.started > _UNSEEN_SECONDS]
+    lines = Table.grid(Column(no_wrap=True, max_width=36), Column(), Column(no_wrap=True), padding=(0, 1))
+    for step in seen:
+        if step.total or step is seen[-1]:
+            name = "".join(filter(str.isprintable, step.description))
+            lines.add_row(name, ProgressBar(step.total, step.done, width=20), step.timing(now))
+    return lines if seen else ""
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=int(seconds))).removeprefix("0:")
