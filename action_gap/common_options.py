@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 from action_gap import backends, options
 from action_gap.options import BELOW_ONE, COUNT, SWITCH, USUAL_LEVEL, Rule, anything, option, real
@@ -35,3 +36,8 @@ HOLDOUT = option(
 RUN_FOLDER = option(None, anything("RUN"), "The run folder. [default: a new one under runs/]")
 RESUME = option(False, SWITCH, "Go on exactly where the same job stopped: in --out, or else the newest unfinished run.")
 CHECKPOINT_SECONDS = option(5.0, _SECONDS, "The least time between the saves that --resume goes on from.")
+
+
+def reference_returns_option() -> Any:
+    """A new one each time, as two configs cannot share a field."""
+    return option(None, options.RISING_PAIR, "The returns that `eval` scores as 0 and 100, such as random and expert.")

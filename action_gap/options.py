@@ -101,6 +101,13 @@ USUAL_LEVEL = 0.95
 LEVEL = real(lambda value: 0.5 <= value < 1, "from 0.5 up to 1, such as 0.95")
 BELOW_ONE = real(lambda value: 0 <= value < 1, "from 0 up to, but not including, 1")
 NUMBERS = several(real(lambda value: True, "that is finite"), 4096)
+RISING_PAIR = Rule(
+    NUMBERS.parse,
+    lambda pair: NUMBERS.accepts(pair) and len(pair) == 2 and pair[0] < pair[1],
+    "two rising numbers",
+    "LOW,HIGH",
+    is_list=True,
+)
 FLAG = Rule(bool, lambda value: isinstance(value, bool), "true or false", "")
 SWITCH = dataclasses.replace(FLAG)  # a FLAG that has no --no-NAME
 

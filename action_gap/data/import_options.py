@@ -10,9 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from action_gap.common_options import reference_returns_option
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, UsageError
-from action_gap.options import COUNT, FLAG, SWITCH, Options, Rule, one_of, option, whole
+from action_gap.options import COUNT, FLAG, RISING_PAIR, SWITCH, Options, Rule, one_of, option, whole
 from action_gap.wording import flag_name
 
 
@@ -38,11 +39,6 @@ def _are_stages(value: Any) -> bool:
     stages = value if isinstance(value, tuple) else (value,)
     is_stage = (isinstance(each, str) and re.fullmatch(r"(?s).*:[^:]*[^:\s]\s*", each) for each in stages)
     return 0 < len(stages) <= _MOST_STAGES and all(is_stage)
-
-
-def _are_bounds(value: Any) -> bool:
-    is_pair = isinstance(value, tuple) and len(value) == 2
-    return is_pair and all(isinstance(b, int | float) and math.isfinite(b) for b in value) and value[0] < value[1]
 
 
 def seconds_in(span: str) -> float:
@@ -77,7 +73,6 @@ _STAGES = Rule(
     "COLS:ACTION",
     repeats=True,
 )
-_BOUNDS = Rule(lambda text: tuple(map(float, text.split(","))), _are_bounds, "two rising numbers", "LOW,HIGH")
 _ENCODING = Rule(str, _is_text_encoding, "a text encoding, such as cp1252 or utf-16", "NAME")
 _DECIMAL = Rule(str, lambda value: value in (".", ","), "a point or a comma", ".|,")
 _DATE_FORMAT = Rule(str, _is_date_format, "a strftime format, such as '%d/%m/%Y %H:%M'", "FORMAT")
@@ -154,7 +149,7 @@ class ImportOptions(Options):
     shift_actions: bool = option(False, SWITCH, "Each row holds the action and the reward that led to its state.")
     ignore_gaps: bool = option(False, SWITCH, "A jump in the step column does not mean that rows are missing.")
     discrete: bool | None = option(None, FLAG, "The kind of action. Without it, the values decide.")
-    bounds: tuple[float, float] | None = option(None, _BOUNDS, "The range of continuous actions.")
+    bounds: tuple[float, float] | None = option(None, RISING_PAIR, "The range of continuous actions.")
     encoding: str | None = option(None, _ENCODING, "Encoding of a text file. [default: utf-8]")
     decimal: str | None = option(None, _DECIMAL, "Decimal mark. Once given, the other mark may group thousands.")
     date_format: str | None = option(
@@ -164,6 +159,7 @@ class ImportOptions(Options):
     names: Names = option(None, _COLUMNS, "Names for the columns of a text file or sheet that has no header.")
     sheet: str | None = option(None, _NAME, "The sheet of an Excel workbook. [default: the first]")
     trust: Names = option(None, _COLUMNS, "Columns to keep as logged, though they look like a copy or a mistake.")
+    reference_returns: tuple[float, float] | None = reference_returns_option()
     like: Any = option(None, _DATASET, "Read with the roles, categories and fills of this dataset, which was imported.")
 
     def __post_init__(self) -> None:

@@ -439,5 +439,5 @@ class Memory:
             "masked": self._columns.masked,
             "extras": list(self._columns.extras),
             "exact_irresolutions": self.exact_irresolutions(),
-            **{name: value for name, value in described(self.metadata).items() if name != "reading"},
+            **described(replace(self.metadata, reading=None, foreign_env=None)),
         }

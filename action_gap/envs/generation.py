@@ -146,6 +146,7 @@ class Generator:
             behaviour=behaviour | ({"noise": self.recipe.noise} if self.recipe.noise else {}),
             hold=1 if waves[0].masked else self.hold,  # with masks, each row has its own probability
             seed=self.recipe.seed,
+            reference_returns=self.recipe.reference_returns,
         )
         return Memory(Columns.concatenate(waves), self.spec, metadata)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from action_gap.common_options import reference_returns_option
 from action_gap.errors import UsageError
 from action_gap.options import COUNT, FLAG, FRACTION, SEED, Options, option, real, several, whole
 from action_gap.policy import Policy
@@ -34,6 +35,7 @@ class Recipe(Options):
         several(whole(1, 100_000), 16).or_word("none", ()),
         "Horizons, in decisions, of the counterfactual columns. [default: 1,5,10 for pendulum, else none]",
     )
+    reference_returns: tuple[float, float] | None = reference_returns_option()
     seed: int = option(0, SEED, "The same seed gives the same table.")
 
     def completed(self, reference: bool, behaviour: str, policy: Policy | None) -> Self:

@@ -32,7 +32,7 @@ from action_gap.inference.estimate import clustered_mean, plain_mean
 from action_gap.inference.nuisances import Nuisances
 from action_gap.inference.overlap import Overlap
 from action_gap.metrics import l1_l2, mean_interval
-from action_gap.options import USUAL_LEVEL
+from action_gap.options import USUAL_LEVEL, plain_json
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 from action_gap.runs import sources
 from action_gap.runs.alignment import held_windows, refuse_other_environment, window_starts
@@ -162,16 +162,7 @@ class Measurements:
             return
         folder = f"{self.described.name}-{self.described.hash[:6]}" if self.described else "rollouts"
         try:
-            self.result["plots"] = save_figures(
-                self.subject,
-                run.path,
-                folder,
-                self.residuals,
-                self.gaps,
-                self.task,
-                self.oracle,
-                self.result["calibration_fifths"],
-            )
+            self.result["plots"] = save_figures(self.subject, run, folder, self.result, self.task, self.oracle)
         except DataError as error:  # a read-only run can still be evaluated
             warn(f"The plots were not saved. {with_flags(error)}")
 
@@ -293,9 +284,23 @@ class Measurements:
         episodes, seed = self.request.episodes, self.request.seed
         mean, *interval = mean_interval(measure_returns(self.policy, self.task, episodes, seed=seed))
         self.result |= {"episodes": episodes, "return_mean": mean, "return_interval": interval}
+        self._normalize(self.task, mean, interval)
         if self.oracle:
             optimal = measure_returns(self.oracle.judge.policy, self.task, episodes, seed=seed)
             self.result["optimal_return"] = float(optimal.mean())
+
+    def _normalize(self, played: Task, mean: float, interval: list[Any]) -> None:
+        """By the reference returns of a dataset that was named, or else of the one that it was fitted to."""
+        named, held_out = (source and source.memory.metadata for source in (self.request.source, self.source))
+        origin = next((each for each in (named, self.record, held_out) if each and each.reference_returns), None)
+        if not (origin and origin.reference_returns):
+            return
+        low, high = origin.reference_returns
+        score, *ends = (None if each is None else 100 * (each - low) / (high - low) for each in (mean, *interval))
+        self.result |= {"normalized_score": score, "normalized_interval": ends, "reference_returns": [low, high]}
+        is_same = played.is_recorded_as(origin.environment) and plain_json(played.kwargs) == origin.env_kwargs
+        if origin.environment and not is_same:
+            self.notes.append("The score's reference returns are for another environment or other settings.")
 
     def _measure_gaps(self) -> GapReport:
         subject, request, memory = self.subject, self.request, self._described_rows

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from action_gap.data.foreign_environment import ForeignEnvironment
 from action_gap.data.ranges import Ranges
 from action_gap.data.reading import Reading
 from action_gap.offline.objective import Objective
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from action_gap.data.formats.tables.new_rows import RowReader
 
 # The fields of a record that may hold paths, which are concealed in config.json. Others may hold users' labels.
-WITH_PATHS = ("options", "env_kwargs", "dataset", "held_out")
+WITH_PATHS = ("options", "env_kwargs", "foreign_env", "dataset", "held_out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class Record:
     environment: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     env_fingerprint: str | None = None
+    foreign_env: ForeignEnvironment | None = None
+    reference_returns: tuple[float, float] | None = None
     dataset: dict[str, Any] | None = None
     held_out: dict[str, Any] | None = None
     details: dict[str, Any] = field(default_factory=dict)

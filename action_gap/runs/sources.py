@@ -87,6 +87,7 @@ class DatasetSource:
         metadata = replace(
             metadata,
             env_kwargs=concealed(metadata.env_kwargs),
+            foreign_env=None,
             behaviour=None,
             reducers={name: how for name, how in metadata.reducers.items() if name in extras},
             notes=[],

@@ -70,6 +70,7 @@ def write_run(
             **{name: concealed(getattr(record, name)) for name in WITH_PATHS},
             "objective": record.objective and record.objective.to_json(),
             "reading": record.reading and asdict(record.reading.for_new_rows()),
+            "foreign_env": record.foreign_env and concealed(asdict(record.foreign_env)),
             "ranges": record.ranges and asdict(record.ranges),
             "spec": policy.spec.to_json(),
         }

@@ -68,6 +68,8 @@ _ARRAY_READERS: dict[str, Reader] = {
 
 def imported(source: Any, options: dict[str, Any]) -> Iterator[Memory]:
     ImportOptions.refuse_unknown(list(options), "import")
+    references = ImportOptions(reference_returns=options.get("reference_returns")).reference_returns
+    options = {name: value for name, value in options.items() if name != "reference_returns"}  # no reader needs it
     model = Dataset(like) if (like := ImportOptions(like=options.get("like")).like) else None
     reading = None if model is None else model.metadata.reading
     if reading is None and model is not None:
@@ -83,6 +85,7 @@ def imported(source: Any, options: dict[str, Any]) -> Iterator[Memory]:
         piece = with_history(piece, settings.history) if settings.history else piece
         if reading and not Reading.common([reading, piece.metadata.reading]):
             raise DataError(f"These options give other features than {like} has. Leave out --like, or those options.")
+        piece.metadata = replace(piece.metadata, reference_returns=references or piece.metadata.reference_returns)
         yield piece if model is None else _like(piece, model.spec)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,9 +17,11 @@ from action_gap.data.formats.limits import batches, check_observation_shape
 from action_gap.data.formats.log_to_memory import array_extras, finish
 from action_gap.data.formats.minari import spaces as minari_spaces
 from action_gap.data.formats.minari import storage as minari_storage
+from action_gap.data.formats.minari.environment import foreign_environment, reference_returns
 from action_gap.data.formats.minari.storage import PER_STEP, Episode
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
+from action_gap.data.metadata import Metadata
 from action_gap.data.notes import Notes
 from action_gap.data.spaces import spec_from_spaces
 from action_gap.errors import DataError, brief
@@ -34,10 +35,13 @@ def read_minari(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Me
     action_space = _read_space(stored, "action_space")
     spec = spec_from_spaces(_read_space(stored, "observation_space"), action_space)
     options.allow_only({"discrete"} if options.discrete == spec.discrete else (), "a Minari dataset")
+    references = reference_returns(stored, notes)
     episodes, count = minari_storage.read_episodes(folder, hdf5, stored["data_format"]), 0
     for batch in batches(episodes, lambda item: sum(array.nbytes for array in item[1].values())):
         count += len(batch)
-        yield _memory(dict(batch), stored, spec, options, notes)
+        piece = _memory(dict(batch), stored, spec, options, notes)
+        piece.metadata = replace(piece.metadata, reference_returns=references or piece.metadata.reference_returns)
+        yield piece
     if not count or count != stored.get("total_episodes", count):
         # Minari 0.4 could combine datasets by links to their files, which are not followed.
         links = " If it only links to the datasets that it combines, import each." * ("combined_datasets" in stored)
@@ -67,12 +71,14 @@ def _memory(
         columns = replace(columns, action=_indices(columns.action, _read_space(stored, "action_space")))
     unflagged = ~continued(columns) & ~columns.terminated & ~columns.truncated
     notes.tally("Took {count} as truncated.", unflagged.sum(), "unflagged end")
-    if named := re.search(r'"id":\s*"([\w/.-]+)"', str(stored.get("env_spec"))):
-        notes.append(f"It was recorded in {named[1]}, which is built only if you name it with `eval --env`.")
+    if foreign := foreign_environment(stored):
+        notes.append(foreign.how_to_name())
     if infos:
         notes.append("Each row's extras are the info that its step returned.")
     extras = array_extras(infos, len(columns), notes)
-    return finish(replace(columns, truncated=columns.truncated | unflagged, extras=extras), spec, notes)
+    memory = finish(replace(columns, truncated=columns.truncated | unflagged, extras=extras), spec, notes)
+    memory.metadata = Metadata(foreign_env=foreign)
+    return memory
 
 
 def _read_space(metadata: Mapping[str, Any], key: str) -> Space:

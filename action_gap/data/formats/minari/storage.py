@@ -18,7 +18,8 @@ from action_gap.errors import DataError, brief
 METADATA_FILE = "metadata.json"
 HDF5_FILE = "main_data.hdf5"
 PER_STEP = ("actions", "rewards", "terminations", "truncations")
-_ATTRIBUTES = ("observation_space", "action_space", "env_spec", "total_episodes", "combined_datasets")
+REFERENCE_KEYS = ("ref_min_score", "ref_max_score")
+_ATTRIBUTES = ("observation_space", "action_space", "env_spec", "eval_env_spec", "total_episodes", "combined_datasets")
 
 Episode = dict[str, np.ndarray]
 
@@ -34,7 +35,7 @@ def data_folder(path: Path) -> Path | None:
 def read_metadata(folder: Path, hdf5: Path) -> dict[str, Any]:
     """Before 0.5, Minari kept it in the attributes of the `hdf5` file."""
     if hdf5.name != HDF5_FILE or not (folder / METADATA_FILE).is_file():
-        if "action_space" not in (attributes := hdf5_attributes(hdf5, _ATTRIBUTES)):
+        if "action_space" not in (attributes := hdf5_attributes(hdf5, _ATTRIBUTES + REFERENCE_KEYS)):
             raise DataError(
                 f"These are Minari's episodes, without their spaces. Copy the {METADATA_FILE} that belongs beside "
                 "them or, if they are from before Minari 0.4, save them again with a later one."

@@ -12,7 +12,7 @@ from action_gap.data.dataset import Dataset, parts_of
 from action_gap.data.episodes import continued
 from action_gap.data.formats import hdf5_export
 from action_gap.data.formats.minari import spaces as minari_spaces
-from action_gap.data.formats.minari.storage import HDF5_FILE, METADATA_FILE
+from action_gap.data.formats.minari.storage import HDF5_FILE, METADATA_FILE, REFERENCE_KEYS
 from action_gap.data.memory import Memory
 from action_gap.data.notes import Notes
 from action_gap.data.transitions import lacks_next_state
@@ -46,6 +46,7 @@ def write_minari(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
         "dataset_size": round((folder / HDF5_FILE).stat().st_size / 1e6, 1),
         "observation_space": minari_spaces.observation_space(spec),
         "action_space": minari_spaces.action_space(spec),
+        **dict(zip(REFERENCE_KEYS, dataset.metadata.reference_returns or (), strict=False)),
         hdf5_export.OWN: layout.description(spec, dataset.metadata),
     }
     (folder / METADATA_FILE).write_text(json.dumps(stored), encoding="utf-8")
