@@ -10,10 +10,14 @@ import numpy as np
 
 from action_gap.data.masks import reordered
 from action_gap.envs.action_masks import read_masks
+from action_gap.envs.snapshots import HOW_TO_OFFER, Snapshot
 from action_gap.errors import ActionGapError, DataError, brief
 from action_gap.spec import Spec
 
-CANNOT_COPY = "This environment's state cannot be copied, so it has no counterfactuals. Pass --counterfactual none."
+CANNOT_COPY = (
+    "This environment's state cannot be copied, so it has no counterfactuals ({}). "
+    f"{HOW_TO_OFFER}, or pass --counterfactual none."
+)
 # Environments and wrappers from here give a seed only to NumPy's `default_rng`, which takes any size.
 _TAKING_ANY_SEED = (
     "action_gap.",
@@ -32,7 +36,7 @@ class Batch(Protocol):
         """Step all unfinished episodes, `rows`: next features, reward, terminated, truncated."""
 
     def fork(self, rows: np.ndarray) -> Self:
-        """An independent copy of those episodes, random state included."""
+        """An independent copy of those episodes, random state included. It lasts until the next fork."""
 
     def close(self) -> None: ...
 
@@ -44,6 +48,7 @@ class GymnasiumBatch:
         self._make = make
         self._spec = spec
         self._envs: list[gym.Env] = []
+        self._spares: list[gym.Env] = []
         self.allowed: np.ndarray | None = None  # [E, A], if the environment gives masks
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
@@ -71,14 +76,24 @@ class GymnasiumBatch:
     def fork(self, rows: np.ndarray) -> Self:
         twin = copy.copy(self)
         twin.allowed = None if self.allowed is None else self.allowed[rows]
+        twin._envs = self._at_least(self._spares, len(rows))
         try:
-            twin._envs = [clone(self._envs[row]) for row in rows]
+            for row, spare in zip(rows, twin._envs, strict=False):
+                Snapshot.of(self._envs[row]).restore(spare)
         except Exception as error:
-            raise DataError(f"{CANNOT_COPY} ({brief(error)})") from error
+            raise DataError(CANNOT_COPY.format(brief(error))) from error
         return twin
 
+    def _at_least(self, envs: list[gym.Env], count: int) -> list[gym.Env]:
+        """`envs`, grown to that many instances that are ready for a snapshot."""
+        while len(envs) < count:
+            envs.append(self._make())
+            with blaming_environment():
+                envs[-1].reset(seed=0)
+        return envs
+
     def close(self) -> None:
-        for env in self._envs:
+        for env in self._envs + self._spares:
             env.close()
 
     def _features(self, observations: Sequence[Any]) -> np.ndarray:
@@ -123,18 +138,3 @@ def blaming_environment() -> Iterator[None]:
         raise
     except Exception as error:
         raise DataError(f"The environment raised {type(error).__name__}: {brief(error)}.") from error
-
-
-def clone(env: gym.Env, memo: dict[int, Any] | None = None) -> gym.Env:
-    """An independent copy. An empty `memo` receives every object that the copy is made of."""
-    # A plain deepcopy of an EzPickle environment, as MuJoCo's are, calls the constructor and loses the state.
-    core = env.unwrapped
-    twin = object.__new__(type(core))
-    memo = {} if memo is None else memo
-    memo[id(core)] = twin
-    # Spaces, the spec and a tabular task's transition table never change, and are slow to copy.
-    for name in ("P", "spec", "observation_space"):
-        if name in vars(core):
-            memo[id(vars(core)[name])] = vars(core)[name]
-    vars(twin).update(copy.deepcopy(vars(core), memo))
-    return copy.deepcopy(env, memo)

@@ -4,13 +4,14 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control.pendulum import PendulumEnv
 
 from action_gap.envs import pendulum
-from action_gap.envs.batch import GymnasiumBatch, blaming_environment, clone, ready_actions
+from action_gap.envs.batch import GymnasiumBatch, blaming_environment, ready_actions
+from action_gap.envs.snapshots import HOW_TO_OFFER, Snapshot
 from action_gap.envs.tasks import Task
+from action_gap.envs.trials import copies_faithfully, reacts_to_limit
 from action_gap.envs.wrappers import with_limits
 from action_gap.errors import DataError, brief
 
@@ -18,16 +19,16 @@ Setter = Callable[[Any, np.ndarray], None]  # the unwrapped environment, and fea
 Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # features [1, D] and any mask, to an action [1, ...]
 
 _TRIAL_STEPS, _MOST_TRIAL_STEPS = 300, 2000
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Branches(GymnasiumBatch):
-    """Episodes with no time limit, since a value runs on past one."""
+    """Episodes with no time limit, since a value runs on past one. A limit stays only if a wrapper acts on it."""
 
     capacity = 256
 
     def __init__(self, task: Task) -> None:
-        super().__init__(lambda: with_limits(task.make(), None), task.spec)
+        keeps_limit = reacts_to_limit(task.make, task.spec)
+        super().__init__(task.make if keeps_limit else lambda: with_limits(task.make(), None), task.spec)
         self._id = task.id
         self.time_limit = task.time_limit
         self._generators: list[Any] = []
@@ -52,30 +53,27 @@ class Branches(GymnasiumBatch):
             setter(core, state)
         self._watch([core.np_random for core in cores])
 
-    def episode(self, row: int) -> gym.Env:
-        return self._envs[row]
+    def snapshot(self, row: int) -> Snapshot:
+        """Of that episode as it stands. Freeze it to keep it for `start_from`."""
+        return Snapshot.of(self._envs[row])
 
-    def snapshot(self, row: int) -> gym.Env:
-        """A copy of that episode as it stands, for `start_from`."""
+    def refuse_uncopyable(self) -> None:
         try:
-            return clone(self._envs[row])
+            if copies_faithfully(self._make, self._spec):
+                return
+            reason = "a copy and its original with one seed differ"
         except Exception as error:
-            raise DataError(
-                f"Rollouts need an environment whose state can be set or copied, and {self._id} allows neither "
-                f"({brief(error)}). Keep its whole state in a `state` attribute that equals the observation."
-            ) from error
+            reason = brief(error)
+        raise DataError(
+            f"Rollouts need an environment whose state can be set or copied, and {self._id} allows neither ({reason}). "
+            f"{HOW_TO_OFFER}, and let it draw only from its own generator, `self.np_random`."
+        )
 
-    def start_from(self, snapshots: Sequence[gym.Env], seeds: Sequence[int]) -> None:
+    def start_from(self, snapshots: Sequence[Snapshot], seeds: Sequence[int]) -> None:
         """Every generator inside a copy is seeded anew, or each copy would relive one and the same future."""
-        self._envs, generators = [], []
-        for snapshot, seed in zip(snapshots, seeds, strict=True):
-            copied: dict[int, Any] = {}
-            self._envs.append(clone(snapshot, copied))
-            own = [part for part in copied.values() if isinstance(part, GENERATORS)]
-            for generator, start in zip(own, np.random.SeedSequence(seed).generate_state(len(own)), strict=True):
-                _reseed(generator, int(start))
-            generators += own
-        self._watch(generators)
+        starts = zip(snapshots, self._at_least(self._envs, len(seeds)), seeds, strict=False)
+        with blaming_environment():
+            self._watch([generator for snapshot, env, seed in starts for generator in snapshot.restore(env, seed)])
 
     def drew_random_numbers(self) -> bool:
         """Whether any episode has, since it started."""
@@ -135,13 +133,6 @@ def _set_by_state_of(core: Any, features: np.ndarray) -> None:
 
 def _set_pendulum(core: Any, features: np.ndarray) -> None:
     core.state = pendulum.phase(features[None])[0]
-
-
-def _reseed(generator: Any, seed: int) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    else:
-        generator.seed(seed)
 
 
 def _position(generator: Any) -> str:

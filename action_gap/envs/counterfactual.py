@@ -76,4 +76,4 @@ class Counterfactuals:
         logged = earned[np.minimum(decided + self._horizons[-1] * self._hold, episode_end)] - earned[decided]
         relived = returns[np.arange(len(decided)), -1, log.action[decided]]
         if not np.allclose(relived, logged, rtol=1e-6, atol=1e-9 * np.abs(earned).max()):
-            raise DataError(f"{CANNOT_COPY} (A copy did not repeat what the original did.)")
+            raise DataError(CANNOT_COPY.format("a copy did not repeat what the original did"))

@@ -1,13 +1,11 @@
-"""Functions that make environments: finding one by its name, naming one, and telling their environments apart."""
+"""Functions that make environments: finding one by its name, naming one, and checking what it returns."""
 
-import hashlib
 import importlib
 import inspect
 import operator
 import re
 import sys
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,20 +13,14 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from action_gap.envs.action_masks import read_masks
-from action_gap.envs.batch import blaming_environment, ready_actions
 from action_gap.envs.plugins import install_hint
-from action_gap.envs.wrappers import layers
 from action_gap.errors import DataError, UsageError, brief
-from action_gap.spec import DiscreteActions, Spec
 
 Maker = Callable[..., gym.Env]
 
 EXAMPLE = '`lambda: MyWrapper(gymnasium.make("CartPole-v1"))`'
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
-_TRACED_STEPS = 200
 # The folder in which each top-level module of a user's was found.
 _homes: dict[str, str] = {}
 
@@ -53,7 +45,7 @@ def imported(name: str, folders: tuple[Path, ...]) -> Maker | None:
         raise UsageError(
             f"{name!r} must be MODULE:FUNCTION or MODULE:ID, such as my_envs:make for `make` in my_envs.py."
         )
-    module = _import(module_name, folders)
+    module = imported_module(module_name, folders)
     try:
         function = operator.attrgetter(attribute)(module)
     except AttributeError:
@@ -65,7 +57,7 @@ def imported(name: str, folders: tuple[Path, ...]) -> Maker | None:
     return checked_function(function, name)
 
 
-def _import(name: str, folders: tuple[Path, ...]) -> ModuleType:
+def imported_module(name: str, folders: tuple[Path, ...]) -> ModuleType:
     top, before = name.partition(".")[0], sys.path.copy()
     importlib.invalidate_caches()
     home = next((str(folder) for folder in folders if PathFinder.find_spec(top, [str(folder)])), None)
@@ -131,31 +123,3 @@ def checked_env(made: Any, name: str) -> gym.Env:
     if lacking := [space for space in ("observation_space", "action_space") if getattr(made, space, None) is None]:
         raise DataError(f"The environment of {name} has no `{lacking[0]}`. Set it in the constructor.")
     return made
-
-
-def fingerprint(make: Callable[[], gym.Env], spec: Spec, limit: int) -> str:
-    """A hash of its layers, spaces and limit and, if a seed fixes them, of some steps with random actions."""
-    traces = []
-    for _ in range(2):
-        with closing(make()) as env, blaming_environment():
-            traces.append(_trace(env, spec))
-    kinds = [type(layer).__qualname__ for layer in layers(env)]
-    described = repr([kinds, spec.to_json(), limit, traces[0] == traces[1] and traces[0]])
-    return hashlib.sha256(described.encode()).hexdigest()[:8]
-
-
-def _trace(env: gym.Env, spec: Spec) -> str:
-    digest, random, is_over = hashlib.sha256(), np.random.default_rng(0), True
-    env.action_space.seed(0)
-    for step in range(_TRACED_STEPS):
-        if is_over:
-            _, info = env.reset(seed=step)
-        if (allowed := read_masks([info], env.action_space)) is None or not isinstance(spec.actions, DiscreteActions):
-            action = env.action_space.sample()
-        else:
-            chosen = np.argmax(allowed * random.random(allowed.shape), axis=1)
-            action = ready_actions(env.action_space, spec.actions.decode(chosen))[0]
-        seen, reward, terminated, truncated, info = env.step(action)
-        digest.update(np.hstack([np.ravel(spec.flatten(seen)), reward, terminated, truncated], dtype=np.float32))
-        is_over = terminated or truncated
-    return digest.hexdigest()

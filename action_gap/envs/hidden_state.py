@@ -12,8 +12,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from action_gap.envs.branching import GENERATORS
-from action_gap.envs.wrappers import ONLOOKERS, layers
+from action_gap.envs.snapshots import GENERATORS, Snapshot
+from action_gap.envs.wrappers import ONLOOKERS
 
 # The way to a value: the depth of its wrapper, with 0 for the environment itself, an attribute, and any keys in that.
 Place = tuple[Any, ...]
@@ -28,11 +28,11 @@ _OFTEN, _FAR = 0.12, 0.03
 _ROUNDING = 1e-5
 
 
-def contents(env: gym.Env, like: Contents) -> Contents:
+def contents(snapshot: Snapshot, like: Contents) -> Contents:
     """All that it holds but its random generators, as numbers. To save memory, it shares what equals that `like` it."""
     found, seen = {}, set[int]()
-    for depth, layer in enumerate(layers(env)):
-        held = {} if type(layer) in ONLOOKERS else {k: v for k, v in vars(layer).items() if k not in _SKIPPED}
+    for (depth, layer), state in zip(snapshot.sources, snapshot.held, strict=True):
+        held = {} if type(layer) in ONLOOKERS else {k: v for k, v in state.items() if k not in _SKIPPED}
         for place, value in _numbers(held, (depth,), seen):
             flat = np.ravel(value)
             flat = flat[:: -(-flat.size // _MOST_OF_AN_ARRAY) or 1].astype(np.float64)

@@ -19,7 +19,7 @@ import numpy as np
 from gymnasium.envs.classic_control.pendulum import PendulumEnv
 
 from action_gap.data.spaces import spec_from_spaces
-from action_gap.envs import functions, pendulum, plugins, wrappers
+from action_gap.envs import functions, pendulum, plugins, trials, wrappers
 from action_gap.envs.batch import Batch, GymnasiumBatch
 from action_gap.envs.functions import Maker
 from action_gap.envs.tasks.known import KnownTask
@@ -120,7 +120,7 @@ class Task:
     @cached_property
     def fingerprint(self) -> str | None:
         """Tells whether a function still makes the same environment, as far as a short trial can. None for an id."""
-        return functions.fingerprint(self.make, self.spec, self.time_limit) if self.function else None
+        return trials.fingerprint(self.make, self.spec, self.time_limit) if self.function else None
 
     def is_recorded_as(self, env_id: str | None) -> bool:
         return functions.without_module(self.id) == functions.without_module(env_id or "")

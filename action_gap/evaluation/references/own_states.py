@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from action_gap.data.memory import Memory
-from action_gap.envs.batch import clone
 from action_gap.envs.branching import Branches
 from action_gap.envs.collector import episode_seeds, play
 from action_gap.envs.hidden_state import Contents, Place, contents, hidden_attributes
 from action_gap.envs.tasks import Task
-from action_gap.envs.wrappers import layers
 from action_gap.evaluation.subject import Subject
 
 _STATE_STREAM = 101  # apart from those of datasets and returns
@@ -38,6 +36,7 @@ class OwnStates:
 
     def __init__(self, subject: Subject, task: Task, order: np.ndarray, count: int, seed: int) -> None:
         self._subject, self._order, self._seed, self._batch = subject, order, seed, Branches(task)
+        self._batch.refuse_uncopyable()
         self._random, self._episodes, self.steps = np.random.default_rng(seed), 0, 0
         drawn = [each for first in range(0, count, _WAVE) for each in self._one_each(min(_WAVE, count - first))]
         self.starts, actions, masks = zip(*drawn, strict=True)
@@ -56,10 +55,8 @@ class OwnStates:
 
     def with_hidden_of(self, state: int, other: int) -> Start:
         """One of the `starts`, but with what is `hidden` taken from another."""
-        own, given = (clone(self.starts[each].snapshot) for each in (state, other))
-        for depth, name in self.hidden:
-            vars(layers(own)[depth])[name] = vars(layers(given)[depth]).get(name)
-        return self.starts[state]._replace(snapshot=own)
+        start = self.starts[state]
+        return start._replace(snapshot=start.snapshot.mixed(self.starts[other].snapshot, self.hidden))
 
     def alike(self, wanted: np.ndarray) -> list[tuple[int, Start]]:
         """From new episodes, up to `wanted` [N] starts for each row, at which the policy sees what it does there.
@@ -78,7 +75,7 @@ class OwnStates:
                 for at in np.flatnonzero(is_alike).tolist():
                     start = kept.get(key := (state, int(episodes[at]))) or Start(None, features[at], 0)
                     if self._random.random() * (start.weight + 1) < 1:
-                        copies[at] = copies.get(at) or self._batch.snapshot(episodes[at])
+                        copies[at] = copies.get(at) or self._batch.snapshot(episodes[at]).frozen()
                         start = Start(copies[at], features[at], start.weight)
                     kept[key] = start._replace(weight=start.weight + 1)
 
@@ -102,7 +99,7 @@ class OwnStates:
         def watch(episodes: np.ndarray, features: np.ndarray, actions: np.ndarray, allowed: np.ndarray | None) -> None:
             decisions[episodes] += 1
             for at in np.flatnonzero(self._random.random(len(episodes)) * decisions[episodes] < 1):
-                start = Start(self._batch.snapshot(episodes[at]), features[at])
+                start = Start(self._batch.snapshot(episodes[at]).frozen(), features[at])
                 kept[episodes[at]] = start, actions[at], None if allowed is None else allowed[at]
 
         self._play(count, watch)
@@ -116,7 +113,7 @@ class OwnStates:
         def watch(episodes: np.ndarray, features: np.ndarray, *_: Any) -> None:
             for episode, seen, number in zip(episodes.tolist(), features, decisions, strict=False):
                 if (slot := number if number < _SURVEYED else int(self._random.integers(number + 1))) < _SURVEYED:
-                    kept[slot] = seen, contents(self._batch.episode(episode), like), episode
+                    kept[slot] = seen, contents(self._batch.snapshot(episode), like), episode
 
         while len(kept) < _SURVEYED:
             self._play(_WAVE, watch)

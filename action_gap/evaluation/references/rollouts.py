@@ -201,9 +201,9 @@ class Rollouts(Reference):
     def _same_under_other_seeds(
         self, jobs: list[_Job], samples: list[_Sample], firsts: np.ndarray, offered: np.ndarray
     ) -> bool:
-        """Luck may also be drawn by `reset`, before the state is set."""
-        again = self._returns([job._replace(repeat=1) for job in jobs], firsts, offered) if self._setter else None
-        return again is None or _are_equal(again, np.array([sample.values() for sample in samples]))
+        """Luck may also be drawn by `reset`, before the state is set, or by a generator that `restore_state` made."""
+        again = self._returns([job._replace(repeat=1) for job in jobs], firsts, offered)
+        return _are_equal(again, np.array([sample.values() for sample in samples]))
 
     def _hidden_state_matters(self, own: OwnStates) -> bool:
         """Whether any return changes if what is hidden is swapped with another episode's. A mere tally changes none."""
