@@ -27,7 +27,7 @@ class Registry(Generic[T]):
     def __init__(
         self, noun: str, group: str, check: Callable[[str, Any], None], built_in: Mapping[str, T | str]
     ) -> None:
-        self.noun, self.group, self._check = noun, group, check
+        self.noun, self.group, self.check = noun, group, check
         self.built_in = dict(built_in)
         self.registered: dict[str, T] = {}
 
@@ -37,7 +37,7 @@ class Registry(Generic[T]):
             raise UsageError(f"A {self.noun}'s name is up to 60 small letters, digits, _, - and points, not {name!r}.")
         if name in self.built_in:
             raise UsageError(f"{name} is a built-in {self.noun}. Choose another name.")
-        self._check(name, value)
+        self.check(name, value)
         self.registered[name] = value
 
     def __iter__(self) -> Iterator[str]:
@@ -79,7 +79,7 @@ class Registry(Generic[T]):
             raise PluginError(f"The packages {packages} each have a {self.noun} named {name}. Uninstall all but one.")
         try:
             value = points[0].load()
-            self._check(name, value)
+            self.check(name, value)
         except (Exception, SystemExit) as error:  # another's code can raise anything
             raise PluginError(
                 f"The {self.noun} {name} of the package {packages} does not load "

@@ -8,8 +8,9 @@ from action_gap.cli.flags import LibraryCommand, flags, given, json_flag
 from action_gap.cli.output import print_json, print_table
 from action_gap.cli.tuning import choose_threads
 from action_gap.keywords import config_keywords
-from action_gap.offline import LEARNERS
+from action_gap.offline import LEARNERS, learner_spelling
 from action_gap.results import readable
+from action_gap.training.own_learners import bring_in
 
 
 class _WithOwnLearners(LibraryCommand):
@@ -18,6 +19,7 @@ class _WithOwnLearners(LibraryCommand):
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
+        bring_in(_named_learner(args))
         if {"-h", "--help"} & set(args):
             learners = LEARNERS.working()
         else:  # the first to have an option decides how its text is read
@@ -34,7 +36,7 @@ def _named_learner(args: Sequence[str]) -> str:
         for before, word in zip(["", *args], args, strict=False)
         if before == "--algo" or word.startswith("--algo=")
     ]
-    return names[-1].lower() if names else ""
+    return learner_spelling(names[-1]) if names else ""
 
 
 @click.command("fit", cls=_WithOwnLearners, calls="fit")

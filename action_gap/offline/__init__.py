@@ -18,6 +18,7 @@ from action_gap.spec import Spec
 
 def _neural(function: str, config: type[configs.FitConfig], **abilities: Any) -> Learner:
     usual: dict[str, Any] = {"neural": True, "streams": True, "durations": True, "masks": True, "centers": True}
+    usual["pictures"] = True
     return Learner(f"{__name__}.{function}", config, **usual | abilities)
 
 
@@ -26,32 +27,35 @@ def _plain(function: str, config: type[configs.FitConfig] = configs.FitConfig, *
 
 
 _EITHER = ("discrete", "continuous")
+_ON_FEATURES: dict[str, Any] = {"streams": False, "pictures": False}
 _BUILT_IN = {
     "fqi": _neural("operators:fit_fqi", configs.FqiConfig),
     "regression": _neural("regression:fit", configs.RegressionConfig),
     "al": _neural("operators:fit_al", configs.AdvantageConfig),
-    "pal": _neural("operators:fit_pal", configs.AdvantageConfig),
+    "pal": _neural("operators:fit_pal", configs.PalConfig),
     "munchausen": _neural("operators:fit_munchausen", configs.MunchausenConfig),
     "dau": _neural("operators:fit_dau", configs.DauConfig),
     "pfqi": _neural("pfqi:fit", configs.PfqiConfig, repeats=True, chooses_irresolution=True),
     "planner": _neural(
-        "planner.fitting:fit", PlannerConfig, repeats=True, streams=False, durations=False, uses_held_out=False
+        "planner.fitting:fit", PlannerConfig, repeats=True, durations=False, uses_held_out=False, **_ON_FEATURES
     ),
-    "model": _neural("model.fitting:fit", ModelConfig, actions=_EITHER, streams=False),
-    "auto": _neural("auto.fitting:fit", AutoConfig, actions=_EITHER, streams=False, repeats=True, uses_held_out=False),
+    "model": _neural("model.fitting:fit", ModelConfig, actions=_EITHER, **_ON_FEATURES),
+    "auto": _neural("auto.fitting:fit", AutoConfig, actions=_EITHER, repeats=True, uses_held_out=False, **_ON_FEATURES),
     "tabular": _plain("table:fit", real_features=False, centers=True),
     "trees": _plain("trees.fitting:fit", TreesConfig, centers=True),
     "effects": _plain("effects:fit", sequences=False),
     "bc": _neural("bc:fit", configs.BcConfig, actions=_EITHER, centers=False),
-    "cql": _neural("cql:fit", configs.CqlConfig),
+    "cql": _neural("cql:fit", configs.CqlConfig, actions=_EITHER),
     "bcq": _neural("bcq:fit", configs.BcqConfig),
-    "td3bc": _neural("td3bc:fit", configs.Td3BcConfig, actions=("continuous",)),
-    "iql": _neural("iql:fit", configs.IqlConfig, actions=("continuous",)),
+    "td3bc": _neural("td3bc:fit", configs.Td3BcConfig, actions=("continuous",), pictures=False),
+    "iql": _neural("iql:fit", configs.IqlConfig, actions=_EITHER),
+    "rebrac": _neural("rebrac:fit", configs.RebracConfig, actions=("continuous",), pictures=False),
 }
 # Arguments of `fit`, flags of its command and keys of a study's grid, which no learner's option may hide.
 _RESERVED = {
     *("dataset", "memory", "algo", "preset", "eval_dataset", "holdout", "max_memory", "device", "out", "resume"),
     *("checkpoint_seconds", "force", "json", "help", "label", "agent", "learner", "as_json", "workers", "backend"),
+    *("eval_every", "eval_episodes", "env", "env_kwargs", "oracle", "truth", "rollouts", "rollout_states", "callbacks"),
 }
 
 
@@ -77,9 +81,14 @@ def register_learner(name: str, learner: Learner) -> None:
     LEARNERS.register(name, learner)
 
 
+def learner_spelling(name: str) -> str:
+    """Letter case matters only in `module:NAME`."""
+    return name if ":" in name else name.lower()
+
+
 def learner_rule() -> Rule:
     """For the name of a learner that is available now."""
-    return Rule(str.lower, LEARNERS.__contains__, "one of " + ", ".join(LEARNERS), "NAME")
+    return Rule(learner_spelling, LEARNERS.__contains__, "one of " + ", ".join(LEARNERS), "NAME")
 
 
 def default_learner(discrete: bool) -> str:

@@ -1,11 +1,10 @@
-"""A study's measures against irresolution."""
+"""A study's measures against irresolution, and its learning curves."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from action_gap.plots.canvas import new_figure
 
@@ -17,34 +16,64 @@ _SPANS_DECADES = ("gap_median", "regret", "relative_regret", "gap_error")
 
 
 def against_irresolution(summary: Any, measures: Mapping[str, str], title: str) -> Figure:
-    """A panel for each of `measures`, which maps columns of the summary to their names."""
-    columns = min(len(measures), 2)
-    figure, panels = new_figure(title, columns, -(-len(measures) // columns))
-    levels, groups, entries = sorted(set(summary.irresolution)), summary.groupby("series", sort=False), {}
-    learners = list(dict.fromkeys(summary.series[~summary.oracle]))
-    for panel, (measure, label) in zip(panels, measures.items(), strict=False):
-        for number, (name, rows) in enumerate(groups):
+    """A panel for each task and each of `measures` that it has. They map columns of the summary to their names."""
+    tasks = list(summary.groupby("task", sort=False))
+    shown = [(*task, measure) for measure in measures for task in tasks if task[1][measure].notna().any()]
+    figure, panels, columns = _panels(title, len(shown), len(tasks) if len(tasks) > 1 else 2)
+    learners, entries = list(dict.fromkeys(summary.series[~summary.oracle])), {}
+    for panel, (task, points, measure) in zip(panels, shown, strict=True):
+        known = points.dropna(subset=measure)
+        for number, (name, rows) in enumerate(points[points.series.isin(known.series)].groupby("series", sort=False)):
             x, y = rows.irresolution.to_numpy(float), rows[measure].to_numpy()
-            if np.isnan(y).all():
-                continue
             if rows.oracle.all():
                 (entries[name],) = panel.plot(x, y, "k_" + _DASHES[number % 3], linewidth=1.2, zorder=5)
                 continue
             index = learners.index(name)
             x = x * 1.2 ** ((index + 0.5) / len(learners) - 0.5)  # side by side, so that intervals do not overlap
-            style = {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
-            (entries[name],) = panel.plot(x, y, markersize=4, linewidth=1, **style)
-            panel.vlines(x, rows[f"{measure}_low"], rows[f"{measure}_high"], color=style["color"], linewidth=1.2)
-        values = summary[measure].dropna()
-        if measure in _SPANS_DECADES and values.min() > 0 and values.max() > 10 * values.min():
+            (entries[name],) = panel.plot(x, y, markersize=4, linewidth=1, **_style(index))
+            panel.vlines(x, rows[f"{measure}_low"], rows[f"{measure}_high"], _style(index)["color"], linewidth=1.2)
+        if measure in _SPANS_DECADES and 0 < 10 * known[measure].min() < known[measure].max():
             panel.set_yscale("log")
             panel.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        panel.set(xscale="log", xlabel="irresolution (steps that an action is held)", ylabel=label)
+        levels = sorted(set(points.irresolution))
+        panel.set(xscale="log", xlabel="irresolution (steps that an action is held)", ylabel=measures[measure])
         panel.set_xticks(levels, map(str, levels))
         panel.set_xlim(levels[0] / 1.25, levels[-1] * 1.25)
         panel.xaxis.set_minor_locator(NullLocator())
-    for panel in panels[len(measures) :]:
+        if len(tasks) > 1:
+            panel.set_title(task, fontsize="medium", parse_math=False)
+    return _with_legend(figure, entries, columns)
+
+
+def against_steps(curves: Any, name: str, title: str) -> Figure:
+    """A panel for each task and irresolution. `curves` has those, the series, and a step's value, low and high."""
+    shown = list(curves.groupby(["task", "irresolution"], sort=False))
+    figure, panels, columns = _panels(title, len(shown), max(min(curves.irresolution.nunique(), 4), 2))
+    learners, entries = list(dict.fromkeys(curves.series)), {}
+    for panel, ((task, irresolution), points) in zip(panels, shown, strict=True):
+        for series, rows in points.groupby("series", sort=False):
+            style = _style(learners.index(series))
+            (entries[series],) = panel.plot(rows.step, rows.value, markersize=3, linewidth=1, **style)
+            panel.fill_between(rows.step, rows.low, rows.high, color=style["color"], alpha=0.12, linewidth=0)
+        panel.set(xlabel="updates, or an agent's steps", ylabel=name)
+        panel.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
+        panel.set_title(f"{task}, irresolution {irresolution}", fontsize="medium", parse_math=False)
+    return _with_legend(figure, entries, columns)
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def _panels(title: str, count: int, across: int) -> tuple[Figure, list[Any], int]:
+    columns = min(count, across, 4)
+    figure, panels = new_figure(title, columns, -(-count // columns))
+    for panel in panels[count:]:
         panel.set_visible(False)
+    return figure, panels[:count], columns
+
+
+def _with_legend(figure: Figure, entries: Mapping[str, Any], columns: int) -> Figure:
     wide = max(map(len, entries)) > 24
     placing: dict[str, Any] = {"loc": "outside lower center", "ncols": columns * (1 if wide else 3), "frameon": False}
     # Set afterwards, as Matplotlib hides a label that starts with an underscore.

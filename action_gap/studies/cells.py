@@ -5,8 +5,8 @@ import json
 import shlex
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,12 @@ from action_gap.wording import flag_name
 
 # What a cell's row takes from `evaluate`, and from the run's summary.
 MEASURES = (
-    *("return_mean", "behaviour_return", "optimal_return", "l1", "l2", "gap_median", "true_gap_median", "kappa"),
+    *("return_mean", "normalized_score", "behaviour_return", "optimal_return"),
+    *("l1", "l2", "gap_median", "true_gap_median", "kappa"),
     *("agreement", "regret", "relative_regret", "gap_error", "shortfall_median", "shortfall_error", "fqe_value"),
 )
+# What a fit with `eval_every` takes from [eval].
+WATCHED = ("env", "env_kwargs", "oracle", "truth", "rollouts", "rollout_states")
 TIMINGS = ("seconds", "steps_per_second")
 
 
@@ -71,7 +74,6 @@ def run_cell(job: Job, device: str) -> None:
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ActionGapWarning)
-        warnings.filterwarnings("ignore", ".* has no checkpoint to resume from")
         try:
             run = _learned(job, device)
             (found,) = evaluate(run, plots=False, device=device, **job.evaluation)
@@ -95,15 +97,23 @@ def failure(error: BaseException) -> dict[str, Any]:
     return {"status": "failed", "error": message}
 
 
+def resumed(learn: Callable[..., Run], out: Path, **settings: Any) -> Run:
+    """What `fit` or `train` gives, from wherever an earlier sweep left it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* has no checkpoint to resume from")
+        try:
+            return learn(**settings, out=out, resume=True, force=True)
+        except DamagedCheckpoint:
+            warnings.warn("Its checkpoint was damaged, so it started again.", ActionGapWarning, stacklevel=1)
+            return learn(**settings, out=out, force=True)
+
+
 def _learned(job: Job, device: str) -> Run:
-    learn: Any = train if "agent" in job.settings else fit
-    if job.settings.get("members"):
-        learn = partial(fit, workers=1)  # the other cells have the other cores
-    try:
-        return learn(**job.settings, device=device, out=job.run, resume=True, force=True)
-    except DamagedCheckpoint:
-        warnings.warn("Its checkpoint was damaged, so it started again.", ActionGapWarning, stacklevel=1)
-        return learn(**job.settings, device=device, out=job.run, force=True)
+    if "agent" in job.settings:
+        return resumed(train, job.run, **job.settings, device=device)
+    alone = {"workers": 1} if job.settings.get("members") else {}  # the other cells have the other cores
+    judging = {key: job.evaluation[key] for key in WATCHED if key in job.evaluation and "eval_every" in job.settings}
+    return resumed(fit, job.run, **job.settings, **alone, **judging, device=device)
 
 
 def command_line(command: str, *positional: str, **settings: Any) -> str:

@@ -14,10 +14,11 @@ from action_gap.errors import DataError, brief
 from action_gap.files import REPORT, Output, PathLike
 from action_gap.keywords import with_options
 from action_gap.options import anything, option
-from action_gap.plots.studies import against_irresolution
+from action_gap.plots.studies import against_irresolution, against_steps
 from action_gap.runs.folder import RUNS
 from action_gap.studies.cells import command_line
-from action_gap.studies.summary import MEASURES, summarise
+from action_gap.studies.curves import CURVES, curves_of
+from action_gap.studies.summary import COMPARED, MEASURES, differences, summarise
 from action_gap.studies.sweeping import RESULTS
 
 if TYPE_CHECKING:
@@ -49,18 +50,28 @@ def report(
     if not measures:
         raise DataError("The cells have no return, gap or estimate to report. Give [eval] an env, or ope = true.")
     headline = {measure: name for measure, name in measures.items() if measure in _HEADLINE} or measures
-    figures = {"overview": headline} | {measure: {measure: name} for measure, name in measures.items()}
+    title, tables = described["title"], {"summary": summary, "results": results}
+    panels = {"overview": headline} | {measure: {measure: name} for measure, name in measures.items()}
+    figures = {name: against_irresolution(summary, shown, title) for name, shown in panels.items()}
+    captions = {
+        name: f"Against irresolution: {', '.join(panels[name].values())}" for name in panels if name not in headline
+    }
+    if versus := described.get("versus"):
+        tables["differences"] = differences(results, versus)
+    if len(curves := curves_of(results, source.parent)):
+        tables["curves"] = curves
+        for measure, points in curves.groupby("measure", sort=False):
+            figures[f"learning_{measure}"] = against_steps(points, CURVES[measure], title)
+            captions[f"learning_{measure}"] = f"As learning goes: {CURVES[measure]}"
     with output.draft() as draft:
         draft.mkdir()
-        for name, panels in figures.items():
-            figure = against_irresolution(summary, panels, described["title"])
+        for name, figure in figures.items():
             figure.savefig(draft / f"{name}.png", dpi=150)
             figure.savefig(draft / f"{name}.pdf")
-        for name, table in (("summary", summary), ("results", results)):
+        for name, table in tables.items():
             write_text_safely([pa.Table.from_pandas(table, preserve_index=False)], draft / f"{name}.csv")
-        shown = [name for name in figures if name not in headline]
-        images = {", ".join(figures[name].values()): (draft / f"{name}.png").read_bytes() for name in shown}
-        (draft / PAGE).write_text(_page(results, summary, measures, images), encoding="utf-8")
+        images = {caption: (draft / f"{name}.png").read_bytes() for name, caption in captions.items()}
+        (draft / PAGE).write_text(_page(tables, measures, images), encoding="utf-8")
     return output.shown / PAGE
 
 
@@ -86,11 +97,12 @@ def _read(path: Path) -> "pd.DataFrame":
     return results
 
 
-def _page(results: "pd.DataFrame", summary: "pd.DataFrame", measures: dict[str, str], images: dict[str, bytes]) -> str:
+def _page(tables: dict[str, "pd.DataFrame"], measures: dict[str, str], images: dict[str, bytes]) -> str:
     import jinja2
 
     text = Path(__file__).with_name(PAGE).read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).from_string(text)
+    results, leads = tables["results"], tables.get("differences")
     described = results.attrs["study"]
     return template.render(
         study=described,
@@ -98,10 +110,17 @@ def _page(results: "pd.DataFrame", summary: "pd.DataFrame", measures: dict[str, 
         sweep=command_line("sweep", described["file"]),
         images={name: base64.b64encode(image).decode() for name, image in images.items()},
         measures=measures,
-        rows=summary.sort_values("irresolution", kind="stable").to_dict("records"),
+        points=_by_task(tables["summary"]),
+        leads={} if leads is None else _by_task(leads),
+        compared={measure: name for measure, name in measures.items() if measure in COMPARED},
         cells=results.astype(object).where(results.notna(), None).to_dict("records"),
         number=_number,
     )
+
+
+def _by_task(table: "pd.DataFrame") -> dict[Any, Any]:
+    tasks = table.groupby("task", sort=False)
+    return {task: rows.sort_values("irresolution", kind="stable").dropna(axis=1, how="all") for task, rows in tasks}
 
 
 def _number(value: Any) -> str:

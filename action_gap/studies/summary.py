@@ -1,16 +1,17 @@
-"""From a study's rows to one estimate over seeds for each series, irresolution and measure."""
+"""From a study's rows to one estimate over seeds for each task, series, irresolution and measure."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from action_gap.inference.estimate import interquartile_mean
+from action_gap.inference.estimate import interquartile_mean, plain_mean
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MEASURES = {
     "return_mean": "return",
+    "normalized_score": "normalized score",
     "gap_median": "median gap",
     "agreement": "agreement",
     "regret": "regret",
@@ -20,34 +21,81 @@ MEASURES = {
     "shortfall_error": "shortfall error",
     "fqe_value": "FQE value",
 }
+COMPARED = ("return_mean", "agreement", "regret", "fqe_value")
 
 
 def summarise(results: "pd.DataFrame") -> "pd.DataFrame":
-    """A row for each series and irresolution, the oracle's first. Each measure has a `_low` and a `_high` column."""
+    """A row for each task, series and irresolution, the oracle's first. Each measure has a `_low` and a `_high`."""
+    import pandas as pd
+
+    rows = []
+    for task, cells in seeds_of(results).groupby("task", sort=False):
+        rows += [{"task": task, "series": name, "oracle": True, **row} for name, row in _oracles(cells[~cells.chooses])]
+        for name, series in cells.groupby("series", sort=False):
+            for irresolution, runs in series.groupby("irresolution"):
+                row = {"task": task, "series": name, "oracle": False, "irresolution": irresolution, "seeds": len(runs)}
+                for measure in MEASURES:
+                    found = interquartile_mean(runs[measure].to_numpy()) if is_whole(runs, measure) else [None] * 3
+                    row |= zip(_columns(measure), found, strict=True)
+                rows.append(row)
+    numbers = [column for measure in MEASURES for column in _columns(measure)]
+    table = pd.DataFrame(rows, columns=["task", "series", "oracle", "irresolution", "seeds", *numbers])
+    return table.astype(dict.fromkeys(numbers, float))
+
+
+def differences(results: "pd.DataFrame", versus: str) -> "pd.DataFrame":
+    """Each other series minus that one, at each task and irresolution: the mean over the seeds that both have.
+
+    Cells of one seed may share their first weights and their batches, so the interval is that of paired samples.
+    """
+    import pandas as pd
+
+    rows = []
+    for (task, irresolution), cells in seeds_of(results).groupby(["task", "irresolution"], sort=False):
+        usual = cells[cells.series == versus].set_index("seed")
+        for name, runs in cells[cells.series != versus].set_index("seed").groupby("series", sort=False):
+            if (seeds := runs.index.intersection(usual.index)).empty:
+                continue
+            row = {"task": task, "series": name, "irresolution": irresolution, "seeds": len(seeds)}
+            for measure in COMPARED:
+                if is_whole(runs, measure) and is_whole(usual, measure):
+                    lead = plain_mean((runs[measure] - usual[measure])[seeds].to_numpy(float))
+                    row |= zip(_columns(measure), (lead.value, *(lead.interval(0.95) or (None, None))), strict=True)
+            rows.append(row)
+    numbers = [column for measure in COMPARED for column in _columns(measure)]
+    table = pd.DataFrame(rows, columns=["task", "series", "irresolution", "seeds", *numbers])
+    return table.astype(dict.fromkeys(numbers, float))
+
+
+def seeds_of(results: "pd.DataFrame") -> "pd.DataFrame":
+    """The cells that are done, one for each `task`, `series`, irresolution and seed.
+
+    A task is an environment, or the dataset where there is none. Nothing is pooled or compared across tasks.
+    """
     import pandas as pd
 
     # A study that an earlier release ran lacks the newer measures.
     done = results[results.status == "done"].assign(**{name: np.nan for name in MEASURES if name not in results})
     settings = ["learner", "dataset", *results.attrs["study"]["options"]]
-    done = done.assign(series=_series(done, settings), survivor=_survivors(results, settings))
-    chooses = done.chooses_irresolution.notna() if "chooses_irresolution" in done else done.seed.isna()
-    rows = [{"series": name, "oracle": True, **row} for name, row in _oracles(done[~chooses])]
+    done = done.assign(
+        task=done.env.astype(object).fillna(done.dataset).fillna(""),
+        survivor=_survivors(results, settings),
+        chooses=done.chooses_irresolution.notna() if "chooses_irresolution" in done else False,
+    )
+    done["series"] = pd.concat([_series(cells, settings) for _, cells in done.groupby("task")])
     # Seeds that chose for themselves stay together, at their middle choice: apart, each would be a biased sample.
-    middle = done[chooses].groupby("series").irresolution.transform(lambda chosen: sorted(chosen)[len(chosen) // 2])
-    done.loc[chooses, "irresolution"] = middle
-    done = done.drop_duplicates(["series", "irresolution", "seed"])  # as when a default is spelt out in one grid
-    for name, series in done.groupby("series", sort=False):
-        for irresolution, runs in series.groupby("irresolution"):
-            row = {"series": name, "oracle": False, "irresolution": irresolution, "seeds": len(runs)}
-            for measure in MEASURES:
-                # Seeds that alone have a measure, or alone did not fail, would be a biased sample.
-                is_whole = runs[measure].notna().all() and not runs.survivor.any()
-                found = interquartile_mean(runs[measure].to_numpy()) if is_whole else [None] * 3
-                row |= zip((measure, f"{measure}_low", f"{measure}_high"), found, strict=True)
-            rows.append(row)
-    table = pd.DataFrame(rows)
-    numbers = [f"{measure}{end}" for measure in MEASURES for end in ("", "_low", "_high")]
-    return table[["series", "oracle", "irresolution", "seeds", *numbers]].astype(dict.fromkeys(numbers, float))
+    chosen = done[done.chooses].groupby(["task", "series"]).irresolution
+    done.loc[done.chooses, "irresolution"] = chosen.transform(lambda holds: sorted(holds)[len(holds) // 2])
+    return done.drop_duplicates(["task", "series", "irresolution", "seed"])  # as when one grid spells out a default
+
+
+def is_whole(runs: "pd.DataFrame", measure: str) -> bool:
+    """Seeds that alone have a measure, or alone did not fail, would be a biased sample."""
+    return bool(runs[measure].notna().all() and not runs.survivor.any())
+
+
+def _columns(measure: str) -> tuple[str, str, str]:
+    return measure, f"{measure}_low", f"{measure}_high"
 
 
 def _survivors(results: "pd.DataFrame", settings: list[str]) -> "pd.Series":
@@ -64,7 +112,7 @@ def _survivors(results: "pd.DataFrame", settings: list[str]) -> "pd.Series":
 def _series(done: "pd.DataFrame", settings: list[str]) -> "pd.Series":
     """The label, and each setting that differs among its cells, so that only seeds are ever pooled.
 
-    A label of the user's own may join settings that differ only between irresolutions, but never environments.
+    A label of the user's own may join settings that differ only between irresolutions.
     Where learners met different datasets, each names its own, or the figures would seem to compare them.
     """
     names = done.label.astype(object)
@@ -74,7 +122,6 @@ def _series(done: "pd.DataFrame", settings: list[str]) -> "pd.Series":
         varying = [key for key in settings if (levels[key].nunique(dropna=False) > 1).any()]
         if "dataset" not in varying and label in unlabelled.label.array and unlabelled.dataset.nunique() > 1:
             varying.append("dataset")
-        varying += ["env"] * (cells.env.nunique(dropna=False) > 1)
         if "chooses_irresolution" in cells and "chooses_irresolution" not in varying:
             varying.append("chooses_irresolution")
         for index, cell in cells.iterrows():
@@ -86,15 +133,13 @@ def _series(done: "pd.DataFrame", settings: list[str]) -> "pd.Series":
 def _oracles(done: "pd.DataFrame") -> list[tuple[str, dict[str, Any]]]:
     """One curve if all series have the same optimum. Otherwise each series that differs brings its own."""
     curves: dict[str, dict[int, tuple[float, float]]] = {}
-    environments = done.groupby("series").env.first()
     for name, series in done.dropna(subset=["optimal_return", "true_gap_median"]).groupby("series", sort=False):
         levels = series.groupby("irresolution")[["optimal_return", "true_gap_median"]].median()
         points = {int(k): (row.optimal_return, row.true_gap_median) for k, row in levels.iterrows()}
         alike = (
             curve
-            for other, curve in curves.items()
-            if environments[other] == series.env.iloc[0]
-            and all(np.allclose(curve[k], points[k]) for k in curve.keys() & points.keys())
+            for curve in curves.values()
+            if all(np.allclose(curve[k], points[k]) for k in curve.keys() & points.keys())
         )
         if (curve := next(alike, None)) is None:
             curves[str(name)] = points

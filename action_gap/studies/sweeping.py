@@ -1,19 +1,14 @@
 """`sweep`: every cell of a study that is not yet done, and one table of them all."""
 
-import hashlib
 import json
-import os
 from collections.abc import Sequence
 from concurrent.futures import Executor, as_completed
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from action_gap import __version__
 from action_gap import common_options as common
 from action_gap.backends import choose_backend
-from action_gap.data.columns import Fingerprint
-from action_gap.data.dataset import Dataset
-from action_gap.envs.generated_files import generate_dataset
+from action_gap.envs.tasks import Task
 from action_gap.errors import DataError, UsageError
 from action_gap.files import Output, PathLike, exclusive
 from action_gap.files.kinds import stored_attributes
@@ -23,11 +18,12 @@ from action_gap.keywords import with_options
 from action_gap.options import COUNT, SWITCH, anything, option, several, whole
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import RUNS, Run
-from action_gap.runs.sources import eval_sibling
 from action_gap.runs.writing import folder_name
-from action_gap.studies.cells import MEASURES, TIMINGS, Job, command_line, failure, run_cell
+from action_gap.studies.cells import MEASURES, TIMINGS, WATCHED, Job, command_line, failure, run_cell
+from action_gap.studies.datasets import Datasets, digest
 from action_gap.studies.environments import NamedEnvironments
-from action_gap.studies.study import Cell, Study, read_study
+from action_gap.studies.study import DATASET_KEYS, Cell, Study, read_study
+from action_gap.training.own_learners import source_of
 from action_gap.wording import as_settings, options_of
 from action_gap.workers import WORKERS, executor, with_threads, workers_for
 
@@ -39,7 +35,6 @@ FIRST_COLUMNS = ("cell", "label", "learner", "dataset", "env", "irresolution", "
 LAST_COLUMNS = ("status", *MEASURES, *TIMINGS, "backend", "warnings", "error", "run", "command")
 _LOCK = ".lock"
 _SAID = ("warnings", "error")
-_DATASET_KEYS = ("dataset", "eval_dataset")
 
 
 @with_options()
@@ -77,9 +72,11 @@ def sweep(
         executor(workers, scheduler, threads, gpus, len(plan.jobs), device) as pool,
         exclusive(plan.out / _LOCK, plan.shown),
     ):
-        plan.generate()
+        device = "/GPU:0" if gpus else device
+        (plan.out / "cells").mkdir(exist_ok=True)
+        plan.datasets.generate(pool, threads, device)
         try:
-            plan.run(pool, threads, "/GPU:0" if gpus else device)
+            plan.run(pool, threads, device)
         finally:
             table = plan.table()
             with results.draft() as draft:
@@ -98,11 +95,10 @@ class _Plan:
         self.study, self.out = study, resolved(out)
         self.shown = usable(out, self.out)
         self._envs = envs = NamedEnvironments(study.path.parent)
-        self._recipes = {name: f"{name}-{_digest(each | envs.version(each))}" for name, each in study.datasets.items()}
-        self._hashes: dict[Path, str] = {}
+        self.datasets = Datasets(study, self.out, envs)
         # A run that serves as the truth is known by its config, which changes whenever it is fitted again.
         judging = {key: value.config if isinstance(value, Run) else value for key, value in study.evaluation.items()}
-        self._judging = _digest(judging | envs.version(judging, tried=False))[:6]
+        self._judging = digest(judging | envs.version(judging, tried=False))[:6]
         self.jobs = [self._job(cell) for cell in study.cells]
 
     def results_output(self) -> Output:
@@ -110,19 +106,10 @@ class _Plan:
         is_study = (self.out / "cells").is_dir() or not any(self.out.glob("[!.]*"))
         if not is_study or ((lock := self.out / _LOCK).is_file() and lock.stat().st_size):
             raise DataError(f"{self.shown} holds other files than a study's. Choose another --out.")
-        output = Output(self.shown / RESULTS, force=True, inputs=[self.study.path, *self._hashes])
+        output = Output(self.shown / RESULTS, force=True, inputs=[self.study.path, *self.datasets.hashes])
         if output.path.exists() and "study" not in (stored_attributes(output.path) or {}):
             raise DataError(f"{output} is damaged, or is not a study's results. Move it away, or choose another --out.")
         return output
-
-    def generate(self) -> None:
-        (self.out / "cells").mkdir(exist_ok=True)
-        used = {cell.settings.get(key) for cell in self.study.cells for key in _DATASET_KEYS}
-        for name, settings in self.study.datasets.items():
-            # The training file is moved into place last, so it stands for both.
-            if name in used and not self._path(name).exists():
-                settings = settings | self._envs.found(settings)
-                generate_dataset(out=self.out / "datasets", name=self._recipes[name], force=True, **settings)
 
     def run(self, pool: Executor, threads: int, device: str) -> None:
         missing = {job.result: job for job in self.jobs if (job.outcome() or {}).get("status") != "done"}
@@ -149,71 +136,49 @@ class _Plan:
             if table[key].dtype == object and len({type(value) for value in table[key].dropna()}) > 1:
                 table[key] = table[key].map(str, na_action="ignore")
         study = self.study
-        commands = [
-            command_line("gen-dataset", settings["env"], **self._generation(name, settings))
-            for name, settings in study.datasets.items()
-        ]
         described = {"title": study.title, "file": study.path.name, "text": study.text, "options": options}
-        table.attrs = {"study": described | {"datasets": commands}}
+        table.attrs = {"study": described | {"versus": study.versus, "datasets": self.datasets.commands()}}
         return table
 
-    def _generation(self, name: str, settings: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in settings.items() if key != "env"} | {"name": name}
-
     def _row(self, cell: Cell, job: Job) -> dict[str, Any]:
-        settings = {key: _plain(value) for key, value in cell.settings.items() if key not in ("algo", "agent")}
+        given = cell.settings | cell.written
+        settings = {key: _plain(value) for key, value in given.items() if key not in ("algo", "agent")}
         if not isinstance(settings.get("irresolution", 0), int):  # auto: the outcome has the one chosen
             settings["chooses_irresolution"] = bool(settings.pop("irresolution"))
         names = {"cell": job.result.stem, "label": cell.label or cell.learner, "learner": cell.learner}
         outcome = job.outcome() or {"status": "missing"}
         outcome |= {key: as_settings(outcome[key], options_of(sweep)) for key in _SAID if outcome.get(key)}
-        places = {"run": job.run.relative_to(self.out).as_posix(), "command": self._command(cell, outcome)}
+        places = {"run": job.run.relative_to(self.out).as_posix(), "command": self._command(cell, job, outcome)}
         return {**names, "seed": 0, **settings, **places, **outcome}
 
-    def _command(self, cell: Cell, outcome: dict[str, Any]) -> str:
+    def _command(self, cell: Cell, job: Job, outcome: dict[str, Any]) -> str:
         settings = cell.settings | ({"backend": "jax"} if outcome.get("backend") == "jax" else {})
         if "agent" in settings:
             return command_line("train", settings.pop("agent"), settings.pop("env"), **settings)
-        for key in _DATASET_KEYS:
-            if settings.get(key) in self._recipes:
-                settings[key] = f"datasets/{settings[key]}_train.parquet"
+        settings |= {key: self.datasets.in_commands(settings[key]) for key in DATASET_KEYS if key in settings}
+        if "eval_every" in settings:
+            settings |= {key: _named(job.evaluation[key]) for key in WATCHED if key in job.evaluation}
         return command_line("fit", settings.pop("dataset"), **settings)
 
     def _job(self, cell: Cell) -> Job:
-        names = {key: cell.settings[key] for key in _DATASET_KEYS if key in cell.settings}
-        identity = cell.settings | {key: self._identity(name) for key, name in names.items()}
-        identity |= self._envs.version(cell.settings)
-        name, folder = f"{cell.learner}-{_digest(identity)}", self.out
+        names = {key: cell.settings[key] for key in DATASET_KEYS if key in cell.settings}
+        identity = cell.settings | {key: self.datasets.identity(name) for key, name in names.items()}
+        identity |= self._envs.version(cell.settings) | source_of(cell.learner)
+        if "dataset" in cell.settings and "eval_every" in cell.settings:
+            identity["judging"] = self._judging
+        name, folder = f"{folder_name(cell.learner)}-{digest(identity)}", self.out
         # Other settings of [eval] judge the same run again, and do not fit it again.
         result = folder / "cells" / f"{name}-{self._judging}.json"
-        paths = {key: self._path(name) for key, name in names.items()}
+        paths = {key: self.datasets.path(name) for key, name in names.items()}
         # A run never imports the name that it records, so its evaluation is given it again.
         origin = self.study.datasets.get(cell.settings.get("dataset", ""), cell.settings)
         evaluation = self.study.evaluation
         evaluation = evaluation | self._envs.found(evaluation if "env" in evaluation else origin)
         return Job(cell.settings | paths | self._envs.found(cell.settings), evaluation, folder / "runs" / name, result)
 
-    def _path(self, name: str) -> Path:
-        if name in self._recipes:
-            return self.out / "datasets" / f"{self._recipes[name]}_train.parquet"
-        return Path(os.path.abspath(self.study.path.parent / name))  # noqa: PTH100 (a link keeps its sibling)
 
-    def _identity(self, name: str) -> Any:
-        if name in self._recipes:
-            return self._recipes[name]
-        return [self._hash(path) for path in (self._path(name), eval_sibling(self._path(name))) if path]
-
-    def _hash(self, path: Path) -> str:
-        if path not in self._hashes:
-            dataset, fingerprint = Dataset(path), Fingerprint()
-            for part in dataset.parts():
-                fingerprint.add(part._columns, part._named_clusters)
-            self._hashes[path] = _digest([fingerprint.text(), dataset.spec.to_json(), vars(dataset.metadata)])
-        return self._hashes[path]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps([__version__, value], sort_keys=True, default=str).encode()).hexdigest()[:12]
+def _named(value: Any) -> Any:
+    return value.path if isinstance(value, Run) else value.name if isinstance(value, Task) else value
 
 
 def _plain(value: Any) -> Any:

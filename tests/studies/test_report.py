@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from action_gap import DataError, report, sweep
 from action_gap.inference.estimate import interquartile_mean
-from action_gap.studies.summary import MEASURES, summarise
+from action_gap.studies.summary import MEASURES, differences, summarise
 
 LABEL = '=1+1 <script>alert("$x^")</script>'
 STUDY = f"""
@@ -92,9 +93,9 @@ def test_no_seed_counts_twice_and_no_curve_joins_two_environments():
     results.attrs["study"] = {"options": ["chooses_irresolution"]}
     assert summarise(results)[["irresolution", "seeds", "return_mean"]].fillna(0).to_numpy().tolist() == [
         [1, 0, 1],
-        [4, 0, -5],
         [1, 3, 1],
         [2, 3, 3],
+        [4, 0, -5],
         [4, 1, -9],
     ]
 
@@ -128,6 +129,23 @@ def test_a_point_at_which_a_seed_failed_is_not_judged_by_the_other_seeds(failed,
 )
 def test_learners_that_met_different_datasets_say_so(datasets, series):
     results = pd.DataFrame({"label": ["fqi", "trees"], "learner": ["fqi", "trees"], "dataset": list(datasets)})
-    results = results.assign(status="done", env=None, irresolution=1, seed=0, optimal_return=None, true_gap_median=None)
+    results = results.assign(status="done", env="e", irresolution=1, seed=0, optimal_return=None, true_gap_median=None)
     results.attrs["study"] = {"options": []}
     assert summarise(results).series.tolist() == series
+
+
+def test_differences_pair_the_seeds_within_a_task_and_leave_out_a_point_that_lost_one():
+    returns = {("fqi", "a"): [1, 5, 2, 7], ("al", "a"): [2, 7, 2.5], ("fqi", "b"): [10, 20], ("al", "b"): [0, None]}
+    rows = [
+        {"label": name, "learner": name, "dataset": task, "env": task, "seed": seed, "return_mean": value}
+        | {"status": "failed" if value is None else "done"}
+        for (name, task), values in returns.items()
+        for seed, value in enumerate(values)
+    ]
+    results = pd.DataFrame(rows).assign(irresolution=1)
+    results.attrs["study"] = {"options": []}
+    first, second = differences(results, "fqi").itertuples()
+    assert (first.task, first.series, first.seeds, first.return_mean) == ("a", "al", 3, pytest.approx(3.5 / 3))
+    wanted = stats.ttest_rel([2, 7, 2.5], [1, 5, 2]).confidence_interval()
+    assert (first.return_mean_low, first.return_mean_high) == pytest.approx(wanted)
+    assert np.isnan(second.return_mean)
