@@ -30,7 +30,7 @@ class Batch(Protocol):
     capacity: int
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
-        """Start an episode for each seed, and return features [E, D]."""
+        """Start an episode for each seed, and return features [E, D] or pictures [E, ...]."""
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """Step all unfinished episodes, `rows`: next features, reward, terminated, truncated."""
@@ -98,7 +98,7 @@ class GymnasiumBatch:
 
     def _features(self, observations: Sequence[Any]) -> np.ndarray:
         with np.errstate(over="ignore"):
-            features = np.array([self._spec.flatten(observation) for observation in observations], np.float32)
+            features = np.array([self._spec.flatten(observation) for observation in observations], self._spec.dtype)
         if not np.isfinite(features).all():
             raise not_finite("an observation")
         return features

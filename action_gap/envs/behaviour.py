@@ -131,6 +131,7 @@ class RandomNetworks:
         self._second = np.stack([_glorot_normal(rng, _HIDDEN, outputs) for rng in generators])
 
     def __call__(self, rows: np.ndarray, features: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        features = features.reshape(len(rows), -1)
         bumps = np.exp(-((features[:, self._real, None] - self._centres) ** 2) / self._variance)
         inputs = [bumps.reshape(len(rows), -1)]
         for feature, values in zip(self._spec.features, features.T, strict=True):

@@ -1,5 +1,6 @@
 """The one loop that plays episodes, for datasets, counterfactuals and evaluation alike."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from action_gap.data.columns import Columns
 from action_gap.data.tables import extra_column
 from action_gap.envs.action_masks import refuse_dead_ends
 from action_gap.envs.batch import Batch, allowed_now
+from action_gap.pictures import Reel
 from action_gap.spec import Spec
 
 # Unfinished episodes [B], the number of the decision and features [B, D], to actions and their probabilities.
+# Pictures come as the spec shows them, stacked if it says so.
 # Only if the environment has masks, a fourth argument holds the allowed actions [B, A].
 Choose = Callable[..., tuple[np.ndarray, np.ndarray]]
 
@@ -33,6 +36,11 @@ class Step(NamedTuple):
     truncated: np.ndarray
     allowed: np.ndarray | None = None
     next_allowed: np.ndarray | None = None
+
+    def with_pictures(self, reel: Reel) -> "Step":
+        """For steps that hold their pictures' rows in the `reel`."""
+        held = reel.pictures()
+        return self._replace(observation=held[self.observation], next_observation=held[self.next_observation])
 
     def columns(self, first_episode: int = 0, extras: Mapping[str, np.ndarray] | None = None) -> Columns:
         """These steps as a dataset's rows."""
@@ -64,8 +72,20 @@ def play(batch: Batch, features: np.ndarray, spec: Spec, choose: Choose, hold: i
 
     With masks, a held action that becomes forbidden is decided again at once. As any step may then decide,
     decisions are numbered by their step, and a held action has probability 1.
+
+    For a `spec` that stacks pictures, episodes that are under way start from their stacks.
     """
-    rows, time = np.arange(len(features)), 0
+    rows, time, picture = np.arange(len(features)), 0, spec.picture
+    recent = deque([features], picture.span if picture else 1)
+    if picture and picture.frames > 1 and features.shape[1:] == spec.shape:
+        recent.extend(features[:, -(-back // picture.every)] for back in range(picture.span))
+        features = recent[-1]
+
+    def seen() -> np.ndarray:
+        if picture:
+            return picture.stack_of(recent)
+        return features if features.ndim == 2 else features.reshape(len(features), -1).astype(np.float32)
+
     action, allowed = np.zeros(len(rows), np.int64), allowed_now(batch, rows, spec)
     while len(rows):
         if allowed is not None:
@@ -73,20 +93,29 @@ def play(batch: Batch, features: np.ndarray, spec: Spec, choose: Choose, hold: i
             due = (time % hold == 0) | ~allowed[np.arange(len(rows)), action]
             action, probability = action.copy(), np.ones(len(rows))
             if due.any():
-                action[due], probability[due] = choose(rows[due], time, features[due], allowed[due])
+                action[due], probability[due] = choose(rows[due], time, seen()[due], allowed[due])
         elif time % hold == 0:
-            action, probability = choose(rows, time // hold, features)
+            action, probability = choose(rows, time // hold, seen())
         reached, reward, terminated, truncated = batch.step(rows, spec.actions.decode(action))
         outcome, following = (reward, reached, terminated, truncated), allowed_now(batch, rows, spec)
         yield Step(rows, np.full(len(rows), time), features, action, probability, *outcome, allowed, following)
         features, allowed, time = reached, following, time + 1
+        recent.append(features)
         if (ended := terminated | truncated).any():
             rows, features, action, probability = (array[~ended] for array in (rows, features, action, probability))
             allowed = None if allowed is None else allowed[~ended]
+            recent = deque((each[~ended] for each in recent), recent.maxlen) if picture else recent
 
 
 def collect(batch: Batch, features: np.ndarray, spec: Spec, choose: Choose, hold: int) -> Step:
-    return joined(play(batch, features, spec, choose, hold))
+    steps = play(batch, features, spec, choose, hold)
+    if not (picture := spec.picture):
+        return joined(steps)
+    reel, kept = Reel(picture.shape, picture.dtype), []
+    for step in steps:
+        left, reached = reel.add_steps(step.observation, step.next_observation)
+        kept.append(step._replace(observation=left, next_observation=reached))
+    return joined(kept).with_pictures(reel)
 
 
 def joined(parts: Iterable[Step]) -> Step:

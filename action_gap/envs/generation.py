@@ -34,6 +34,8 @@ RECIPE = {"generation": Recipe}
 _BALANCE = (0.33, 0.66)
 _MOST_TRIES_PER_EPISODE = 200
 _TRIES_PER_JOB = 1024
+# The most that the pictures of the episodes which are played side by side may come to.
+_WAVE_BYTES = 2**28
 
 BEHAVIOUR = option(
     None,
@@ -70,7 +72,7 @@ class Generator:
     ) -> None:
         self.task = Task.named(env, env_kwargs)
         reference = isinstance(env, str) and env.lower() == "pendulum"
-        self._arguments = env if reference else self.task, env_kwargs, behaviour, options
+        self._arguments = *((env, env_kwargs) if reference else (self.task, None)), behaviour, options
         behaviour = behaviour.policy() if hasattr(behaviour, "provenance") else behaviour  # a Run
         self.policy = behaviour if isinstance(behaviour, Policy) else None
         default = RANDOM_NET if reference else USUAL if self.task.known else UNIFORM
@@ -83,6 +85,10 @@ class Generator:
         self.recipe = Recipe(**options).completed(reference, self.kind, self.policy)
         self.hold = self.recipe.hold or 1
         self.spec = self._spec()
+        stacked = self.policy and self.policy.spec.picture
+        self._shown = replace(self.spec, picture=stacked) if stacked else self.spec  # as the behaviour sees the states
+        if self.kind == RANDOM_NET and self.spec.flattened().picture:
+            raise UsageError(f"{RANDOM_NET} cannot read pictures this large. Use --behaviour {UNIFORM}, or a run.")
         if self.usual and self.recipe.bins:
             raise UsageError(f"The usual behaviour has continuous actions. With --bins, use --behaviour {UNIFORM}.")
         if self.recipe.noise and (self.spec.discrete or self.kind == UNIFORM):
@@ -122,8 +128,11 @@ class Generator:
 
     def waves(self, chosen: Sequence[int], stream: int, first_id: int) -> Iterator[Columns]:
         with closing(self.task.batch()) as batch, progress_bar(f"Playing {self.task.id}", len(chosen)) as advance:
-            for first in range(0, len(chosen), batch.capacity):
-                wave = chosen[first : first + batch.capacity]
+            size = batch.capacity
+            if picture := self.spec.picture:
+                size = min(size, max(_WAVE_BYTES // (picture.nbytes * self.task.time_limit), 1))
+            for first in range(0, len(chosen), size):
+                wave = chosen[first : first + size]
                 yield self._columns(batch, wave, stream, first_id + first)
                 advance(len(wave))
 
@@ -132,7 +141,7 @@ class Generator:
         waiting: list[Columns] = []
         for wave in self.waves(chosen, stream, first_id):
             waiting.append(wave)
-            if sum(map(len, waiting)) >= ROW_GROUP:
+            if sum(map(len, waiting)) >= ROW_GROUP or self.spec.picture:
                 yield self.memory(waiting)
                 waiting = []
         if waiting:
@@ -156,7 +165,7 @@ class Generator:
             for first in range(0, len(numbers), batch.capacity):
                 wave = numbers[first : first + batch.capacity]
                 features, behaviour = self._start(batch, wave, stream)
-                log = collect(batch, features, self.spec, behaviour, self.hold)
+                log = collect(batch, features, self._shown, behaviour, self.hold)
                 mean = np.bincount(log.row, log.action) / np.bincount(log.row) / top
                 kept += [wave[row] for row in np.flatnonzero((mean >= _BALANCE[0]) & (mean <= _BALANCE[1]))]
         return kept
@@ -171,7 +180,8 @@ class Generator:
 
     def _greedy(self, generators: list[np.random.Generator]) -> Greedy | None:
         if policy := self.policy:
-            return lambda rows, features, allowed: policy.choose(features[:, self.policy_features], allowed)
+            shape, dtype, order = (-1, *policy.spec.shape), policy.spec.dtype, self.policy_features
+            return lambda rows, seen, allowed: policy.choose(np.asarray(seen, dtype).reshape(shape)[:, order], allowed)
         if task := self.usual:
             return lambda rows, features, allowed: task.usual(features)
         if self.kind == UNIFORM:
@@ -180,11 +190,11 @@ class Generator:
             return RandomNetworks(self.spec, generators, np.array([[-1, 1], [-1, 1], [0, 2 * np.pi]]), np.ones(3))
         bounds = feature_bounds(self.task.sample.observation_space)
         bounds[~((np.abs(bounds) < 1e6).all(axis=1) & (bounds[:, 0] < bounds[:, 1]))] = (-3, 3)
-        return RandomNetworks(self.spec, generators, bounds, (np.ptp(bounds, axis=1) / 4) ** 2)
+        return RandomNetworks(self.spec.flattened(), generators, bounds, (np.ptp(bounds, axis=1) / 4) ** 2)
 
     def _columns(self, batch: Batch, wave: Sequence[int], stream: int, first_id: int) -> Columns:
         features, behaviour = self._start(batch, wave, stream)
         horizons = self.recipe.counterfactual
-        branching = Counterfactuals(batch, self.spec, behaviour, self.hold, horizons) if horizons else None
-        log: Step = collect(batch, features, self.spec, branching or behaviour, self.hold)
+        branching = Counterfactuals(batch, self._shown, behaviour, self.hold, horizons) if horizons else None
+        log: Step = collect(batch, features, self._shown, branching or behaviour, self.hold)
         return log.columns(first_id, branching.columns(log) if branching else None)

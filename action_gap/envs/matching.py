@@ -11,13 +11,14 @@ def check_fit(spec: Spec, task: Task) -> np.ndarray:
     """Refuse a policy's `spec` unless it suits `task`. Returns the environment's feature for each of the policy's."""
     if spec.stages:
         raise DataError(f"The policy reads the stage of an episode, which the states of {task.id} do not hold.")
-    mine, theirs = spec.feature_names, task.spec.feature_names
-    order = feature_order(spec, task.spec)
-    if order is None and len(mine) == len(theirs) and not set(mine) & set(theirs):
+    mine, theirs = spec.feature_names, task.spec.flattened().feature_names
+    order = feature_order(spec, task.spec) if task.spec.picture or not spec.picture else None
+    if order is None and mine and len(mine) == len(theirs) and not set(mine) & set(theirs):
         warn(f"The features {listing(mine)} are taken to be {task.id}'s {listing(theirs)}, in that order.")
         order = np.arange(len(mine))
     if order is None:
-        raise DataError(f"The policy reads the features {listing(mine)}, but {task.id} gives {listing(theirs)}.")
+        given = task.spec.describe_states().removeprefix("the features ")
+        raise DataError(f"The policy reads {spec.describe_states()}, but {task.id} gives {given}.")
     if not _actions_fit(spec.actions, task.spec.actions):
         raise DataError(
             f"The policy's actions are {spec.actions.describe()}, which {task.id} does not take: "

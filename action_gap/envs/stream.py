@@ -2,11 +2,13 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.wrappers import FrameStackObservation
 
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
@@ -15,6 +17,8 @@ from action_gap.envs.action_masks import read_masks, refuse_dead_ends
 from action_gap.envs.batch import blaming_environment, not_finite, ready_actions, seed_limit
 from action_gap.envs.collector import AGENT_STREAM, Step, episode_seeds, joined
 from action_gap.envs.tasks import Task
+from action_gap.envs.wrappers import layers
+from action_gap.pictures import Pictures, Reel, Stacking
 from action_gap.spec import ContinuousActions
 
 # Features [E, D] and the steps [E] since each episode began, to actions and their log-probabilities.
@@ -41,12 +45,16 @@ class Stream:
 
     The environment's masks are followed, and a hold also ends when its action is forbidden.
 
+    With pictures, a decision sees those of the last `frames` decisions.
+
     `steps` counts environment steps over all copies, and `returns` gains each finished episode's plain sum.
     Scalars stay in Python: for a handful of environments, that is several times faster than NumPy.
     """
 
-    def __init__(self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False) -> None:
-        self.task, self.spec = task, task.spec
+    def __init__(
+        self, task: Task, count: int, hold: int, gamma: float, seed: int, record: bool = False, frames: int = 1
+    ) -> None:
+        self.task, self.spec = task, task.spec.stacked(frames, hold)
         self.time_limit = task.time_limit
         self.steps = 0
         self.returns: list[float] = []
@@ -55,7 +63,10 @@ class Stream:
         self._envs, self._action_space = [task.make() for _ in range(count)], task.sample.action_space
         self._seed_limit = seed_limit(task.sample)
         self._episodes, self._ages, self._earned, self._started = [0] * count, [0] * count, [0.0] * count, 0
-        self._features = np.empty((count, len(self.spec.features)), np.float32)
+        self._features = np.empty((count, *self.spec.shape), self.spec.dtype)
+        picture = self.spec.picture
+        self._recent = [deque[np.ndarray](maxlen=picture.span if picture else 1) for _ in range(count)]
+        self._reel = Reel(picture.shape, picture.dtype) if picture else None
         self._taken: list[list[Any]] = [[] for _ in range(count)]  # each open episode's actions, a decision each
         self._joined: list[Step] = []
         self._loose: list[tuple[Any, ...]] = []
@@ -68,8 +79,14 @@ class Stream:
     def masked(self) -> bool:
         return bool(self._allowed)
 
+    @property
+    def stacking(self) -> Stacking:
+        """How the environment itself stacks its pictures, as far as its wrappers tell."""
+        sizes = [each.stack_size for each in layers(self.task.sample) if isinstance(each, FrameStackObservation)]
+        return Stacking(sizes[-1]) if sizes and sizes[-1] == self.task.spec.shape[0] else Stacking()
+
     def play(self, decisions: int, explore: Explore) -> Rollout:
-        left, reached = np.empty((2, decisions, *self._features.shape), np.float32)
+        left, reached = np.empty((2, decisions, *self._features.shape), self.spec.dtype)
         choices, outcomes, offered, following = [], [], [], list[np.ndarray]()
         for time in range(decisions):
             left[time], ages = self._features, self._ages.copy()
@@ -116,7 +133,7 @@ class Stream:
                 self._log(row, decision, reward, features, bool(terminated), bool(truncated), *masks)
             if masks:
                 decision = decision[0], 0.0  # from here on the action is held, and so certain
-            self._features[row] = features
+            self._see(row, features)
             self._ages[row] += 1
             self._earned[row] += reward
             self.steps += 1
@@ -126,25 +143,32 @@ class Stream:
                 break
         if masks:  # an ended episode need not allow anything, but a maximum needs an action
             following.append(masks[1] | ~masks[1].any())
-        reached[row] = features
+        reached[row] = self._features[row]
         if last:
             self.returns.append(self._earned[row])
             self._restart(row)
         return total, discount, last
 
     def _restart(self, row: int) -> None:
-        self._features[row] = self._checked(self._reset(row, self._started))
+        self._reset(row, self._started)
         self._episodes[row], self._ages[row], self._earned[row], self._taken[row] = self._started, 0, 0.0, []
         self._started += 1
 
-    def _reset(self, row: int, episode: int) -> Any:
+    def _reset(self, row: int, episode: int) -> None:
         (seed,), _ = episode_seeds(self._seed, AGENT_STREAM, [episode])
         observation, info = self._envs[row].reset(seed=seed % self._seed_limit)
         if self._reads_masks and not self._started:
             self._reads_masks = read_masks([info], self._action_space) is not None
         if self._reads_masks:
             self._read_mask(row, info)
-        return observation
+        self._recent[row].clear()
+        self._see(row, self._checked(observation))
+
+    def _see(self, row: int, features: np.ndarray) -> None:
+        if picture := self.spec.picture:
+            self._recent[row].append(features)
+            features = picture.stack_of(self._recent[row])
+        self._features[row] = features
 
     def _read_mask(self, row: int, info: dict[str, Any]) -> np.ndarray:
         self._allowed[row] = read_masks([info], self._action_space, expected=True)[0]
@@ -152,7 +176,9 @@ class Stream:
 
     def state(self) -> dict[str, Any]:
         self._join_loose()
+        held = self._reel.pictures() if self._reel else None
         return {
+            "pictures": [] if held is None else [held.frames, held.numbers, list(held.stacking)],
             "counts": [self.steps, self._started],
             "open": [self._episodes, self._ages, self._earned],
             "returns": np.array(self.returns),
@@ -164,26 +190,31 @@ class Stream:
     def restore(self, state: dict[str, Any]) -> bool:
         """Play each open episode again from its seed. One that ends up elsewhere is abandoned, and False returned."""
         (self.steps, self._started), (self._episodes, self._ages, self._earned) = state["counts"], state["open"]
-        self.returns, self._features = state["returns"].tolist(), state["features"]
+        self.returns = state["returns"].tolist()
+        if state["pictures"] and (picture := self.spec.picture):
+            frames, numbers, stacking = state["pictures"]
+            self._reel = Reel(picture.shape, picture.dtype, Stacking(*stacking) if stacking[0] > 1 else None)
+            self._reel.add(Pictures(frames, numbers, Stacking(*stacking), picture.shape))
         self._joined, self._loose, exact = [Step(*columns) for columns in state["logged"]], [], True
         with blaming_environment():
             for row, taken in enumerate(state["taken"]):
                 self._taken[row] = list(ready_actions(self._action_space, taken))
-                if not self._replays(row):
+                if not (self._replays(row) and np.array_equal(self._features[row], state["features"][row])):
                     self._restart(row)
                     exact = False
         return exact
 
     def _replays(self, row: int) -> bool:
-        observation = self._reset(row, self._episodes[row])
+        self._reset(row, self._episodes[row])
         for action in self._taken[row]:
             for _ in range(self._hold):
                 observation, _, terminated, truncated, info = self._envs[row].step(copy.copy(action))
                 if terminated or truncated:
                     return False
+                self._see(row, self._checked(observation))
                 if self.masked and not self._read_mask(row, info)[self._index(action)]:
                     break
-        return np.array_equal(np.float32(self._checked(observation)), self._features[row])
+        return True
 
     def _index(self, action: Any) -> int:
         value = np.asarray(action).tolist()
@@ -191,12 +222,16 @@ class Stream:
 
     def _checked(self, observation: Any) -> np.ndarray:
         features = self.spec.flatten(observation)
-        if not features.dot(features) < 1e76:  # one quick test for NaN, and for a size past float32's
+        # One quick test for NaN, and for a size past float32's. The spec checks a picture.
+        if not (self.spec.picture or features.dot(features) < 1e76):
             raise not_finite("an observation")
         return features
 
     def _log(self, row: int, decision: Any, reward: float, reached: np.ndarray, *flags: Any) -> None:
-        left = self._features[row].copy()
+        if self._reel is None:
+            left = self._features[row].copy()
+        else:
+            (left,), (reached,) = self._reel.add_steps(self._recent[row][-1][None], reached[None])
         self._loose.append((self._episodes[row], self._ages[row], left, *decision, reward, reached, *flags))
         if len(self._loose) == _LOOSE_STEPS:
             self._join_loose()
@@ -209,7 +244,7 @@ class Stream:
     def memory(self, agent: str) -> Memory:
         """Every recorded step. Episodes are numbered as they began, and those still open count as truncated."""
         self._join_loose()
-        log = joined(self._joined)
+        log = joined(self._joined).with_pictures(self._reel) if self._reel else joined(self._joined)
         probability = np.exp(log.probability.astype(np.float64))
         if self._bounds:  # clipping piles probability onto a bound, where there is then no density
             probability[((log.action == self._bounds[0]) | (log.action == self._bounds[1])).any(axis=1)] = np.nan
@@ -222,7 +257,8 @@ class Stream:
             hold=1 if self.masked else self._hold,  # with masks, each row has its own probability
             seed=self._seed,
         )
-        return Memory(replace(columns, truncated=log.truncated | (is_final & ~log.terminated)), self.spec, metadata)
+        columns = replace(columns, truncated=log.truncated | (is_final & ~log.terminated))
+        return Memory(columns, self.task.spec, metadata)
 
     def close(self) -> None:
         for env in self._envs:

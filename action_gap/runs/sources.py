@@ -109,15 +109,6 @@ def only_training_set() -> Path:
     return found[0]
 
 
-def named_held_out(
-    path: Path | None, eval_dataset: PathLike | Memory | None, holdout: float | None
-) -> DatasetSource | None:
-    """The set that was named or, unless a share is asked for, the training file's sibling."""
-    if eval_dataset is None and holdout is None and path:
-        eval_dataset = eval_sibling(path)
-    return None if eval_dataset is None else DatasetSource.of(eval_dataset)
-
-
 def eval_sibling(path: Path) -> Path | None:
     sibling = path.parent / (path.name.removesuffix(_TRAIN_SUFFIX) + _EVAL_SUFFIX)
     return sibling if path.name.endswith(_TRAIN_SUFFIX) and sibling.exists() else None
@@ -150,7 +141,7 @@ def part_of(data: Memory | Dataset, episodes: np.ndarray, by_rank: bool = False)
     for part in parts_of(data):
         rank = earlier + np.unique(part.episode_ids, return_inverse=True)[1]
         rows = np.flatnonzero(np.isin(rank if by_rank else part.episode_ids, episodes))
-        parts.append(part._columns.take(rows))
+        parts.append(part._columns.take(rows).compacted())
         ranks.append(np.unique(rank[rows]))
         earlier = rank[-1] + 1
     return DatasetSource(Memory(Columns.concatenate(parts), data.spec, data.metadata), ranks=np.concatenate(ranks))

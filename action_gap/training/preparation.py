@@ -1,13 +1,14 @@
 """From a dataset to the rows that a learner sees. All of it fails before Keras loads."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from action_gap.data.binning import even_levels
 from action_gap.data.clusters import without_other_extras
-from action_gap.data.dataset import Dataset, downsampled
+from action_gap.data.dataset import Dataset, downsampled, opened
 from action_gap.data.downsampling import Downsampler
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
@@ -22,8 +23,8 @@ from action_gap.offline.setting_aside import telling_rows
 from action_gap.runs import sources
 from action_gap.runs.alignment import aligned, refuse_finer, refuse_other_import, refuse_without_masks
 from action_gap.runs.sources import DatasetSource
-from action_gap.spec import ContinuousActions
-from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes
+from action_gap.spec import ContinuousActions, Spec
+from action_gap.training.streaming import ShardFeed, Survey, needed_gigabytes, refuse_large_pictures
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def prepare(
         refuse_unsuitable(algo, data.spec)
         if config.min_support and not data.spec.discrete:
             raise UsageError("--min-support is for discrete actions, and these are continuous. Leave it out.")
+    _refuse_unsuitable_for_pictures(data.spec, config)
     windows = windows_for(algo, config, data.metadata)
+    refuse_large_pictures(data, config, gigabytes)
     if isinstance(data, Dataset) and (need := needed_gigabytes(data)) > gigabytes:
         if not LEARNERS[algo].streams:
             streaming = learners_that(lambda other: other.streams and not objection(other, data.spec))
@@ -72,19 +75,54 @@ def prepare(
                 f"--algo {algo} cannot stream, and needs about {need:.2g} GB for these {len(data):,} rows. Raise "
                 f"--max-memory if you have that much. {alternatives(streaming)}"
             )
-        return _streamed(data, algo, config, windows, eval_dataset, holdout)
+        return _streamed(data, algo, config, windows, eval_dataset, holdout, gigabytes)
     source = DatasetSource.of(data)
-    held_out = sources.named_held_out(source.path, eval_dataset, holdout)
+    held_out = _named_held_out(source.path, eval_dataset, holdout, config, gigabytes)
     training, held_out = (source.memory, held_out) if held_out else sources.split(source.memory, holdout)
     if config.bins:
         training = training.discretize(config.bins)
-    if staged:
+    training = _stacked(training, config)
+    if staged and not training.spec.picture:
         training = with_stage(training)
     traced = _held_out_in_terms_of(training, held_out, config)
     (training,) = downsampled([training], windows)
     refuse_unsuitable(algo, training)
     refuse_ignored_masks(algo, training)
     return Prepared(source, held_out, {"train": training, **traced}, learns_from_all=holdout == 0)
+
+
+def _refuse_unsuitable_for_pictures(spec: Spec, config: FitConfig) -> None:
+    if config.frames > 1 and config.irresolution == "auto":
+        raise UsageError("--frames stacks the pictures of the last decisions, so --irresolution must be a number.")
+    if config.min_support and spec.picture:
+        raise UsageError(
+            "--min-support is for features, and these are pictures. Leave it out, and use --algo bcq or cql."
+        )
+
+
+def _stacked(rows: Memory, config: FitConfig) -> Memory:
+    """Before any row is left out, as a stack needs those before it."""
+    return rows.conform(rows.spec.stacked(config.frames, int(config.irresolution))) if config.frames > 1 else rows
+
+
+def _named_held_out(
+    path: Path | None, given: PathLike | Memory | None, holdout: float | None, config: FitConfig, gigabytes: float
+) -> DatasetSource | None:
+    """The set that was named or, unless a share is asked for, the training file's sibling.
+
+    A fit reports on a few thousand of its rows, so of many pictures it keeps only a sample.
+    """
+    if given is None and holdout is None and path:
+        given = sources.eval_sibling(path)
+    if given is None:
+        return None
+    data = opened(given)
+    if isinstance(data, Memory) or not data.spec.picture or needed_gigabytes(data) <= gigabytes / 4:
+        return DatasetSource.of(given)
+    survey = Survey(data, config.gamma)
+    for part in survey.parts():
+        survey.keep(part)
+    return DatasetSource(survey.sample(), data.path, survey.fingerprint, len(data))
 
 
 def _streamed(
@@ -94,17 +132,18 @@ def _streamed(
     windows: Downsampler,
     eval_dataset: PathLike | Memory | None,
     holdout: float | None,
+    gigabytes: float,
 ) -> Prepared:
     if holdout:
         raise UsageError("A streamed dataset holds out a few episodes by itself. For more, pass --eval-dataset.")
-    held_out = sources.named_held_out(data.path, eval_dataset, holdout)
+    held_out = _named_held_out(data.path, eval_dataset, holdout, config, gigabytes)
     levels = _levels(data, config.bins) if config.bins else None
 
-    def binned(part: Memory) -> Memory:
-        return part.discretize(levels) if levels else part
+    def shaped(part: Memory) -> Memory:
+        return _stacked(part.discretize(levels) if levels else part, config)
 
     survey = Survey(data, config.gamma)
-    for part in downsampled(map(binned, survey.parts()), windows):
+    for part in downsampled(map(shaped, survey.parts()), windows):
         survey.keep(part)
     sample = training = survey.sample()
     refuse_unsuitable(algo, sample)
@@ -115,7 +154,7 @@ def _streamed(
             training, held_out = sample.select(~rows), sources.part_of(data, sample.episode_ids[rows])
 
     def for_learning(part: Memory) -> Memory | None:
-        columns = windows(without_other_extras(binned(part)._columns, part.metadata.cluster))
+        columns = windows(without_other_extras(shaped(part)._columns, part.metadata.cluster))
         return Memory(columns, sample.spec, sample.metadata) if len(columns) else None
 
     feed = ShardFeed(data, sample, survey.draws, for_learning, config.seed)

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from action_gap.data import dataset as datasets
 from action_gap.data.clusters import without_other_extras
 from action_gap.data.columns import Columns, Fingerprint
 from action_gap.data.dataset import Dataset, part_count, read_part
 from action_gap.data.memory import Memory
+from action_gap.errors import DataError
 from action_gap.inference.folds import some_rows
+from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Rows
 from action_gap.offline.setting_aside import extreme_rows
 from action_gap.progress import progress_bar
@@ -21,10 +24,41 @@ from action_gap.training.pool import PARTS_AT_ONCE, Pool, Slice
 DEFAULT_GIGABYTES = 2.0
 # A fit holds the columns, the transitions made of them, and the device's copy.
 _COPIES, _CELL_BYTES = 3, 8
+# Frames are read, joined, parted from those held out, and put on the device.
+_PICTURE_COPIES = 4
+_USUAL_BATCH = 32
 
 
 def needed_gigabytes(dataset: Dataset) -> float:
-    return len(dataset) * len(dataset._files.schema) * _CELL_BYTES * _COPIES / 1e9
+    frames = dataset._files.picture_bytes * _PICTURE_COPIES if dataset.spec.picture else 0
+    return (len(dataset) * len(dataset._files.schema) * _CELL_BYTES * _COPIES + frames) / 1e9
+
+
+def refuse_large_pictures(data: Memory | Dataset, config: FitConfig, gigabytes: float) -> None:
+    """Even a stream holds a whole batch, as a network computes with it, and reads whole episodes."""
+    if not (picture := data.spec.stacked(config.frames).picture):
+        return
+    batch = getattr(config, "batch_size", None) or _USUAL_BATCH
+    need = batch * picture.frames * math.prod(picture.shape) * np.float32().itemsize / 1e9
+    what, way = f"A batch of {batch:,} pictures of {picture.describe()}", "lower --batch-size"
+    if isinstance(data, Dataset) and needed_gigabytes(data) > gigabytes:
+        longest = int(np.unique(np.concatenate([*data._files.column("episode")]), return_counts=True)[1].max())
+        if (episode := longest * data._files.picture_bytes / len(data) * _COPIES / 1e9) > need:
+            need, what, way = (
+                episode,
+                f"An episode of {longest:,} pictures of {picture.describe()}",
+                "log shorter episodes",
+            )
+    if need > gigabytes:
+        raise DataError(
+            f"{what} needs {need:.2g} GB, and --max-memory is {gigabytes:g}. Raise that, {way}, or shrink the "
+            "pictures, as Gymnasium's ResizeObservation and GrayscaleObservation do."
+        )
+
+
+def _pooled_share(dataset: Dataset) -> float:
+    """Of the rows of a dataset of pictures. It does not count parts, since a long episode makes a large one."""
+    return PARTS_AT_ONCE * datasets.PART_PICTURE_BYTES / dataset._files.picture_bytes
 
 
 class Draw(NamedTuple):
@@ -38,7 +72,8 @@ class Survey:
     """One pass that checks and hashes every row, and keeps a `sample` of random episodes and the extreme ones.
 
     Learners take bounds on values and actions from the sample, and give no value to an action that it lacks.
-    `draws` says what each part gave, by its index.
+    `draws` says what each part gave, by its index. Pictures take so much room that many a part gives none, and a long
+    episode only a stretch.
     """
 
     def __init__(self, dataset: Dataset, gamma: float) -> None:
@@ -47,6 +82,7 @@ class Survey:
         self._extremes: dict[Any, tuple[float, Columns]] = {}
         self._drawn: list[Columns] = []
         self.draws: dict[int, Draw] = {}
+        self._owed = 0.0
 
     @property
     def fingerprint(self) -> str:
@@ -64,21 +100,38 @@ class Survey:
     def keep(self, part: Memory) -> None:
         columns, ids = part._columns, part.episode_ids
         episodes = ids[np.append(True, np.diff(ids) != 0)]
-        count = math.ceil(len(episodes) * PARTS_AT_ONCE / part_count(self._dataset))
+        self._owed += len(episodes) * PARTS_AT_ONCE / part_count(self._dataset)
+        count = max(math.ceil(self._owed), 0)
+        self._owed = self._owed - count if part.spec.picture else 0.0
         # Not the run's seed, since the held-out set is taken from this draw.
         drawn = episodes[some_rows(len(episodes), count, self._index)]
         self.draws[self._index] = Draw(np.sort(drawn), len(episodes))
-        self._drawn.append(columns.take(np.flatnonzero(np.isin(ids, drawn))))
+        rows = np.flatnonzero(np.isin(ids, drawn))
+        if part.spec.picture and count:
+            rng = np.random.default_rng(self._index)
+            rows = np.concatenate([self._around(part, rng.choice(rows[ids[rows] == each])) for each in np.sort(drawn)])
+        self._drawn.append(columns.take(rows).compacted())
         for name, (score, row) in extreme_rows(part, self._gamma).items():
             if name not in self._extremes or score > self._extremes[name][0]:
-                self._extremes[name] = score, columns.take(_around(ids, row))
-        self._last = part
+                self._extremes[name] = score, columns.take(self._around(part, row)).compacted()
+        self._last = part.spec, part.metadata
+
+    def _around(self, part: Memory, row: int) -> np.ndarray:
+        """The rows of that row's episode."""
+        ids = part.episode_ids
+        first, end = np.searchsorted(ids, ids[row]), np.searchsorted(ids, ids[row], "right")
+        most = (
+            math.ceil(len(self._dataset) * _pooled_share(self._dataset) / PARTS_AT_ONCE) if part.spec.picture else end
+        )
+        first = max(min(row - most // 2, end - most), first)
+        return np.arange(first, min(first + most, end))
 
     def sample(self) -> Memory:
-        drawn = Columns.concatenate(self._drawn)
-        rest = {int(episode.episode[0]): episode for _, episode in self._extremes.values()}
-        missing = [rest[number] for number in np.setdiff1d(list(rest), drawn.episode)]
-        return Memory(Columns.concatenate([drawn, *missing]), self._last.spec, self._last.metadata)
+        extremes = {(rows.episode[0], rows.step[0]): rows for _, rows in self._extremes.values()}
+        rows = Columns.concatenate([*self._drawn, *extremes.values()])
+        order = np.lexsort((rows.step, rows.episode))
+        is_new = np.append(True, (np.diff(rows.episode[order]) != 0) | (np.diff(rows.step[order]) != 0))
+        return Memory(rows.take(order[is_new]), *self._last)
 
 
 class ShardFeed:
@@ -118,7 +171,11 @@ class ShardFeed:
             shard = self._next.result() if self._next else None  # after which the thread has let go of the pool
             if loop is not self._loop:
                 first, read = partial(self._first_slice, rows), partial(self._read, rows)
-                self._pool = Pool(part_count(self._dataset), first, read, self._seed)
+                parts = part_count(self._dataset)
+                if self._dataset.spec.picture:  # the sample has too few of the parts to start from
+                    self._pool = Pool(parts, None, read, self._seed, _pooled_share(self._dataset))
+                else:
+                    self._pool = Pool(parts, first, read, self._seed)
             if loop is not self._loop or number != self._number + 1:
                 shard = self._pool.shard(number, loop.rows)  # here, where Ctrl-C can stop a resumed fit's long read
             self._loop, self._number = loop, number
@@ -153,7 +210,3 @@ class ShardFeed:
         is_out = np.isin(episodes.episode_ids, self._episodes_left_out)
         is_out |= np.isin(episodes.clusters, self._clusters_left_out)
         return None if is_out.all() else self.restrict(episodes.select(~is_out) if is_out.any() else episodes)
-
-
-def _around(ids: np.ndarray, row: int) -> np.ndarray:
-    return np.arange(np.searchsorted(ids, ids[row]), np.searchsorted(ids, ids[row], "right"))

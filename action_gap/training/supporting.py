@@ -28,6 +28,8 @@ def overlap_of(rows: Memory, config: FitConfig) -> Overlap:
 
 def nuisances_at(logs: Nuisances, rows: Memory) -> Nuisances | None:
     """At those rows, if they are all among the rows of `logs`, and unchanged."""
+    if rows.spec.picture:
+        return None
     known = logs.decisions
     places = places_among(known.episodes, known.steps, rows)
     is_same = (
@@ -47,7 +49,7 @@ def places_among(episodes: np.ndarray, steps: np.ndarray, rows: Memory) -> np.nd
 def with_support(data: Prepared, config: FitConfig) -> Prepared:
     """The same rows, held-out and streamed ones too, with unsupported actions masked."""
     rows = data.traced["train"]
-    if not isinstance(rows.spec.actions, DiscreteActions) or config.min_support == 0:
+    if not isinstance(rows.spec.actions, DiscreteActions) or config.min_support == 0 or rows.spec.picture:
         return data
     overlap = data.overlap or overlap_of(rows, config)
     support = overlap.support
