@@ -41,6 +41,7 @@ _HOMES = {
     "Finding": "data.faults",
     "generate": "envs.generation",
     "generate_dataset": "envs.generated_files",
+    "generate_medium_dataset": "training.medium",
     "measure_returns": "envs.returns",
     "spec_from_spaces": "data.spaces",
     "list_devices": "jobs.device_checks",
@@ -78,6 +79,16 @@ _HOMES = {
     "demo": "studies.demo",
     "sweep": "studies.sweeping",
     "report": "studies.reporting",
+    "plot_budget": "plotting",
+    "plot_calibration": "plotting",
+    "plot_dataset": "plotting",
+    "plot_effects": "plotting",
+    "plot_errors": "plotting",
+    "plot_gap_accuracy": "plotting",
+    "plot_gaps": "plotting",
+    "plot_learning": "plotting",
+    "plot_losses": "plotting",
+    "plot_phase_plane": "plotting",
 }
 
 __all__ = list(_HOMES)
@@ -134,6 +145,16 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.offline.interface import Train as Train
     from action_gap.offline.objective import Objective as Objective
     from action_gap.pictures import Pictures as Pictures
+    from action_gap.plotting import plot_budget as plot_budget
+    from action_gap.plotting import plot_calibration as plot_calibration
+    from action_gap.plotting import plot_dataset as plot_dataset
+    from action_gap.plotting import plot_effects as plot_effects
+    from action_gap.plotting import plot_errors as plot_errors
+    from action_gap.plotting import plot_gap_accuracy as plot_gap_accuracy
+    from action_gap.plotting import plot_gaps as plot_gaps
+    from action_gap.plotting import plot_learning as plot_learning
+    from action_gap.plotting import plot_losses as plot_losses
+    from action_gap.plotting import plot_phase_plane as plot_phase_plane
     from action_gap.policy import ContinuousValuePolicy as ContinuousValuePolicy
     from action_gap.policy import Policy as Policy
     from action_gap.policy import ValuePolicy as ValuePolicy
@@ -150,6 +171,7 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.studies.reporting import report as report
     from action_gap.studies.sweeping import sweep as sweep
     from action_gap.training.callbacks import Snapshot as Snapshot
+    from action_gap.training.medium import generate_medium_dataset as generate_medium_dataset
     from action_gap.training.online import train as train
     from action_gap.training.oracle import oracle as oracle
 else:

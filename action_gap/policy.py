@@ -8,6 +8,7 @@ import numpy as np
 
 from action_gap.errors import DataError
 from action_gap.spec import Spec, listing
+from action_gap.views import policy_html, policy_text
 
 
 class Policy(ABC):
@@ -41,6 +42,12 @@ class Policy(ABC):
         Args:
             features: Flattened observations [B, D].
         """
+
+    def __repr__(self) -> str:
+        return policy_text(self)
+
+    def _repr_html_(self) -> str | None:
+        return policy_html(self)
 
     def save(self, folder: Path) -> None:
         """Write what `load` needs, as arrays or text. The run itself keeps the spec and the irresolution.

@@ -1,4 +1,4 @@
-"""Progress on standard error. It shows only on a terminal, and vanishes when done."""
+"""Progress on standard error. It shows only on a terminal or in a notebook, and vanishes when done."""
 
 import sys
 import time
@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from multiprocessing import parent_process
 from typing import Any
+
+from action_gap.notebooks import in_notebook, live_output
 
 # Shorter steps would only flicker.
 _UNSEEN_SECONDS = 0.5
@@ -44,7 +46,7 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
 
     It also serves as a decorator. A worker shows nothing, as it would draw over its parent.
     """
-    if not _steps and (parent_process() or not sys.stderr.isatty()):
+    if not _steps and (parent_process() or not (sys.stderr.isatty() or in_notebook())):
         yield lambda count: None
         return
     step = Step(description, total)
@@ -57,6 +59,8 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
 
 
 def _display() -> AbstractContextManager[Any]:
+    if in_notebook():
+        return live_output(lambda: [f"{step.description}: {step.timing(time.monotonic())}" for step in _shown()])
     from rich.console import Console
     from rich.live import Live
 
@@ -65,18 +69,21 @@ def _display() -> AbstractContextManager[Any]:
     return Live(console=console, get_renderable=_bars, transient=True, redirect_stdout=sys.stdout.isatty())
 
 
+def _shown() -> list[Step]:
+    """The innermost step, and each that is counted around it."""
+    seen = [step for step in tuple(_steps) if time.monotonic() - step.started > _UNSEEN_SECONDS]
+    return [step for step in seen if step.total or step is seen[-1]]
+
+
 def _bars() -> Any:
-    """A line for the innermost step, and for each that is counted around it."""
     from rich.progress_bar import ProgressBar
     from rich.table import Column, Table
 
-    now = time.monotonic()
-    seen = [step for step in tuple(_steps) if now - step.started > _UNSEEN_SECONDS]
+    now, seen = time.monotonic(), _shown()
     lines = Table.grid(Column(no_wrap=True, max_width=36), Column(), Column(no_wrap=True), padding=(0, 1))
     for step in seen:
-        if step.total or step is seen[-1]:
-            name = "".join(filter(str.isprintable, step.description))
-            lines.add_row(name, ProgressBar(step.total, step.done, width=20), step.timing(now))
+        name = "".join(filter(str.isprintable, step.description))
+        lines.add_row(name, ProgressBar(step.total, step.done, width=20), step.timing(now))
     return lines if seen else ""
 
 

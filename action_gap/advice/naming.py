@@ -1,6 +1,6 @@
 """Actions and conditions in the user's own labels, columns and units, and the user's labels as actions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,11 @@ def label_text(action: Any) -> str:
     if isinstance(action, tuple | list):
         return ", ".join(map(label_text, action))
     return f"{action:g}" if isinstance(action, float) else str(action)
+
+
+def effect_name(effect: Mapping[str, Any], action_text: Callable[[Any], str] = label_text) -> str:
+    opening = "" if effect["stage"] is None else f"{effect['stage_name']}: "
+    return f"{opening}{action_text(effect['action'])} against {label_text(effect['versus'])}"
 
 
 class Names:

@@ -4,19 +4,18 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from action_gap import __version__
-from action_gap.advice.naming import Names, label_text
+from action_gap.advice.naming import Names, effect_name
 from action_gap.data.memory import Memory
 from action_gap.data.stages import last_decision
 from action_gap.offline.interface import Fitted
 from action_gap.training.preparation import Prepared
 
 PAGE = "report.html"
-_MOST_DRAWN = 24
 
 
 def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
@@ -24,20 +23,16 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
     import jinja2
 
     from action_gap.plots.calibration import by_fifths
-    from action_gap.plots.effects import forest, gain_by_share
+    from action_gap.plots.effects import drawn_effects, forest, gain_by_share
 
     names = Names(rows)
-
-    def effect_name(effect: Mapping[str, Any]) -> str:
-        opening = "" if effect["stage"] is None else f"{effect['stage_name']}: "
-        return f"{opening}{names.action(effect['action'])} against {label_text(effect['versus'])}"
-
+    name_of = partial(effect_name, action_text=names.action)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"number": _number, "percent": _percent, "label": names.action, "effect_name": effect_name}
+    environment.filters |= {"number": _number, "percent": _percent, "label": names.action, "effect_name": name_of}
     environment.filters |= {"strength": _strength, "roughly": lambda count: f"{float(f'{count:.2g}'):,.0f}"}
     found, level = fitted.details, fitted.details["level"]
     known = [each for each in found["effects"] if each["interval"] or each["on_treated"]["interval"]]
-    drawn = known[:: math.ceil(len(known) / _MOST_DRAWN) or 1]
+    drawn = drawn_effects(known)
     fifths, budget = (found["checks"] or {}).get("calibration_fifths"), found["budget"] or {}
     return environment.from_string(Path(__file__).with_name(PAGE).read_text(encoding="utf-8")).render(
         name=data.source.name if data.source.path else "these logs",
@@ -58,7 +53,7 @@ def page(fitted: Fitted, data: Prepared, rows: Memory, units: str) -> str:
         effects=drawn,
         effect_count=len(known),
         has_clear_effect=any(math.prod(each["interval"] or [0]) > 0 for each in known),
-        forest=drawn and _image(forest(list(map(effect_name, drawn)), drawn, level)),
+        forest=drawn and _image(forest(list(map(name_of, drawn)), drawn, level)),
         curve=budget.get("curve") and _image(gain_by_share(budget["curve"], budget["share"])),
         plot=fifths and _image(by_fifths(fifths, "", level)),
     )

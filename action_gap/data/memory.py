@@ -18,12 +18,14 @@ from action_gap.data.metadata import Metadata, described, from_json, has_masks, 
 from action_gap.data.reading import Reading
 from action_gap.data.targets import horizon_returns
 from action_gap.data.transitions import Transitions, to_transitions, usable
+from action_gap.data.view import first_rows
 from action_gap.errors import DataError, UsageError, warn, with_flags
 from action_gap.files import DATASET, Output, PathLike
 from action_gap.inference.folds import held_out
 from action_gap.keywords import with_options
 from action_gap.options import COUNT, FRACTION, option, real
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec
+from action_gap.views import facts_html, spec_facts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -191,6 +193,10 @@ class Memory:
 
     def __repr__(self) -> str:
         return f"<Memory: {len(self):,} rows, {self.episode_count:,} episodes, irresolution {self.irresolution}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"environment": self.metadata.environment, "mean return": float(self.episode_returns().mean())}
+        return facts_html(repr(self)[1:-1], facts | spec_facts(self.spec), first_rows(self._columns, self.spec))
 
     @property
     def observations(self) -> np.ndarray:

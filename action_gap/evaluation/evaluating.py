@@ -12,6 +12,7 @@ from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
 from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import DataError, UsageError
+from action_gap.evaluation.figures import keep_for_plots
 from action_gap.evaluation.measuring import Measurements, Request
 from action_gap.evaluation.near_best import TOLERANCE
 from action_gap.evaluation.references.choosing import ROLLOUT_STATES, ROLLOUTS, Choice, Truth
@@ -28,7 +29,21 @@ from action_gap.runs.results import table_output, write_table
 from action_gap.runs.sources import DatasetSource
 from action_gap.wording import options_of, suited
 
-_ORACLE = anything("RUN").or_word("none", False)
+ORACLE = option(
+    True,
+    anything("RUN").or_word("none", False),
+    "An oracle's run to judge gaps by, or --oracle none. [default: the matching one, solved here]",
+)
+TRUTH = option(
+    None,
+    anything("COLS|RUN|rollouts|NAME"),
+    "True action values to judge gaps by instead: the dataset's columns, such as 'true_q_*'; another run; the "
+    "policy's own rollouts; or an installed reference.",
+)
+ROLLOUT_COUNT = option(
+    None, ROLLOUTS, f"Rollouts of each action at each state. [default: {DEFAULT_ROLLOUTS}, and more if cheap]"
+)
+STATE_COUNT = option(None, ROLLOUT_STATES, f"States to roll out from. [default: {DEFAULT_STATES}]")
 
 
 @with_options()
@@ -45,19 +60,10 @@ def evaluate(
     ),
     env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
     episodes: int = option(200, COUNT, "How many episodes to play."),
-    oracle: PathLike | bool = option(
-        True, _ORACLE, "An oracle's run to judge gaps by, or --oracle none. [default: the matching one, solved here]"
-    ),
-    truth: Truth | None = option(
-        None,
-        anything("COLS|RUN|rollouts|NAME"),
-        "True action values to judge gaps by instead: the dataset's columns, such as 'true_q_*'; another run; the "
-        "policy's own rollouts; or an installed reference.",
-    ),
-    rollouts: int | None = option(
-        None, ROLLOUTS, f"Rollouts of each action at each state. [default: {DEFAULT_ROLLOUTS}, and more if cheap]"
-    ),
-    rollout_states: int | None = option(None, ROLLOUT_STATES, f"States to roll out from. [default: {DEFAULT_STATES}]"),
+    oracle: PathLike | bool = ORACLE,
+    truth: Truth | None = TRUTH,
+    rollouts: int | None = ROLLOUT_COUNT,
+    rollout_states: int | None = STATE_COUNT,
     tolerance: float | None = TOLERANCE,
     gamma: float | None = None,
     validate: bool = option(False, SWITCH, "Also check the gaps against the outcomes of held-out episodes."),
@@ -95,6 +101,8 @@ def evaluate(
         raise UsageError(f"evaluate takes run folders or subclasses of action_gap.Policy, not {type(runs).__name__}.")
     subjects = [Subject.of(source, device) for source in given or [Run.newest()]]
     subjects = [subject.cautious(seed) for subject in subjects] if cautious else subjects
+    if ope and (subject := next((each for each in subjects if each.spec.picture), None)):
+        raise DataError(f"--ope needs features, and {subject} reads pictures. Leave it out, and play with --env.")
     inputs = [dataset, oracle, truth, *(place for subject in subjects for place in _files_of(subject))]
     output = None if residuals is None else table_output(residuals, force, inputs)
     choice = Choice.of(truth, oracle, rollouts, rollout_states, seed, device)
@@ -116,6 +124,7 @@ def evaluate(
             measured.validate()
         if ope:
             measured.estimate_off_policy(ope_steps)
+        keep_for_plots(measured.result, measured.subject, measured.residuals, measured.gaps)
         if plots:
             measured.draw()
         for name in ("notes", "warnings"):

@@ -1,12 +1,15 @@
 """What `evaluate` returns."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from action_gap.ensemble import checking
 from action_gap.evaluation import ope
 from action_gap.evaluation.ranking import ranking
 from action_gap.evaluation.summary import remarks, side_by_side
+from action_gap.offline.objective import Objective
 from action_gap.results import Block, Part, Result, as_html, as_text
 
 if TYPE_CHECKING:
@@ -29,6 +32,9 @@ class Returns(Part):
     episodes: int | None
     return_mean: float | None
     return_interval: Interval | None
+    normalized_score: float | None
+    normalized_interval: Interval | None
+    reference_returns: Interval | None
     behaviour_return: float | None
     behaviour_interval: Interval | None
     optimal_return: float | None
@@ -64,6 +70,17 @@ class Accuracy(Part):
     counterfactual: dict[str, Any] | None
 
 
+class Drawable(NamedTuple):
+    """What an evaluation's plots are made of: predictions and targets [N], and the arrays of its `GapReport`."""
+
+    title: str = ""
+    objective: Objective | None = None
+    outcomes: tuple[np.ndarray, np.ndarray] | None = None
+    values: np.ndarray | None = None
+    compared: tuple[np.ndarray, np.ndarray] | None = None
+    truth: str = ""
+
+
 class Evaluation(Accuracy, GapSizes, Returns, Errors, Result):
     """What `evaluate` found for one run or policy: a dict of what `eval --json` prints.
 
@@ -82,6 +99,7 @@ class Evaluation(Accuracy, GapSizes, Returns, Errors, Result):
     plots: list[str]
     notes: list[str]
     warnings: list[str]
+    _drawable = Drawable()  # an attribute, and no key
 
     @classmethod
     def fields(cls) -> list[str]:

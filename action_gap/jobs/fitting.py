@@ -8,17 +8,26 @@ from action_gap.backends import choose_backend
 from action_gap.data.dataset import opened
 from action_gap.data.memory import Memory
 from action_gap.ensemble.plan import refuse_members
+from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import UsageError
+from action_gap.evaluation import evaluating
+from action_gap.evaluation.measuring import Request
+from action_gap.evaluation.references.choosing import Choice, Truth
 from action_gap.files import PathLike
 from action_gap.jobs.fit_job import FitJob
+from action_gap.jobs.measured_fits import meter_for
 from action_gap.keywords import with_options
-from action_gap.options import POSITIVE, option
+from action_gap.options import COUNT, POSITIVE, anything, option
 from action_gap.runs import sources
 from action_gap.runs.folder import Run
 from action_gap.runs.workspace import refuse_early, workspace
+from action_gap.training.callbacks import Callbacks, listed
 from action_gap.training.choices import ALGO, CONFIGS, PRESET, learner_and_config, with_preset
 from action_gap.training.preparation import prepare
 from action_gap.training.streaming import DEFAULT_GIGABYTES
+from action_gap.wording import flag_name
+
+_EPISODES = 10
 
 
 @with_options(CONFIGS)
@@ -30,6 +39,22 @@ def fit(
     eval_dataset: PathLike | Memory | None = common.EVAL_DATASET,
     holdout: float | None = common.HOLDOUT,
     max_memory: float = option(DEFAULT_GIGABYTES, POSITIVE, "Gigabytes above which a file is streamed, not loaded."),
+    eval_every: int | None = option(
+        None, COUNT, "Updates between points of the learning curve: the return, and the gaps' accuracy by any truth."
+    ),
+    eval_episodes: int | None = option(None, COUNT, f"Episodes to play for each point. [default: {_EPISODES}]"),
+    env: Environment | Task | None = option(
+        None,
+        anything("ENV"),
+        "The environment to play for the curve: an id, MODULE:FUNCTION or, in Python, a function. "
+        "[default: the dataset's, if an id]",
+    ),
+    env_kwargs: dict[str, Any] | None = common.ENV_KWARGS,
+    oracle: PathLike | bool = evaluating.ORACLE,
+    truth: Truth | None = evaluating.TRUTH,
+    rollouts: int | None = evaluating.ROLLOUT_COUNT,
+    rollout_states: int | None = evaluating.STATE_COUNT,
+    callbacks: Callbacks = None,
     device: str = common.DEVICE,
     backend: str | None = common.BACKEND,
     workers: int | None = common.MEMBER_WORKERS,
@@ -41,13 +66,24 @@ def fit(
 ) -> Run:
     """Fit a policy to a dataset, and write it to a run folder. An option that is None has the learner's default.
 
+    With `eval_every`, the policy is measured along the way as `evaluate` would measure it, with the fit's seed.
+    `Run.curve` has the figures. They never steer the fit, whose weights are the same without them.
+
     Args:
         dataset: A path or a `Memory`. By default it is the only `datasets/*_train.parquet`.
+        callbacks: Functions that are given a `Snapshot` after each `eval_every` updates, or else at each traced step.
+            One that returns True stops the fit with that step's policy, and the run's summary has the step as
+            `stopped_at`. If one raises, `resume` goes on from there.
         options: Those of a learner that is not built in.
     """
     started = time.perf_counter()
     choose_backend(backend, device)
-    refuse_early(out, resume, force, options, [*sources.with_sibling(dataset), eval_dataset])
+    callbacks, read = listed(callbacks), [oracle, truth]
+    measured = {"eval_episodes": eval_episodes, "env": env, "env_kwargs": env_kwargs, "truth": truth}
+    measured |= {"oracle": None if oracle is True else oracle, "rollouts": rollouts, "rollout_states": rollout_states}
+    if not eval_every and (given := [name for name, value in measured.items() if value is not None]):
+        raise UsageError(f"{flag_name(given[0])} is for the learning curve, so it needs --eval-every.")
+    refuse_early(out, resume, force, options, [*sources.with_sibling(dataset), eval_dataset, *read])
     algo, with_recipe = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)
     algo, config = learner_and_config(data, algo, with_recipe)
@@ -56,9 +92,19 @@ def fit(
         refuse_members(prepared, config)
     elif workers is not None:
         raise UsageError("--workers fits members side by side, so it needs --members.")
+    meter = None
+    if eval_every:
+        choice = Choice.of(truth, oracle, rollouts, rollout_states, config.seed, device)
+        request = Request(choice, None, env, env_kwargs, eval_episodes or _EPISODES, None, None, config.seed, False)
+        meter = meter_for(algo, config, prepared, request)
     hashes = {"dataset": prepared.source.hash, "held-out set": prepared.held_out and prepared.held_out.hash}
     identity = {"algo": algo, **config.to_json(), **hashes, "streaming": prepared.feed is not None}
+    identity |= {"eval_every": eval_every, **(meter.settings if meter else {})}
     name = f"{prepared.source.name}-{algo}-k{config.irresolution}"
-    read = [prepared.source.path, prepared.held_out and prepared.held_out.path]
+    read += [prepared.source.path, prepared.held_out and prepared.held_out.path]
     with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, inputs=read) as space:
-        return space.finished or FitJob(algo, config, prepared, space, started).run(device, workers)
+        if space.finished:
+            return space.finished
+        job = FitJob(algo, config, prepared, space, started)
+        job.watch(callbacks, meter, eval_every)
+        return job.run(device, workers)

@@ -9,14 +9,20 @@ from matplotlib.ticker import MaxNLocator
 from action_gap.data.columns import action_names
 from action_gap.data.memory import Memory
 from action_gap.plots.canvas import new_figure
+from action_gap.plots.pictures import samples
 from action_gap.spec import DiscreteActions
 
 _BINS = 40
 _MOST_LABELS = 16
+_PICTURES = 6
 
 
 def overview(memory: Memory, name: str) -> Figure:
-    figure, panels = new_figure(f"{name}: {memory.episode_count:,} episodes, {len(memory):,} rows", columns=3)
+    pictures = samples(memory, _PICTURES)
+    title = f"{name}: {memory.episode_count:,} episodes, {len(memory):,} rows"
+    figure, panels = new_figure(title, columns=3, rows=2 if pictures else 1)
+    if pictures:
+        _picture_row(panels[3:], pictures)
     starts = np.flatnonzero(np.append(True, np.diff(memory.episode_ids) != 0))
     terminated = memory.terminated[np.append(starts[1:], len(memory)) - 1]
     _by_ending(panels[0], memory.episode_returns(), terminated, "episode return")
@@ -27,6 +33,18 @@ def overview(memory: Memory, name: str) -> Figure:
     else:
         _action_ranges(panels[2], memory)
     return figure
+
+
+def _picture_row(replaced: list[Any], pictures: dict[int, np.ndarray]) -> None:
+    figure, grid = replaced[0].figure, replaced[0].get_gridspec()
+    grid.set_height_ratios([3, 2])
+    figure.set_figheight(6.2)
+    for panel in replaced:
+        panel.remove()
+    places = grid[1, :].subgridspec(1, len(pictures)).subplots(squeeze=False).flat
+    for panel, (row, colours) in zip(places, pictures.items(), strict=True):
+        panel.imshow(colours, interpolation="nearest")
+        panel.set(xticks=[], yticks=[], xlabel=f"row {row:,}")
 
 
 def _edges(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Average effects as a forest plot, and the gain from a scarce action against its share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,13 @@ from matplotlib.ticker import PercentFormatter
 from action_gap.plots.canvas import new_figure
 
 _BLUE, _GREY, _LONGEST_NAME = "#0072b2", "#8a949c", 44
+_MOST_DRAWN = 24
+
+
+def drawn_effects(effects: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Those that are known, thinned evenly if they are many."""
+    known = [each for each in effects if each["interval"] or each["on_treated"]["interval"]]
+    return known[:: math.ceil(len(known) / _MOST_DRAWN) or 1]
 
 
 def forest(names: Sequence[str], effects: Sequence[Mapping[str, Any]], level: float) -> Figure:

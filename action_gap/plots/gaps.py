@@ -1,23 +1,24 @@
 """Gaps span orders of magnitude, so their axes are logarithmic."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from action_gap.plots.canvas import new_figure, scatter
+from action_gap.plots.canvas import add_legend, new_figure, scatter
 
 
-def distribution(curves: Mapping[str, np.ndarray], title: str) -> Figure:
+def distribution(curves: Sequence[tuple[str, np.ndarray]], title: str) -> Figure:
     """The cumulative distribution of each set of gaps. Ties, which a logarithmic axis cannot show, lift its start."""
     figure, (panel,) = new_figure(title)
-    shares = np.linspace(0.002, 1, 500)
-    for label, gaps in curves.items():
+    shares, entries = np.linspace(0.002, 1, 500), {}
+    for label, gaps in curves:
         if len(gaps := gaps[~np.isnan(gaps)]):
             quantiles = np.quantile(gaps, shares)
-            panel.plot(quantiles[quantiles > 0], shares[quantiles > 0], label=f"{label}: median {np.median(gaps):.3g}")
+            (line,) = panel.plot(quantiles[quantiles > 0], shares[quantiles > 0])
+            entries[f"{label}: median {np.median(gaps):.3g}"] = line
     panel.set(xscale="log", xlabel="action gap (reward units)", ylabel="share of states at or below", ylim=(0, 1))
-    panel.legend(frameon=False, fontsize="small")
+    add_legend(figure, entries)
     return figure
 
 

@@ -17,11 +17,16 @@ _MOST_PANELS = 24
 def loss_curves(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
     """From the rows of metrics.csv. The phases whose L1 and L2 were traced share two panels.
 
-    Each other phase's training loss is in units of its own, so it has a panel of its own.
+    Each other phase's training loss is in units of its own, so it has a panel of its own. So has each of an agent's.
     """
     phases: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
-        phases.setdefault(row["phase"], []).append(row)
+        if "phase" not in row:
+            for name in filter(lambda name: name.endswith("_loss"), row):
+                phases.setdefault(name.removesuffix("_loss"), []).append({"step": row["step"], "loss": row[name]})
+        elif "loss" in row or "train_l1" in row:
+            phases.setdefault(row["phase"], []).append(row)
+    unit = "updates" if "phase" in rows[0] else "environment steps"
     traced = [phase for phase, own in phases.items() if any("train_l1" in row for row in own)]
     others = [phase for phase in phases if phase not in traced][-_MOST_PANELS:]
     errors = _ERRORS if traced else {}
@@ -33,12 +38,12 @@ def loss_curves(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
                 name = f"{phase} {part}" if len(phases) > 1 else part
                 style = f"C{(index if len(traced) > 1 else side) % 10}{'--' if side else '-'}"
                 _curve(panel, phases[phase], f"{part}_{error}".replace(" ", "_"), style, name)
-        _label(panel, label)
+        _label(panel, unit, label)
         if panel.lines:
             panel.legend(frameon=False, fontsize="small")
     for panel, phase in zip(axes[len(errors) :], others, strict=False):
         _curve(panel, phases[phase], "loss", "C0-", phase)
-        _label(panel, "training loss")
+        _label(panel, unit, "training loss")
         panel.set_title(phase, fontsize="medium", parse_math=False)
     for panel in axes[count:]:
         panel.remove()
@@ -50,9 +55,9 @@ def _curve(panel: Any, rows: Sequence[Mapping[str, Any]], column: str, style: st
         panel.plot(*zip(*points, strict=True), style, label=name)
 
 
-def _label(panel: Any, label: str) -> None:
+def _label(panel: Any, unit: str, label: str) -> None:
     is_positive = panel.lines and all(min(line.get_ydata()) > 0 for line in panel.lines)
-    panel.set(xlabel="updates", ylabel=label, yscale="log" if is_positive else "linear")
+    panel.set(xlabel=unit, ylabel=label, yscale="log" if is_positive else "linear")
 
 
 def predicted_against_target(predictions: np.ndarray, targets: np.ndarray, target: str, title: str) -> Figure:

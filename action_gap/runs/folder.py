@@ -16,12 +16,32 @@ from action_gap.runs import storage
 from action_gap.runs.places import revealed
 from action_gap.runs.record import WITH_PATHS, ConfigLayout, ProvenanceLayout, Record, attach
 from action_gap.spec import Spec
+from action_gap.views import facts_html, record_facts, spec_facts
+from action_gap.wording import in_python
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
+# What a measured row of metrics.csv has, and the phase of the row that measures the stored policy.
+CURVE_COLUMNS = (
+    *("eval_return", "eval_low", "eval_high", "normalized_score"),
+    *("gap_median", "agreement", "gap_error", "regret", "relative_regret"),
+)
+FINAL = "final"
+_SHOWN = {
+    "steps": "steps",
+    "kept_step": "weights of step",
+    "stopped_at": "stopped by a callback at step",
+    "seconds": "seconds",
+    "members": "members",
+    "eval_return": "mean return",
+    "normalized_score": "score (0 random, 100 expert)",
+    "agreement": "agreement with the truth",
+    "gap_error": "gap error",
+    "regret": "regret",
+}
 
 
 class Run:
@@ -89,7 +109,22 @@ class Run:
         return Run, (self.path.resolve(),)  # for a worker, whose working folder may differ
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
+        record = self._record
+        state = f", stopped at step {step}" if (step := record.details.get("stopped_at")) else ""
+        state += "" if record.finished else ", unfinished"
+        learner = record.learner or record.algo
+        return f"<Run {str(self.path)!r}: {learner}, irresolution {self.irresolution}, gamma {record.gamma:g}{state}>"
+
+    def _repr_html_(self) -> str:
+        record, summary, dataset = self._record, self.summary, self._record.dataset or {}
+        facts = {
+            **record_facts(record),
+            "irresolution": self.irresolution,
+            "rows of its dataset": dataset.get("rows"),
+            **spec_facts(self.spec),
+            **{words: summary.get(name) for name, words in _SHOWN.items()},
+        }
+        return facts_html(f"Run {self.path}", facts, *(f"Warning: {in_python(each)}" for each in record.warnings))
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -112,6 +147,20 @@ class Run:
         with self._reading("metrics.csv") as file:
             return pd.read_csv(file)
 
+    @property
+    def curve(self) -> "pd.DataFrame":
+        """The learning curve: a row for each `step` at which `eval_every` measured the policy, with NaN where unknown.
+
+        The columns are `eval_return` with its interval's `eval_low` and `eval_high`, `normalized_score`, `gap_median`,
+        `agreement`, `gap_error`, `regret` and `relative_regret`. Where a fit made several attempts, this is the one
+        that it kept, and `metrics` has them all.
+        """
+        rows = self.metrics.reindex(columns=["phase", "attempt", "step", *CURVE_COLUMNS])
+        rows = rows.dropna(subset=CURVE_COLUMNS, how="all")
+        if rows.attempt.notna().any():
+            rows = rows[(rows.attempt == rows.attempt.iloc[-1]) & (rows.phase != FINAL)]
+        return rows.drop(columns=["phase", "attempt"]).reset_index(drop=True)
+
     def policy(self, device: str = "auto", *, backend: str | None = None) -> Any:
         """The run's `Policy`, as `load_policy` gives it.
 
@@ -125,6 +174,11 @@ class Run:
             raise DataError(f"{self.path} has lost its support.npz, so it would act differently. Copy or fit it again.")
         attach(self._record, policy)
         return policy
+
+
+def metric_rows(run: Run) -> list[dict[str, Any]]:
+    """The rows of metrics.csv, each without its blanks."""
+    return [row.dropna().to_dict() for _, row in run.metrics.iterrows()]
 
 
 def record_of(run: Run) -> Record:

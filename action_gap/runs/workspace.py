@@ -148,7 +148,8 @@ def identity_of(run: Run) -> dict[str, Any]:
     datasets = {"dataset": record.dataset, "held-out set": record.held_out}
     hashes = {name: reference and reference["hash"] for name, reference in datasets.items()}
     hashes["environment"] = record.env_fingerprint
-    return {"algo": record.algo, "env": record.environment, "env_kwargs": record.env_kwargs, **record.options, **hashes}
+    usual = {"algo": record.algo, "env": record.environment, "env_kwargs": record.env_kwargs, "eval_every": None}
+    return usual | record.options | hashes
 
 
 def refuse_early(

@@ -1,6 +1,7 @@
 """Running a learner's loops: progress, timing, the trace of errors, checkpoints, and which weights to keep."""
 
 import copy
+import itertools
 import time
 from bisect import bisect_right
 from collections.abc import Callable
@@ -13,8 +14,12 @@ import numpy as np
 from action_gap.backends import current_backend
 from action_gap.errors import DivergenceError, with_flags
 from action_gap.offline.interface import Fitted, Rows, RunawayError
+from action_gap.policy import Policy
 from action_gap.progress import progress_bar
+from action_gap.runs.folder import FINAL
 from action_gap.runs.workspace import Workspace
+from action_gap.training.audience import Audience, Interrupted, Stop
+from action_gap.training.callbacks import Snapshot, asks_to_stop, latest_metrics
 from action_gap.training.preparation import Prepared
 from action_gap.training.watching import BestWeights, Kept, Outcomes, Watch
 
@@ -54,10 +59,13 @@ class Monitor:
     """Runs the phases of one fit. The caller collects the learner's `variables`. With no `space`, nothing is saved.
 
     To resume, the learner runs again from its start. Each phase that had ended gets its final variables at once.
+    Each policy that is fitted from step 0 before an `audience` is an attempt, and they are numbered from 1.
     """
 
-    def __init__(self, data: Prepared, space: Workspace | None) -> None:
-        self._data, self._space = data, space
+    def __init__(self, data: Prepared, space: Workspace | None, audience: Audience | None = None) -> None:
+        self._data, self._space, self.audience = data, space, audience
+        self.attempts: list[Policy] = []
+        self.stop: Stop | None = None
         self._saved = space.saved if space else None
         self.progress = Progress(**self._saved["progress"]) if self._saved else Progress()
         self.variables: list[Any] = []
@@ -82,6 +90,8 @@ class Monitor:
         start, end, number = loop.step, loop.step + steps, str(self._phases)
         if start == 0:
             self._untrained = _traced_errors(watch)
+        if self.audience and watch and (start == 0 or not self.attempts):
+            self.attempts.append(watch.policy)
         if self._phases > progress.phase:
             progress.phase, progress.step, progress.loss, progress.best = self._phases, start, 0.0, {}
             if start == 0:
@@ -97,7 +107,12 @@ class Monitor:
         best = (
             BestWeights(watch, progress.best) if keeps_best and watch and watch.can_steer and watch.weights() else None
         )
-        stops = [start + step for step in checked_steps(steps, every, early=best is not None)]
+        checks = {start + step for step in checked_steps(steps, every, early=best is not None)}
+        shown, showings = None, set()
+        if self.audience and watch:
+            shown = self.audience.as_stored(watch.fitted, self._data, watch.offset)
+            showings = {start + step for step in checked_steps(steps, self.audience.every or every, early=False)}
+        stops = sorted(checks | showings)
         try:
             loop.run(0)
             with progress_bar(f"Fitting {phase}", end - loop.step) as advance:
@@ -111,8 +126,11 @@ class Monitor:
                         self._trace(phase, first, last, watch, outcomes)
                         if check:
                             check(last)
-                    if best and outcomes and loop.step == stop:
+                    if best and outcomes and loop.step in checks:
                         best.consider(stop, outcomes)
+                    if watch and shown and loop.step in showings and self._show(shown, phase, stop, end):
+                        self.stop = Stop(stop, watch.fitted)
+                        return Kept(stop, stop)
                     if self._space and self._space.is_due():
                         self._save(self._space)
         except DivergenceError as error:  # a learner that tries several others may go on
@@ -125,6 +143,39 @@ class Monitor:
         kept = best.settle(end)
         progress.kept[number] = asdict(kept)
         return kept
+
+    def _show(self, policy: Policy, phase: str, step: int, end: int) -> bool:
+        """Whether a callback asks to stop. If one raises, the fit can be resumed from this very step."""
+        assert self.audience is not None
+        rows, is_recorded = self.progress.rows, False
+        try:
+            if self.audience.measure:
+                figures = {"attempt": len(self.attempts), **self.audience.measure(policy)}
+                if (rows[-1]["phase"], rows[-1]["step"]) != (phase, step):
+                    rows.append({"phase": phase, "step": step})
+                rows[-1] |= figures
+            is_recorded, own = True, list(itertools.takewhile(lambda row: row["step"], reversed(rows)))
+            metrics = latest_metrics(rows[-len(own) - 1 :]) | {"step": step}
+            return asks_to_stop(self.audience.callbacks, Snapshot(step, end, phase, metrics, policy))
+        except BaseException as error:
+            if self._space and is_recorded:
+                self._save(self._space)
+            raise Interrupted(error) from None
+
+    def show_result(self, fitted: Fitted, is_chosen: bool) -> None:
+        """Measure the finished policy, which may have gone back to earlier weights, or be another learner's.
+
+        Callbacks are shown it only if they have seen no other. Unless it `is_chosen` among learners' results, a policy
+        that was never shown is taken to be made of the last attempt.
+        """
+        assert self.audience is not None
+        policy, step = self.audience.as_stored(fitted, self._data), fitted.details.get("kept_step", 0)
+        own = [number for number, each in enumerate(self.attempts, 1) if each is fitted.policy]
+        row = {"phase": FINAL, "step": step, "attempt": own[-1] if own else 0 if is_chosen else len(self.attempts)}
+        if self.audience.measure:
+            self.progress.rows.append(row := row | self.audience.measure(policy))
+        if not self.attempts:
+            asks_to_stop(self.audience.callbacks, Snapshot(step, step, FINAL, row, policy))
 
     def remember(self, compute: Callable[[], T]) -> T:
         if self._recalled == len(self.progress.remembered):

@@ -73,6 +73,8 @@ def train(
         require_tensorboard()
     task = Task.named(env, env_kwargs)
     refuse_unsuitable(agent, task.spec, task.id)
+    config = kind.config(**kind.config.defaults_for(task.spec) | options)
+    task.spec.stacked(frames := getattr(config, "frames", 1))  # which refuses to stack features
     identity = {"algo": agent, "env": task.id, "env_kwargs": task.kwargs, **config.to_json(), "record": bool(record)}
     identity["environment"] = task.fingerprint
     name = f"{task.name}-{agent}-k{config.irresolution}"
@@ -80,7 +82,7 @@ def train(
         if space.finished:
             return space.finished
         recording = None if record is None else _recording(record, space.output, force)
-        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None)
+        stream = Stream(task, config.envs, config.irresolution, config.gamma, config.seed, record is not None, frames)
         with closing(stream), on_device(device) as device:
             return _Job(agent, config, stream, space, recording, tensorboard, started, device).run(callbacks)
 
@@ -196,7 +198,7 @@ class _Job:
         self.folder.remove(_RESCUED_FILE)
         summary = self._summary() | {"record": None if self.record is None else str(self.record)}
         summary["stopped_at"] = self.stream.steps if self._was_stopped else None
-        figures = {"learning": learning_curves(self.log.rows, self._title())}
+        figures = {"learning": self._curves()}
         return self.folder.finish(self.loop.policy, self._record(True), summary, metrics=self.log.rows, figures=figures)
 
     def keep_last_good(self) -> str:
@@ -208,8 +210,7 @@ class _Job:
             return ""
         kept = f"The last good checkpoint, from step {self.saved['step']:,}, is in {self.folder.path}."
         with suppress(ActionGapError):  # a second failure must not hide the first
-            curves = learning_curves(self.log.rows, self._title())
-            save_figure(curves, Output.in_run(self.folder.path, "plots/learning.png"))
+            save_figure(self._curves(), Output.in_run(self.folder.path, "plots/learning.png"))
         if self.record is not None and self.stream.steps:
             with suppress(ActionGapError):
                 save_together({Output.in_run(self.folder.path, _RESCUED_FILE): self.stream.memory(self.agent)})
@@ -227,8 +228,8 @@ class _Job:
         self.saved = self.log.rows[-1]
         self.log.write_events()  # only now, as the first checkpoint needs an empty folder
 
-    def _title(self) -> str:
-        return f"{self.agent} on {self.stream.task.id}"
+    def _curves(self) -> Any:
+        return learning_curves([(self.agent, self.log.rows)], f"{self.agent} on {self.stream.task.id}")
 
     def _record(self, finished: bool) -> Record:
         steps, total = self.stream.steps, self.config.steps

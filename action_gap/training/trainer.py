@@ -22,6 +22,7 @@ from action_gap.offline.setting_aside import set_aside
 from action_gap.options import plain_json
 from action_gap.policy import Policy
 from action_gap.progress import progress_bar
+from action_gap.training.audience import Stopped
 from action_gap.training.centering import Centering, centering_for, precision_warnings
 from action_gap.training.choices import learner_config
 from action_gap.training.guarding import CHECKED_ROWS, guarded
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from action_gap.nn.runtime.loop import CompiledLoop
 
 T = TypeVar("T")
-_TRACED_ROWS = 5_000
+_TRACED_ROWS, _TRACED_PICTURES = 5_000, 1_000
 
 
 @dataclass(frozen=True)
@@ -117,13 +118,20 @@ class Trainer:
         )
 
     def _checked_fit(self) -> Fitted:
-        fitted = LEARNERS[self.algo]._function()(self.config, self.memory, self)
+        try:
+            fitted = LEARNERS[self.algo]._function()(self.config, self.memory, self)
+        except Stopped as undone:
+            assert self.monitor.stop is not None
+            fitted = self.monitor.stop.fitted
+            fitted = replace(fitted, warnings=[*fitted.warnings, f"A callback stopped {self.algo} before {undone}."])
         self._refuse_malformed(fitted)
-        fitted = replace(fitted, details=plain_json(fitted.details), learner=fitted.learner or self.algo)
+        stop = {"stopped_at": self.monitor.stop.step} if self.monitor.stop else {}
+        fitted = replace(fitted, details=plain_json(fitted.details) | stop, learner=fitted.learner or self.algo)
         if self._was_called_for(fitted):
             return fitted
         kept = next((kept for policy, kept in reversed(self._watched) if policy is fitted.policy), None)
-        return guarded(self._watch(fitted, CHECKED_ROWS), kept, LEARNERS[self.algo].neural, self.config.guards)
+        is_strict = self.config.guards and not stop  # whoever stops a fit gets its policy, if with a warning
+        return guarded(self._watch(fitted, CHECKED_ROWS), kept, LEARNERS[self.algo].neural, is_strict)
 
     def _was_called_for(self, fitted: Fitted) -> bool:
         """Whether another learner made the policy, which has then been checked already."""
@@ -154,8 +162,10 @@ class Trainer:
     def fit(self, learner: str, memory: Memory, **options: Any) -> Fitted:
         if self.data.feed or (LEARNERS[learner].neural and not LEARNERS[self.algo].neural):
             raise UsageError(f"To call {learner}, the learner {self.algo} must not stream, and be neural if that is.")
+        if self.monitor.stop:
+            raise Stopped(f"it had fitted {learner}")
         inherited = {each.name: getattr(self.config, each.name) for each in fields(FitConfig)}
-        config = learner_config(learner, inherited | options)
+        config = learner_config(learner, inherited | options, memory.spec)
         (rows,) = downsampled([memory], windows_for(learner, config, memory.metadata))
         refuse_unsuitable(learner, rows)
         refuse_ignored_masks(learner, self.data.source.memory)  # as logged: `rows` may have masks from support alone
@@ -164,6 +174,9 @@ class Trainer:
         reported = self._kept_from(memory)
         fitted = replace(called, held_out=None, reported=reported, prefix=f"{self.prefix}{learner}: ").run()
         self._called.append(fitted.policy)
+        if self.monitor.stop:
+            self.monitor.stop.fitted = fitted
+            raise Stopped(f"it had judged this fit of {learner}, to {len(memory):,} of {len(self.memory):,} rows")
         return fitted
 
     def _kept_from(self, memory: Memory) -> Memory | None:
@@ -184,6 +197,8 @@ class Trainer:
         points: int = 40,
         check: Callable[[int], None] | None = None,
     ) -> None:
+        if self.monitor.stop:
+            raise Stopped(f"its next phase, {phase!r}")
         every = getattr(self.config, "trace_every", None) or max(steps // points, 1)
 
         def streamed_rows(episodes: Memory) -> Any:
@@ -191,7 +206,7 @@ class Trainer:
                 episodes = centering(episodes)
             return rows(episodes) if rows else episodes.transitions(self.config.gamma)
 
-        watched = self._watch(watch, _TRACED_ROWS) if watch else None
+        watched = self._watch(watch, _TRACED_PICTURES if self.memory.spec.picture else _TRACED_ROWS) if watch else None
         kept = self.monitor.run_phase(
             self.prefix + phase, loop, steps, every, watched, streamed_rows, self.config.guards, check
         )

@@ -24,7 +24,8 @@ def test_every_phase_is_drawn_and_losses_in_different_units_share_no_panel():
 
 
 def test_curves_are_drawn_whatever_the_title_holds():
-    rows = [{"phase": "values", "step": step, "loss": 1 / step, "train_return": step} for step in (1, 2)]
-    for curves in (loss_curves, learning_curves):
-        curves(rows, r"$\broken{$").savefig("curves.png")
+    rows = [{"phase": "values", "step": step, "loss": 1 / step} for step in (1, 2)]
+    title, agent = r"$\broken{$", [{"step": step, "eval_return": step} for step in (1, 2)]
+    for figure in (loss_curves(rows, title), learning_curves([(title, agent), ("_b", agent)], title)):
+        figure.savefig("curves.png")
         assert imread("curves.png").std() > 0.02
