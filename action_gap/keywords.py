@@ -37,13 +37,18 @@ class Keyword:
     def help(self) -> str:
         if self.owner_count == 1 and "[default: " in self.first.metadata["help"]:
             return self.first.metadata["help"]
+        return " ".join(
+            f"For {', '.join(owners)}: " * (len(owners) <= self.owner_count / 2) + text
+            for owners, text in self.meanings.items()
+        )
+
+    @property
+    def meanings(self) -> dict[tuple[str, ...], str]:
+        """Each help, with its defaults, by the owners that give it."""
         by_text: dict[str, dict[str, Any]] = {}
         for owner, field in self.fields.items():
             by_text.setdefault(field.metadata["help"], {})[owner] = field.default
-        return " ".join(
-            f"For {', '.join(defaults)}: " * (len(defaults) <= self.owner_count / 2) + text + _defaults(defaults)
-            for text, defaults in by_text.items()
-        )
+        return {tuple(defaults): _with_defaults(text, defaults) for text, defaults in by_text.items()}
 
     def documented(self, name: str) -> str:
         """Its line in a docstring."""
@@ -135,13 +140,15 @@ def _docstring(written: str, keywords: Mapping[str, Keyword]) -> str:
     return "".join([before, "\n\nArgs:" * ("\nArgs:" not in before), *lines, *returns])
 
 
-def _defaults(defaults: Mapping[str, Any]) -> str:
+def _with_defaults(text: str, defaults: Mapping[str, Any]) -> str:
     spelt = {
         owner: ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
         for owner, value in defaults.items()
         if value not in (None, (), dataclasses.MISSING) and (value is not False or any(defaults.values()))
     }
     if not spelt:
-        return ""
-    usual = Counter(spelt.values()).most_common(1)[0][0]
-    return f" [default: {'; '.join([usual, *(f'{owner} {text}' for owner, text in spelt.items() if text != usual)])}]"
+        return text
+    text, _, stated = text.partition(" [default: ")  # words for the owners whose default is chosen later
+    usual = stated.removesuffix("]") or Counter(spelt.values()).most_common(1)[0][0]
+    others = "".join(f"; {owner} {own}" for owner, own in spelt.items() if own != usual)
+    return f"{text} [default: {usual}{others}]"

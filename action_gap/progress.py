@@ -78,11 +78,12 @@ def _shown() -> list[Step]:
 def _bars() -> Any:
     from rich.progress_bar import ProgressBar
     from rich.table import Column, Table
+    from rich.text import Text
 
     now, seen = time.monotonic(), _shown()
     lines = Table.grid(Column(no_wrap=True, max_width=36), Column(), Column(no_wrap=True), padding=(0, 1))
     for step in seen:
-        name = "".join(filter(str.isprintable, step.description))
+        name = Text("".join(filter(str.isprintable, step.description)))
         lines.add_row(name, ProgressBar(step.total, step.done, width=20), step.timing(now))
     return lines if seen else ""
 

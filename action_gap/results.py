@@ -80,11 +80,12 @@ class Result(Part):
 def as_text(blocks: Iterable[Block]) -> str:
     """Prose is wrapped. Cells, paths and `commands` are never broken, so that they can be copied."""
     return "\n".join(
-        line for block in blocks for line in (_wrapped(block) if isinstance(block, str) else _aligned(block))
+        line for block in blocks for line in (wrapped(block) if isinstance(block, str) else _aligned(block))
     )
 
 
-def _wrapped(text: str, width: int = WIDTH) -> list[str]:
+def wrapped(text: str, width: int = WIDTH) -> list[str]:
+    """The lines of some prose."""
     lines = []
     for paragraph in map(readable, text.split("\n")):
         joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), paragraph)
@@ -101,13 +102,13 @@ def _aligned(table: Table) -> list[str]:
         return [max(map(len, column)) for column in itertools.zip_longest(*held, [""] * count, fillvalue="")]
 
     if table.has_header and sum(widths(rows)) + 2 * (count - 1) > WIDTH:  # the names then take several lines
-        names = [_wrapped(name, max(width, 1))[::-1] for name, width in zip(rows[0], widths(rows[1:]), strict=True)]
+        names = [wrapped(name, max(width, 1))[::-1] for name, width in zip(rows[0], widths(rows[1:]), strict=True)]
         rows[:1] = [list(line) for line in itertools.zip_longest(*names, fillvalue="")][::-1]
     sizes = widths(rows)
     return [
         line
         for row in rows
-        for line in (_wrapped(row) if isinstance(row, str) else ["  ".join(map(str.ljust, row, sizes)).rstrip()])
+        for line in (wrapped(row) if isinstance(row, str) else ["  ".join(map(str.ljust, row, sizes)).rstrip()])
     ]
 
 

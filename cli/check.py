@@ -1,14 +1,14 @@
 import click
 
 import action_gap
-from action_gap.cli.flags import json_flag
-from action_gap.cli.output import print_json
+from action_gap.cli.flags import Command, json_flag
+from action_gap.cli.output import print_json, say
 from action_gap.data.notes import counted
 from action_gap.results import readable
 from action_gap.spec import listing
 
 
-@click.command("check")
+@click.command("check", cls=Command)
 @click.argument("dataset")
 @json_flag
 def command(dataset: str, as_json: bool) -> int:
@@ -22,16 +22,16 @@ def command(dataset: str, as_json: bool) -> int:
         print_json(report.to_json())
         return 0 if report.ok else 1
     for finding in report.findings:
-        click.echo(f"{finding.severity}: {finding.kind.replace('_', ' ')}\n  {readable(finding.message)}")
+        say(f"{finding.severity}: {finding.kind.replace('_', ' ')}\n  {readable(finding.message)}")
         if finding.rows:
-            click.echo(f"  {counted(len(finding.rows), 'row')}: {listing(finding.rows, 10)}")
+            say(f"  {counted(len(finding.rows), 'row')}: {listing(finding.rows, 10)}")
     errors = sum(finding.severity == "error" for finding in report.findings)
-    click.echo(
+    say(
         f"{counted(report.rows, 'row')} in {counted(report.episodes, 'episode')}: {counted(errors, 'error')}, "
         f"{counted(len(report.findings) - errors, 'warning')}."
     )
     if report.exact_irresolutions is None:
-        click.echo("Downsampling is exact at every irresolution, as no action changes within an episode.")
+        say("Downsampling is exact at every irresolution, as no action changes within an episode.")
     elif report.exact_irresolutions:
-        click.echo(f"Downsampling is exact at irresolution {listing(report.exact_irresolutions, 24)}.")
+        say(f"Downsampling is exact at irresolution {listing(report.exact_irresolutions, 24)}.")
     return 0 if report.ok else 1

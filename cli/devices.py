@@ -3,7 +3,7 @@ import click
 import action_gap
 from action_gap.backends import current_backend
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json, print_table
+from action_gap.cli.output import print_json, print_table, say
 from action_gap.cli.tuning import choose_threads
 from action_gap.gpus import visible_gpus
 
@@ -35,14 +35,14 @@ def command(backend: str | None, check: bool, as_json: bool) -> int:
         rows = [
             [*(each[key] for key in _COLUMNS.values()), "passed" if each["passed"] else "FAILED"] for each in checks
         ]
-        print_table([[*_COLUMNS, ""], *rows])
+        print_table([[*_COLUMNS, ""], *rows], has_header=True)
         for each in checks:
             if each["problem"]:
-                click.echo(f"{each['device']}: {each['problem']}", err=True)
+                say(f"{each['device']}: {each['problem']}", err=True)
     else:
-        click.echo("\n".join(devices))
+        say("\n".join(devices))
     if "/GPU:0" not in devices and visible_gpus():
         from action_gap.nn.runtime.devices import explain_absence
 
-        click.echo(explain_absence("GPU"), err=True)
+        say(explain_absence("GPU"), err=True)
     return int(not all(each["passed"] for each in checks))

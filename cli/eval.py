@@ -4,7 +4,7 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json
+from action_gap.cli.output import print_json, print_text
 from action_gap.cli.tuning import choose_threads
 
 
@@ -12,13 +12,14 @@ from action_gap.cli.tuning import choose_threads
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
-    """Report errors, returns and action gaps.
+    """Judge runs by their returns, their action gaps and their errors.
 
-    RUN defaults to the newest under runs/.
+    RUN is a folder that fit, gaps, train or oracle wrote, by default the newest under runs/. Several are set side by
+    side. Returns need an environment, and accuracy needs true values. With only logs, add --ope or --validate.
     """
     choose_threads({})
     results = action_gap.evaluate(**options)
     if as_json:
         print_json(results)
     else:
-        click.echo(results.summary())
+        print_text(results.summary())

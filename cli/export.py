@@ -6,7 +6,7 @@ import click
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
 from action_gap.cli.notes import print_notes
-from action_gap.cli.output import print_json
+from action_gap.cli.output import print_json, say
 
 
 @library_command("export", calls="export_dataset")
@@ -24,4 +24,4 @@ def command(src: str, out: str, as_json: bool, **options: Any) -> None:
     if as_json:
         print_json({"path": out, "notes": notes})
     else:
-        click.echo(f"Wrote {out}.")
+        say(f"Wrote {out}.")

@@ -4,7 +4,8 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json
+from action_gap.cli.output import print_json, say
+from action_gap.data.notes import counted
 from action_gap.results import readable
 
 
@@ -23,7 +24,7 @@ def command(as_json: bool, **options: Any) -> None:
         print_json({"path": options["out"], **description})
         return
     flags = " with the flags of the allowed actions" if description["masked"] else ""
-    click.echo(
+    say(
         f"Wrote {options['out']}. It takes {readable(description['features'])}{flags}, and gives "
-        f"{readable(description['outputs'])}. Hold each action for {description['irresolution']} step(s)."
+        f"{readable(description['outputs'])}. Hold each action for {counted(description['irresolution'], 'step')}."
     )

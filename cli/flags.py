@@ -4,17 +4,23 @@ import dataclasses
 import operator
 import os
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 import action_gap
+from action_gap.cli.choices import completions
+from action_gap.cli.guide import COMMANDS
+from action_gap.cli.help import grouped, write_examples, write_groups
+from action_gap.cli.output import working
 from action_gap.common_options import FORCE
 from action_gap.gpus import off_the_tpu
 from action_gap.keywords import Keyword
-from action_gap.options import FLAG, SWITCH, Rule
+from action_gap.options import FLAG, SWITCH, Rule, anything
 from action_gap.wording import flag_name, opposite
+
+_NO_FLAGS = f"{__name__}.no_flags"
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 force_flag = click.option("--force", is_flag=True, help=FORCE.metadata["help"])
@@ -24,7 +30,31 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-class LibraryCommand(click.Command):
+class Command(click.Command):
+    """Its help is laid out by its page of the guide, and its arguments can be completed."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for each in self.params:
+            if isinstance(each, click.Argument) and each.type is click.STRING:
+                each.type = TextOf(anything((each.name or "").upper()))
+
+    @property
+    def keywords(self) -> Mapping[str, Keyword]:
+        return {}
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with working(f"Running {self.name}"):
+            return super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_groups(formatter, grouped(self, ctx, self.keywords))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_examples(formatter, "Examples", COMMANDS[self.name or ""].examples)
+
+
+class LibraryCommand(Command):
     """A command with a flag for each option of the public function that it `calls`.
 
     A flag that is left out arrives as None, which the function takes for its default.
@@ -33,13 +63,28 @@ class LibraryCommand(click.Command):
     def __init__(self, *args: Any, calls: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._calls = calls
+        self._flags: list[click.Option] | None = None
 
-    @cached_property
-    def flags(self) -> list[click.Option]:  # not made sooner, so that listing the commands loads no library
-        return flags(operator.attrgetter(self._calls)(action_gap).keywords)
+    @property
+    def keywords(self) -> Mapping[str, Keyword]:
+        return operator.attrgetter(self._calls)(action_gap).keywords
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # The library takes a second to load, which completing a path should not wait for.
+        ctx.meta[_NO_FLAGS] = ctx.resilient_parsing and not any(word.startswith("-") for word in args)
+        self._flags = None
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        ctx.meta[_NO_FLAGS] = not incomplete.startswith("-")
+        return super().shell_complete(ctx, incomplete)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        return [*self.flags, *super().get_params(ctx)]
+        if ctx.meta.get(_NO_FLAGS):
+            return super().get_params(ctx)
+        if self._flags is None:
+            self._flags = flags(self.keywords)
+        return [*self._flags, *super().get_params(ctx)]
 
 
 def library_command(name: str, calls: str) -> Callable[[Callable[..., Any]], LibraryCommand]:
@@ -59,8 +104,8 @@ def _flag(name: str, keyword: Keyword) -> click.Option:
     required = keyword.first.default is dataclasses.MISSING
     callback = _keep_to if name == "device" else None
     if rule.repeats:
-        return click.Option([flag, name], type=_TextOf(rule), multiple=True, callback=_or_none, help=keyword.help)
-    return click.Option([flag, name], type=_TextOf(rule), required=required, callback=callback, help=keyword.help)
+        return click.Option([flag, name], type=TextOf(rule), multiple=True, callback=_or_none, help=keyword.help)
+    return click.Option([flag, name], type=TextOf(rule), required=required, callback=callback, help=keyword.help)
 
 
 def _or_none(context: click.Context, flag: click.Parameter, items: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -73,7 +118,7 @@ def _keep_to(context: click.Context, flag: click.Parameter, device: str | None) 
     return device
 
 
-class _TextOf(click.ParamType):
+class TextOf(click.ParamType):
     """Only reads a flag's text. The library checks the value, as it does one from Python."""
 
     def __init__(self, rule: Rule) -> None:
@@ -87,3 +132,6 @@ class _TextOf(click.ParamType):
             return self.rule.parse(value)
         except ValueError:
             self.fail(f"it must be {self.rule.wanted}, not {value!r}.", param, ctx)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        return completions(param, self.rule, incomplete)

@@ -12,11 +12,13 @@ from action_gap.envs.recipe import BEHAVIOURS
 @click.argument("env")
 @json_flag
 def command(env: str, behaviour: Any, as_json: bool, **options: Any) -> None:
-    """Play episodes into training and held-out datasets.
+    """Play episodes, and write them to datasets/NAME_train.parquet and NAME_eval.parquet, where `fit` finds them.
 
-    ENV is pendulum, cartpole, mountaincar, acrobot, any Gymnasium id, or MODULE:FUNCTION for a function that makes one,
-    such as my_envs:make for `make` in ./my_envs.py. `pendulum` follows the reference recipe. The noisy tasks converse,
-    gusty-pendulum, inventory, lqr and icu-sepsis each have a usual behaviour of their own.
+    ENV is pendulum, cartpole, mountaincar, acrobot or any Gymnasium id. `pendulum` follows the reference recipe. The
+    noisy tasks converse, gusty-pendulum, inventory, lqr and icu-sepsis each have a usual behaviour of their own.
+
+    For your own or a wrapped environment, write a function that returns it, and give MODULE:FUNCTION, such as
+    my_envs:make for make() in ./my_envs.py. A stored name is never run, so give it to `fit` and `eval` again, as --env.
     """
     if behaviour not in (None, *BEHAVIOURS):
         behaviour = action_gap.Run(behaviour)

@@ -7,7 +7,7 @@ import click
 import action_gap
 from action_gap.cli.flags import given, json_flag, library_command
 from action_gap.cli.notes import print_notes
-from action_gap.cli.output import print_written
+from action_gap.cli.output import print_written, say
 from action_gap.data.import_options import ChoiceNeeded, MappingNeeded
 from action_gap.errors import DataError, UsageError
 from action_gap.wording import flag_name, opposite
@@ -18,7 +18,11 @@ from action_gap.wording import flag_name, opposite
 @click.argument("out", required=False)
 @json_flag
 def command(src: str, out: str | None, force: bool, as_json: bool, **options: Any) -> None:
-    """Make a dataset of your own table, or of another tool's files.
+    """Make a dataset of your own table, or of another tool's files, and write it to OUT, a .parquet file.
+
+    Name what was done (--action), the outcome, of which more is better (--reward; or --cost), and all that was known
+    before and may have swayed the choice (--obs). If a row is a whole case, such as one patient, add --horizon 1. If a
+    case has several rows, name its id (--episode) and their order (--step). Then `gaps OUT` gives each action's effect.
 
     SRC is a CSV, TSV, Excel, Stata, JSON Lines or Parquet table, which may be in gzip or zip; a folder or quoted
     pattern of such files; a Minari, LeRobot or RLlib folder; HDF5 or NPZ arrays from D4RL, d3rlpy or stable-baselines;
@@ -48,6 +52,9 @@ def command(src: str, out: str | None, force: bool, as_json: bool, **options: An
         raise DataError(f"{src}: {choice.cause}\n{''.join(ways)}") from None
     print_notes([] if as_json else dataset.metadata.notes, cautions)
     print_written({out: dataset}, as_json)
+    if not as_json:
+        job, result = ("gaps", "each action's effect") if dataset.spec.discrete else ("fit", "a policy")
+        say(f"Next, for {result}: `{shlex.join(['actiongap', job, out])}`")
 
 
 def _command_line(src: str, out: str | None, force: bool, options: dict[str, Any]) -> str:

@@ -4,20 +4,22 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import force_flag, json_flag
-from action_gap.cli.output import print_json, print_table
+from action_gap.cli.flags import Command, TextOf, force_flag, json_flag
+from action_gap.cli.output import print_json, print_table, say
 from action_gap.errors import UsageError
 from action_gap.files import Output
-from action_gap.results import readable
+from action_gap.options import anything
+from action_gap.results import WIDTH, readable, wrapped
 from action_gap.spec import listing
 
 _IMAGE_SUFFIXES = (".png", ".pdf", ".svg")
 
 
-@click.command("info")
+@click.command("info", cls=Command)
 @click.argument("dataset")
 @click.option(
     "--plot",
+    type=TextOf(anything("FILE")),
     metavar="[FILE]",
     is_flag=False,
     flag_value="",
@@ -43,11 +45,15 @@ def command(dataset: str, plot: str | None, force: bool, as_json: bool) -> None:
         return
     notes = summary.pop("notes")
     summary["exact_irresolutions"] = summary["exact_irresolutions"] or "any"
+    shown = {name: readable(_shown(value)) for name, value in summary.items() if value not in (None, [], {})}
+    room = WIDTH - 2 - max(map(len, shown))
     print_table(
-        (name.replace("_", " "), _shown(value)) for name, value in summary.items() if value not in (None, [], {})
+        ("" if place else name.replace("_", " "), line)
+        for name, text in shown.items()
+        for place, line in enumerate(wrapped(text, room))
     )
     if notes:
-        click.echo("\n" + "\n".join(map(readable, notes)))
+        say("\n" + "\n".join(map(readable, notes)))
 
 
 def _shown(value: Any) -> Any:
@@ -55,4 +61,6 @@ def _shown(value: Any) -> Any:
         return ", ".join(f"{name} {readable(item)}" for name, item in value.items())
     if isinstance(value, list):
         return listing(value, 16) + (f" ({len(value):,} in all)" if len(value) > 16 else "")
-    return f"{value:.6g}" if isinstance(value, float) else value
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,.6g}" if isinstance(value, float) else value

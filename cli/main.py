@@ -10,19 +10,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from action_gap import __version__
+from action_gap.cli.guide import COMMANDS, JOBS, START
+from action_gap.cli.help import write_examples, write_groups
+from action_gap.cli.output import say
 from action_gap.errors import ActionGapError, ActionGapWarning, UsageError, brief, with_flags
 from action_gap.wording import suited
 
-# In the order of a typical job. Each is the `command` of the module with that name.
-COMMANDS = (
-    *("demo", "gen-dataset", "import", "info", "check", "downsample", "split", "merge", "export"),
-    *("gaps", "fit", "eval", "predict", "oracle", "train", "sweep", "report", "export-policy", "devices"),
-)
-
 
 class _LazyGroup(click.Group):
+    """It loads only the command that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -32,11 +32,24 @@ class _LazyGroup(click.Group):
         module = "import_" if cmd_name == "import" else cmd_name.replace("-", "_")
         return importlib.import_module(f"action_gap.cli.{module}").command
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_examples(formatter, "Start here", START)
+        groups = {job: [(name, page.summary) for name, page in pages.items()] for job, pages in JOBS.items()}
+        groups["Options"] = [record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))]
+        write_groups(formatter, groups, max(map(len, COMMANDS)))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [CompletionItem(name, help=COMMANDS[name].summary) for name in COMMANDS if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
 
 @click.group("actiongap", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="actiongap")
 def actiongap() -> None:
-    """Offline reinforcement-learning datasets and action-gap experiments. Start with `actiongap demo`."""
+    """Find from logged decisions which action is best, by how much, and how sure that is.
+
+    `actiongap COMMAND --help` has each command's options and examples.
+    """
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -46,7 +59,7 @@ def run(arguments: Sequence[str]) -> int:
     def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
         if with_flags(message) not in shown:
             shown.add(with_flags(message))
-            click.echo(f"Warning: {_for_command(with_flags(message), arguments)}", err=True)
+            say(f"Warning: {_for_command(with_flags(message), arguments)}", err=True)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", ActionGapWarning)
@@ -58,12 +71,12 @@ def run(arguments: Sequence[str]) -> int:
             return error.exit_code
         except click.Abort:
             message = "Interrupted. No file is half-written. Pass --resume to go on."
-            click.echo(_for_command(message, arguments), err=True)
+            say(_for_command(message, arguments), err=True)
             return 1
         except Exception as error:
             if os.environ.get("ACTIONGAP_DEBUG"):
                 raise
-            click.echo(f"Error: {_for_command(_explain(error), arguments)}", err=True)
+            say(f"Error: {_for_command(_explain(error), arguments)}", err=True)
             return 2 if isinstance(error, UsageError) else 1
 
 

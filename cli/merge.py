@@ -1,14 +1,14 @@
 import click
 
 import action_gap
-from action_gap.cli.flags import force_flag, json_flag
+from action_gap.cli.flags import Command, force_flag, json_flag
 from action_gap.cli.output import print_written
 from action_gap.data.saving import save_together
 from action_gap.errors import warn
 from action_gap.files import DATASET, Output
 
 
-@click.command("merge")
+@click.command("merge", cls=Command)
 @click.argument("sources", metavar="SRC...", nargs=-1, required=True)
 @click.argument("out")
 @force_flag

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from warnings import WarningMessage
 
-import click
-
+from action_gap.cli.output import say
 from action_gap.errors import with_flags
 from action_gap.results import readable
 
@@ -14,6 +13,6 @@ def print_notes(notes: Sequence[str], cautions: Sequence[WarningMessage]) -> Non
     warned = dict.fromkeys(with_flags(caution.message) for caution in cautions)
     for note in notes:
         if note not in warned:
-            click.echo(readable(note))
+            say(readable(note))
     for message in warned:
-        click.echo(f"Warning: {readable(message)}", err=True)
+        say(f"Warning: {readable(message)}", err=True)

@@ -4,7 +4,7 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json
+from action_gap.cli.output import print_json, say
 from action_gap.results import readable
 
 
@@ -21,15 +21,15 @@ def command(as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(summary)
         return
-    click.echo(
+    say(
         f"Solved {summary['environment']} with {summary['actions']} actions at irresolution {summary['irresolution']} "
         f"and gamma {summary['gamma']:g}, {'from the cache' if summary['cached'] else 'afresh'}, "
         f"in {readable(summary['seconds'])} s."
     )
     if error := summary["oracle_error"]:
-        click.echo(
+        say(
             f"Against a grid twice as fine, over the whole plane: agreement {readable(error['agreement'])}, regret "
             f"{readable(error['regret'])}, gap error {readable(error['gap_error'])}, mean value error "
             f"{readable(error['value_error'])}."
         )
-    click.echo(f"Wrote {summary['run']}.")
+    say(f"Wrote {summary['run']}.")

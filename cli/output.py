@@ -3,21 +3,49 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
 from action_gap.data.notes import counted
+from action_gap.progress import progress_bar
 from action_gap.results import Table, as_text, readable
+
+_working = ExitStack()
+
+
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show a clock until the first result is printed, so that no step without a bar of its own is silent."""
+    with _working:
+        _working.enter_context(progress_bar(description))
+        yield
+
+
+def print_text(text: str) -> None:
+    _working.close()
+    click.echo(text)
 
 
 def print_json(document: Any) -> None:
-    click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
+    print_text(json.dumps(_plain(document), indent=2, allow_nan=False))
 
 
-def print_table(rows: Iterable[Sequence[Any]]) -> None:
-    click.echo(as_text([Table(list(rows))]))
+def say(text: str, err: bool = False) -> None:
+    """A terminal gets sentences wrapped, and a pipe gets them whole. An indented line is a command, and stays whole."""
+    if (sys.stderr if err else sys.stdout).isatty():
+        text = "\n".join(line if line.startswith(" ") else as_text([line]) for line in text.split("\n"))
+    if err:
+        click.echo(text, err=True)
+    else:
+        print_text(text)
+
+
+def print_table(rows: Iterable[Sequence[Any]], has_header: bool = False) -> None:
+    print_text(as_text([Table(list(rows), has_header)]))
 
 
 def print_written(datasets: Mapping[Any, Any], as_json: bool) -> None:
@@ -27,7 +55,7 @@ def print_written(datasets: Mapping[Any, Any], as_json: bool) -> None:
         print_json(summaries[0] if len(summaries) == 1 else summaries)
         return
     for summary in summaries:
-        click.echo(
+        say(
             f"Wrote {summary['path']}: {counted(summary['rows'], 'row')}, {counted(summary['episodes'], 'episode')}, "
             f"mean return {readable(summary['mean_return'])}."
         )

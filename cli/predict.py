@@ -4,7 +4,7 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json
+from action_gap.cli.output import print_json, say
 from action_gap.results import readable
 from action_gap.spec import listing
 
@@ -28,14 +28,14 @@ def command(as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(written)
     elif "tolerance" in written and "shortfall" not in written["columns"]:
-        click.echo(f"Wrote {written['path']}: {written['rows']:,} rows with the best action and its value.")
+        say(f"Wrote {written['path']}: {written['rows']:,} rows with the best action and its value.")
     elif "tolerance" in written:
-        click.echo(
+        say(
             f"Wrote {written['path']}: {written['rows']:,} rows of shortfalls, and of the actions whose value is "
             f"within {readable(written['tolerance'])} of the best."
         )
     else:
         made = "" if written["operator"] == "none" else f" by {written['operator']}"
-        click.echo(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps{made}.")
+        say(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps{made}.")
         if (actions := written["actions"]) != list(range(len(actions))):
-            click.echo(f"The q_ columns and best_action number these actions from 0: {listing(actions, 24)}.")
+            say(f"The q_ columns and best_action number these actions from 0: {listing(actions, 24)}.")

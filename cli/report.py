@@ -4,7 +4,7 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json
+from action_gap.cli.output import print_json, say
 
 
 @library_command("report", calls="report")
@@ -19,4 +19,4 @@ def command(as_json: bool, **options: Any) -> None:
     if as_json:
         print_json({"report": page, "files": sorted(page.parent.iterdir())})
     else:
-        click.echo(f"Wrote {page}, and beside it each figure as PNG and PDF and each table as CSV.")
+        say(f"Wrote {page}, and beside it each figure as PNG and PDF and each table as CSV.")

@@ -4,7 +4,7 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json, print_table
+from action_gap.cli.output import print_json, print_table, say
 from action_gap.results import readable
 
 
@@ -30,8 +30,8 @@ def command(as_json: bool, **options: Any) -> int:
         for cell in cells:
             if not is_dry and (cell["error"] or cell["warnings"]):
                 kind, message = ("Failed", cell["error"]) if cell["error"] else ("Warning", cell["warnings"])
-                click.echo(f"{kind}: {readable(cell['command'])}\n  {readable(message)}", err=True)
-        click.echo(f"{len(cells):,} cells: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
+                say(f"{kind}: {readable(cell['command'])}\n  {readable(message)}", err=True)
+        say(f"{len(cells):,} cells: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
         if results:
-            click.echo(f"Wrote {results}. `actiongap report` draws it.")
+            say(f"Wrote {results}. `actiongap report` draws it.")
     return int(not is_dry and counts["failed"] > 0)

@@ -3,14 +3,15 @@ from typing import Any
 import click
 
 import action_gap
-from action_gap.cli.flags import json_flag, library_command
-from action_gap.cli.output import print_json
+from action_gap.agents import AGENT
+from action_gap.cli.flags import TextOf, json_flag, library_command
+from action_gap.cli.output import print_json, say
 from action_gap.cli.tuning import choose_threads
 from action_gap.results import readable
 
 
 @library_command("train", calls="train")
-@click.argument("agent", type=str.lower)
+@click.argument("agent", metavar="AGENT", type=TextOf(AGENT))
 @click.argument("env")
 @json_flag
 def command(as_json: bool, **options: Any) -> None:
@@ -25,10 +26,10 @@ def command(as_json: bool, **options: Any) -> None:
         print_json(summary)
         return
     rate = f", at {summary['steps_per_second']:,.0f} a second" if summary["steps_per_second"] else ""
-    click.echo(
+    say(
         f"Trained {summary['algo']} on {summary['environment']} on {summary['device']} "
         f"in {readable(summary['seconds'])} s, {summary['steps']:,} steps{rate}."
     )
     if summary["eval_episodes"]:
-        click.echo(f"Mean return of {summary['eval_episodes']:,} greedy episodes: {readable(summary['eval_return'])}.")
-    click.echo(f"Wrote {' and '.join(filter(None, (summary['run'], summary['record'])))}.")
+        say(f"Mean return of {summary['eval_episodes']:,} greedy episodes: {readable(summary['eval_return'])}.")
+    say(f"Wrote {' and '.join(filter(None, (summary['run'], summary['record'])))}.")

@@ -80,7 +80,7 @@ def test_the_docs_package_works_in_every_command(capsys, ridge, cli):
     assert judged["agreement"] > 0.97
     assert judged["gap_error"] < 0.05
     assert predicted["rows"] == 4000
-    assert "For ridge: Rounds of max-Q" in " ".join(cli("fit", "--help").out.split())
+    assert "For ridge: --rounds N Rounds of max-Q" in " ".join(cli("fit", "--help").out.split())
     assert "--rounds must be a whole number" in cli("fit", "bets.parquet", "--algo=ridge", "--rounds", "0").err
 
 

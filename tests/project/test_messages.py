@@ -12,7 +12,8 @@ from builders import PROJECT, small_logs, table_spec
 
 import action_gap
 from action_gap import Memory
-from action_gap.cli.main import COMMANDS, actiongap
+from action_gap.cli.guide import COMMANDS
+from action_gap.cli.main import actiongap
 from action_gap.common_options import FORCE
 from action_gap.errors import naming_source, with_flags
 from action_gap.keywords import with_options

@@ -30,7 +30,8 @@ def test_the_sample_is_what_its_readme_says():
 def test_dataset_commands_never_load_tensorflow():
     script = """
 import sys
-from action_gap.cli.main import COMMANDS, run
+from action_gap.cli.guide import COMMANDS
+from action_gap.cli.main import run
 commands = [["--help"], *([name, "--help"] for name in COMMANDS)]
 commands += [["gen-dataset", "pendulum", "--episodes", "2", "--eval-episodes", "0"]]
 commands += [[name, "datasets/pendulum_train.parquet"] for name in ("info", "check")]

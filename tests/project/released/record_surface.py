@@ -14,7 +14,8 @@ from pkgutil import resolve_name
 
 import surface
 
-from action_gap.cli.main import COMMANDS, run
+from action_gap.cli.guide import COMMANDS
+from action_gap.cli.main import run
 
 MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces")
 SPECIAL = ("__len__", "__call__", "__fspath__", "__iter__", "__getitem__", "_values")
