@@ -212,6 +212,16 @@ def following(states: Any) -> Any:
     return np.roll(states, -1, axis=0)
 
 
+def differing(states: Any, others: Any) -> np.ndarray:
+    """The rows [N] in which two arrays of features or pictures differ. Unknown states are alike."""
+    if not isinstance(states, Pictures):
+        return ((states != others) & ~(np.isnan(states) & np.isnan(others))).any(axis=1)
+    states, others = shared([states, others])
+    rows = (states.numbers != others.numbers).any(axis=1)
+    rows[rows] = digests(states[rows]) != digests(others[rows])
+    return rows
+
+
 def known_or(states: Any, others: Any) -> Any:
     """Features or pictures, with those of the `others` in the rows that are unknown."""
     if not isinstance(states, Pictures):

@@ -306,8 +306,8 @@ class Spec:
             return replace(self, picture=replace(self.picture, frames=frames, every=every if frames > 1 else 1))
         if frames > 1:
             raise DataError(
-                "--frames stacks pictures, and these observations are features. Leave it out. To give features a "
-                "past, import them with --history or wrap the environment in FrameStackObservation."
+                "--frames stacks pictures, and these observations are features. Leave it out. Import a table with "
+                "--history, or wrap an environment in FrameStackObservation, to give features a past."
             )
         return self
 

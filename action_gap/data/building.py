@@ -59,26 +59,37 @@ def unnamed_spec(observations: np.ndarray, actions: DiscreteActions | Continuous
     return Spec(tuple(map(Feature, part.feature_names())), actions, (part,))
 
 
+def held_states(observations: Any, reached: Any, picture: Picture | None) -> tuple[Any, Any]:
+    """Arrays [N, ...] of observations, and of the next ones or None, as features [N, D] or else as `Pictures`."""
+    if not picture:
+        width = observations[0].size
+        left = numeric(observations, ["observations"] * width)
+        return left, None if reached is None else numeric(reached, ["next_observations"] * width)
+    if reached is not None and reached.shape != observations.shape:
+        raise DataError(
+            f"The observations have the shape {observations.shape}, and the next ones {reached.shape}. Make them alike."
+        )
+    if all(isinstance(each, Pictures | None) for each in (observations, reached)):
+        return observations, reached
+    found = pictures.held(observations, reached, picture.cast)
+    return found[0], None if reached is None else found[1]
+
+
 def state_arrays(observations: Any, next_observations: Any, spec: Spec | None) -> dict[str, Any]:
     """A user's states by name, as `Pictures` if they are pictures, and otherwise as arrays of our own."""
-    given = {"observation": observations, "next_observation": next_observations}
-    given = {name: values for name, values in given.items() if values is not None}
-    if spec and not spec.picture and spec.parts[0].path:
-        given = {
-            name: each if isinstance(each, np.ndarray) else spec.flatten_batch(each) for name, each in given.items()
-        }
-    if spec and spec.picture:
-        given = {name: spec.flatten_batch(each) for name, each in given.items()}
-    given = {name: each if isinstance(each, Pictures) else np.atleast_1d(each) for name, each in given.items()}
-    first = given["observation"]
-    picture = spec.picture if spec else Picture.of(first.shape[1:], first.dtype)
-    if not picture or not len(first):
-        return {name: np.array(each) for name, each in given.items()}
-    if (shape := given.get("next_observation", first).shape) != first.shape:
-        raise DataError(f"The observations have the shape {first.shape}, and the next ones {shape}. Make them alike.")
-    if all(isinstance(each, Pictures) and each.dtype == first.dtype for each in given.values()):
-        return given
-    return dict(zip(given, pictures.held(first, given.get("next_observation"), picture.cast), strict=True))
+
+    def read(states: Any) -> Any:
+        if spec and (spec.picture or (spec.parts[0].path and not isinstance(states, np.ndarray))):
+            return spec.flatten_batch(states)
+        return states if isinstance(states, Pictures) else np.atleast_1d(states)
+
+    left, reached = read(observations), None if next_observations is None else read(next_observations)
+    picture = spec.picture if spec else Picture.of(left.shape[1:], left.dtype)
+    if picture and len(left):
+        left, reached = held_states(left, reached, picture)
+    else:
+        left, reached = np.array(left), None if reached is None else np.array(reached)
+    return {"observation": left} | ({} if reached is None else {"next_observation": reached})
 
 
 def with_flagged_actions(spec: Spec, stored: np.ndarray, count: int) -> tuple[Spec, np.ndarray]:

@@ -198,9 +198,9 @@ def continuity_faults(columns: Columns, spec: Spec) -> Iterator[Finding]:
     if spec.picture:  # these often recur or change altogether, so only a plain mismatch tells anything
         following = pictures.following(state)
         known = ~trace_ends(columns) & ~pictures.unknown(reached) & ~pictures.unknown(following)
-        differs = known & (reached.numbers != following.numbers).any(axis=1)
-        differs[differs] = pictures.digests(reached[differs]) != pictures.digests(following[differs])
-        yield from _found("next_observation_mismatch", "error", differs, _MISMATCH)
+        yield from _found(
+            "next_observation_mismatch", "error", known & pictures.differing(reached, following), _MISMATCH
+        )
         return
     following = np.roll(state, -1, axis=0)
     is_finite = np.isfinite(state).all(axis=1)

@@ -9,6 +9,7 @@ import numpy as np
 from action_gap.data.episodes import continued, positions
 from action_gap.data.memory import Memory
 from action_gap.data.reading import ACTION_PREFIX, Reading, match_key
+from action_gap.errors import DataError
 from action_gap.spec import MAX_FEATURES, ContinuousActions, DiscreteActions, Feature, refuse_above
 
 Named = dict[str, np.ndarray]
@@ -45,6 +46,8 @@ def changes(now: Mapping[str, np.ndarray], past: Mapping[str, np.ndarray], names
 
 def with_history(memory: Memory, steps: int) -> Memory:
     spec, columns, reading = memory.spec, memory._columns, memory.metadata.reading or Reading((), {})
+    if spec.picture:
+        raise DataError("--history is for features, and these are pictures. Leave it out. Fit with --frames N.")
     actions, starts = action_features(spec.actions, columns.action), np.roll(~continued(columns), 1)
     amounts = [each.name for each in spec.features if not (each.categories or reading.is_indicator(each.name))]
     count = len(spec.features) + len(amounts) + steps * (len(spec.features) + len(actions))

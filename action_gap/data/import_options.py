@@ -92,7 +92,9 @@ Names = str | Sequence[str] | None
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions(Options):
-    obs: Names = option(None, _COLUMNS, "Observation columns, or none for a log without features.")
+    obs: Names = option(
+        None, _COLUMNS, "Observation columns, or none for a log without features; or keys of a Minari Dict."
+    )
     action: Names = option(None, _COLUMNS, "Action columns. Several discrete ones make one action.")
     reward: Names = option(None, _COLUMNS, "Reward column, or several with --weights.")
     cost: Names = option(None, _COLUMNS, "Cost column, or several with --weights. Costs are taken from the reward.")

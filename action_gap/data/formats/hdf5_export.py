@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from action_gap import pictures
 from action_gap.data.columns import Columns, flags
 from action_gap.data.episodes import episode_starts, positions
 from action_gap.data.formats.log_to_memory import finish
@@ -50,7 +51,7 @@ def for_other_tools(
     episodes = 0
     for part in parts:
         columns = part._columns
-        ends, unknown = find_ends(columns), np.isnan(columns.next_observation[:, 0])
+        ends, unknown = find_ends(columns), pictures.unknown(columns.next_observation)
         starts, truncated = np.roll(ends, 1), columns.truncated | ends & ~columns.terminated
         if exclusive_flags:
             truncated &= ~columns.terminated
@@ -58,7 +59,7 @@ def for_other_tools(
             columns,
             episode=episodes + np.cumsum(starts) - 1,
             step=positions(starts),
-            next_observation=np.where(unknown[:, None], columns.observation, columns.next_observation),
+            next_observation=pictures.known_or(columns.next_observation, columns.observation),
             truncated=truncated,
             duration=np.ones(len(columns), np.int64),
         )
@@ -144,15 +145,25 @@ def hdf5_type(array: np.ndarray) -> Any:
     return h5py.string_dtype() if array.dtype == object else array.dtype
 
 
+def _description(text: Any) -> tuple[dict[str, Any], dict[str, int]]:
+    """Also the place of each extra."""
+    try:
+        stored = json.loads(text)
+        return stored, {name: position for position, name in enumerate(stored["extras"])}
+    except (KeyError, TypeError, ValueError) as error:
+        raise DataError(f"The actiongap description in the file is damaged ({brief(error)}).") from error
+
+
+def exported_spec(described: Any) -> Spec:
+    """Only this says whether the arrays are pictures, or features that have a shape."""
+    return from_json(_description(described)[0])[0]
+
+
 def restored(
     plain: Columns, arrays: Mapping[str, np.ndarray], described: Any, options: ImportOptions, notes: Notes
 ) -> Memory:
     """Undo `for_other_tools`. `arrays` are those under `actiongap/`, and `plain` has the extras under HDF5's names."""
-    try:
-        stored = json.loads(described)
-        order = {name: position for position, name in enumerate(stored["extras"])}
-    except (KeyError, TypeError, ValueError) as error:
-        raise DataError(f"The actiongap description in the file is damaged ({brief(error)}).") from error
+    stored, order = _description(described)
     spec, metadata = from_json(stored)
     options.allow_only({"discrete"} if options.discrete == spec.discrete else (), "a file that actiongap exported")
     if any(a.shape[: 1 if name.endswith("allowed") else None] != (len(plain),) for name, a in arrays.items()):
@@ -168,7 +179,7 @@ def restored(
     columns = replace(
         plain,
         **{name: arrays[name] for name in ("episode", "step", "duration") if name in arrays},
-        next_observation=np.where(unknown[:, None], np.float32(np.nan), plain.next_observation),
+        next_observation=pictures.forgotten(plain.next_observation, unknown),
         truncated=plain.truncated ^ changed,
         allowed=arrays.get("allowed"),
         next_allowed=arrays.get("next_allowed"),

@@ -62,10 +62,10 @@ def within_limit(pieces: Iterable[Any], size: Callable[[Any], int] = lambda item
 
 
 def check_observation_shape(shape: Sequence[int]) -> None:
-    """`shape` is that of one observation."""
+    """`shape` is that of one cell of a table."""
     if sum(side >= _IMAGE_SIDE for side in shape) >= 2:
         raise DataError(
-            f"The observations are images, of shape {tuple(shape)}, which are not supported. "
-            "Turn each into a vector of features first."
+            f"The observations are images, of shape {tuple(shape)}, which are not read from a table. "
+            "Save the arrays with numpy.savez and import that, or pass them to Memory.from_arrays."
         )
     refuse_above(math.prod(shape), MAX_FEATURES, "observation features")

@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import pyarrow as pa
 
+from action_gap import pictures
 from action_gap.data.columns import Columns
 from action_gap.data.episodes import continued, episode_starts, positions
 from action_gap.data.import_options import ChoiceNeeded, ImportOptions
@@ -75,7 +76,8 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
     if (actionless := log.mask("actionless")).any() and (is_alone or are_lone_decisions(actionless, options)):
         log.refuse_blank(f"There is no action at {log.where(int(actionless.argmax()))}.")
     episode, step = _episodes_and_steps(log, options, notes)
-    observation = log.observation.reshape(len(step), -1)
+    has_pictures = isinstance(log.observation, pictures.Pictures)
+    observation = log.observation if has_pictures else log.observation.reshape(len(step), -1)
     columns = Columns(
         episode=episode,
         step=step,
@@ -89,12 +91,11 @@ def to_columns(log: Log, options: ImportOptions, notes: Notes) -> Converted:
         extras=log.extras,
     )
     if log.next_observation is None:
-        following = np.roll(observation, -1, axis=0).astype(np.result_type(observation, np.float32), copy=False)
-        following[~continued(columns)] = np.nan
+        following = pictures.forgotten(pictures.following(observation), ~continued(columns))
         if continued(columns).any():
             notes.append("Each next observation is the following row's observation.")
     else:
-        following = log.next_observation.reshape(len(step), -1)
+        following = log.next_observation if has_pictures else log.next_observation.reshape(len(step), -1)
     columns = with_masks(replace(columns, next_observation=following), log.allowed, log.next_allowed)
     closing = ~continued(columns) if options.pays_late else log.mask("actionless")
     columns, unflagged = _flagged(_without_closing_rows(columns, closing, log, options, notes), log, options, notes)
@@ -228,8 +229,8 @@ def _without_closing_rows(
         raise DataError("No row has both an action and its reward.")
     before = has_next & np.roll(closing, -1)
     notes.tally("{count} gave an end state, and no transition of their own.", closing.sum(), "closing row")
-    unknown = before & np.isnan(columns.next_observation[:, 0])
-    columns.next_observation[unknown] = columns.observation[np.roll(unknown, 1)]
+    if (unknown := before & pictures.unknown(columns.next_observation)).any():  # as only a table can leave one blank
+        columns.next_observation[unknown] = columns.observation[np.roll(unknown, 1)]
     return replace(
         columns,
         reward=reward,

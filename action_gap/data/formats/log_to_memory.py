@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from action_gap.data.building import infer_actions
+from action_gap.data.building import held_states, infer_actions, unnamed_spec
 from action_gap.data.columns import Columns, numeric, required_names
 from action_gap.data.downsampling import PLAIN_REWARD
 from action_gap.data.episodes import episode_starts
-from action_gap.data.formats.limits import check_observation_shape
 from action_gap.data.formats.log import Log, to_columns
 from action_gap.data.formats.screening import Screening
 from action_gap.data.import_options import ImportOptions
@@ -21,7 +20,7 @@ from action_gap.data.notes import Notes
 from action_gap.data.tables import extra_column
 from action_gap.data.transitions import lacks_next_state, usable
 from action_gap.errors import DataError
-from action_gap.spec import ContinuousActions, DiscreteActions, Feature, Part, Spec, listing
+from action_gap.spec import ContinuousActions, DiscreteActions, Picture, Spec, listing
 
 # Up to this many different whole numbers are taken for labels. More could as well be amounts.
 _MOST_GUESSED_LABELS = 64
@@ -92,15 +91,11 @@ def _extra(name: str, array: np.ndarray) -> pa.ChunkedArray:
 
 def memory_from_arrays(log: Log, options: ImportOptions, notes: Notes, stated: tuple[bool, str] | None) -> Memory:
     """For the formats whose features have no names."""
-    shape = log.observation.shape[1:]
-    check_observation_shape(shape)
-    features = tuple(Feature(str(index)) for index in range(log.observation[0].size))
-    numeric(log.observation, ["observations"] * len(features))
-    if log.next_observation is not None:
-        numeric(log.next_observation, ["next_observations"] * len(features))
-    rows = to_columns(replace(log, reward=numeric(log.reward, ["rewards"])[:, 0]), options, notes)
+    logged, reward = log.observation, numeric(log.reward, ["rewards"])[:, 0]
+    left, reached = held_states(logged, log.next_observation, Picture.of(logged.shape[1:], logged.dtype))
+    rows = to_columns(replace(log, observation=left, next_observation=reached, reward=reward), options, notes)
     space, stored = action_space(rows.columns.action, options, notes, stated)
-    memory = finish(replace(rows.columns, action=stored), Spec(features, space, (Part((), shape),)), notes)
+    memory = finish(replace(rows.columns, action=stored), unnamed_spec(logged, space), notes)
     notes.survey(Screening).add(rows._replace(columns=memory._columns), memory.spec, options, {})
     return memory
 
@@ -121,7 +116,10 @@ def finish(columns: Columns, spec: Spec, notes: Notes, metadata: Metadata | None
     if extras:
         notes.append(f"Kept as extras: {listing(list(extras), 24)}.")
     memory = Memory(replace(columns, extras=extras), spec, metadata)
-    note_rounding([columns.observation], spec.feature_names, notes)
+    if spec.picture:
+        notes.append(f"The observations are pictures of {spec.picture.describe()}.")
+    else:
+        note_rounding([columns.observation], spec.feature_names, notes)
     inside = (columns.terminated | columns.truncated) & ~np.roll(episode_starts(columns), -1)
     template = "Kept as logged: flags on {count} before an episode's last. `actiongap check` lists them."
     notes.tally(template, inside.sum(), "row", caution=True)

@@ -46,7 +46,7 @@ class Screening:
         blurred: Sequence[str] = (),
     ) -> None:
         """The actions are as stored. `sources` has the table's column for each feature, where those differ."""
-        columns, names = rows.columns, [sources.get(name, name) for name in observation_names(spec)]
+        columns, names = rows.columns, [sources.get(name, name) for name in observation_names(spec) if spec.features]
         self._options, self._lacks_limit = options, rows.lacks_limit
         self._sources |= {name: [column] for name, column in sources.items()}
         self._sources["reward"] = _listed(options.reward) + _listed(options.cost) + _listed(options.outcome)
@@ -62,7 +62,7 @@ class Screening:
         self._wild.add(columns, spec, lambda name, row: rows.where(row, name == "reward"))
         self._chances.add(columns, spec)
         known_before = {*_listed(options.allowed), *_listed(options.step), *_listed(options.time)}
-        if (found := copies(columns, spec, names, known_before)) is not None:
+        if names and (found := copies(columns, spec, names, known_before)) is not None:
             self._copies = found if self._copies is None else dict(found.items() & self._copies.items())
 
     def _add_blurred(self, features: Mapping[str, np.ndarray]) -> None:

@@ -157,7 +157,7 @@ def test_a_truncated_or_mislabelled_file(cli, name, damage):
     ("change", "cause"),
     [
         ({"rewards": REWARDS[:4]}, "differ in length.*rewards 4"),
-        ({"observations": np.zeros((5, 84, 84), np.uint8)}, "images"),
+        ({"observations": np.full((5, 3, 8, 8), np.nan)}, "picture holds NaN"),
         ({"terminals": [0, 0.5, 0, 0, 0]}, "terminals"),
     ],
 )

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes, check_observation_shape, refuse_lfs_pointer
+from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes, refuse_lfs_pointer
 from action_gap.errors import DataError, brief
-from action_gap.spec import refuse_above
+from action_gap.spec import Picture, refuse_above
 
 _OBSERVATIONS = re.compile(r"(episode_\d+/)?(obs|observations?)(_\d+)*(/.*)?", re.IGNORECASE)
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, RuntimeError, SyntaxError)
@@ -48,7 +48,7 @@ def open_arrays(path: Path) -> Iterator[dict[str, Stored]]:
             arrays = (_npz_arrays if path.suffix.lower() == ".npz" else _hdf5_arrays)(path, stack)
         for name, array in arrays.items():
             if _OBSERVATIONS.fullmatch(name):
-                check_observation_shape(array.shape[1:])
+                Picture.of(array.shape[1:], array.dtype)  # which refuses one that is too large, before any is read
         check_declared_bytes(sum(array.nbytes for array in arrays.values()), path.stat().st_size)
         yield arrays
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from action_gap.data.columns import Columns, numeric
+from action_gap import pictures
+from action_gap.data.building import held_states
+from action_gap.data.columns import Columns
 from action_gap.data.dataset import Dataset, parts_of
 from action_gap.data.episodes import continued, positions
 from action_gap.data.formats import hdf5_export
@@ -30,7 +32,7 @@ def write_d4rl(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
     for part in exported(notes):
         layout.add(part)
         columns, plain = part.columns, part.plain
-        has_next |= not np.array_equal(columns.next_observation, _following(plain.observation, part.ends), True)
+        has_next |= bool(pictures.differing(columns.next_observation, _following(plain.observation, part.ends)).any())
         has_boundaries |= not np.array_equal(part.ends, plain.terminated | plain.truncated)
         made_up += int(lacks_next_state(columns).sum())
     hdf5_export.note_indices(dataset.spec, notes)
@@ -55,7 +57,9 @@ def write_d4rl(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
             for name, array in (arrays | layout.record(part)).items():
                 if not first:
                     file.create_dataset(name, (len(dataset), *array.shape[1:]), hdf5_export.hdf5_type(array))
-                file[name][first : first + len(array)] = array
+                at = first
+                for chunk in pictures.chunks(array):
+                    file[name][at : at + len(chunk)], at = chunk, at + len(chunk)
             first += len(plain)
         file[_DESCRIPTION] = layout.description(dataset.spec, dataset.metadata)
 
@@ -88,8 +92,8 @@ def _restored(found: dict[str, np.ndarray], first_episode: int, options: ImportO
     arrays, others = split_known(found)
     ends = _ends(arrays)
     starts = np.append(True, ends[:-1])
-    observation = numeric(arrays["observations"], ["observations"] * arrays["observations"][0].size)
-    following = arrays.get("next_observations", _following(observation, np.roll(starts, -1)))
+    picture = hdf5_export.exported_spec(str(found[_DESCRIPTION])).picture
+    observation, reached = held_states(arrays["observations"], arrays.get("next_observations"), picture)
     infos = {name.removeprefix("infos/"): array for name, array in others.items() if name.startswith("infos/")}
     plain = Columns(
         episode=first_episode + np.cumsum(starts) - 1,
@@ -97,7 +101,7 @@ def _restored(found: dict[str, np.ndarray], first_episode: int, options: ImportO
         observation=observation,
         action=arrays["actions"],
         reward=arrays["rewards"],
-        next_observation=numeric(following, ["next_observations"] * observation.shape[1]),
+        next_observation=_following(observation, np.roll(starts, -1)) if reached is None else reached,
         terminated=arrays["terminals"],
         truncated=arrays["timeouts"],
         duration=np.ones(len(ends), np.int64),
@@ -112,4 +116,4 @@ def _restored(found: dict[str, np.ndarray], first_episode: int, options: ImportO
 
 
 def _following(observation: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    return np.where(ends[:, None], np.float32(np.nan), np.roll(observation, -1, axis=0))
+    return pictures.forgotten(pictures.following(observation), ends)

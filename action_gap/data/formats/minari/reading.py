@@ -10,33 +10,35 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from action_gap.data.building import held_states
 from action_gap.data.columns import Columns, flags, numeric
 from action_gap.data.episodes import continued, positions
 from action_gap.data.formats import hdf5_export
-from action_gap.data.formats.limits import batches, check_observation_shape
+from action_gap.data.formats.limits import batches
 from action_gap.data.formats.log_to_memory import array_extras, finish
+from action_gap.data.formats.minari import jpeg
 from action_gap.data.formats.minari import spaces as minari_spaces
 from action_gap.data.formats.minari import storage as minari_storage
 from action_gap.data.formats.minari.environment import foreign_environment, reference_returns
 from action_gap.data.formats.minari.storage import PER_STEP, Episode
-from action_gap.data.import_options import ImportOptions
+from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.memory import Memory
 from action_gap.data.metadata import Metadata
 from action_gap.data.notes import Notes
 from action_gap.data.spaces import spec_from_spaces
 from action_gap.errors import DataError, brief
-from action_gap.spec import ContinuousActions, Part, Spec
+from action_gap.spec import MAX_FEATURES, ContinuousActions, Part, Picture, Spec, listing
 
 
 def read_minari(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Memory]:
     """`path` is the folder with the data, or an HDF5 file that stands alone."""
     folder, hdf5 = (path, path / minari_storage.HDF5_FILE) if path.is_dir() else (path.parent, path)
     stored = minari_storage.read_metadata(folder, hdf5)
-    action_space = _read_space(stored, "action_space")
-    spec = spec_from_spaces(_read_space(stored, "observation_space"), action_space)
-    options.allow_only({"discrete"} if options.discrete == spec.discrete else (), "a Minari dataset")
+    spec = _spec(stored, options)
+    options.allow_only({"obs", "discrete"} if options.discrete == spec.discrete else {"obs"}, "a Minari dataset")
     references = reference_returns(stored, notes)
     episodes, count = minari_storage.read_episodes(folder, hdf5, stored["data_format"]), 0
+    episodes = ((number, _decoded(episode, spec, notes)) for number, episode in episodes)
     for batch in batches(episodes, lambda item: sum(array.nbytes for array in item[1].values())):
         count += len(batch)
         piece = _memory(dict(batch), stored, spec, options, notes)
@@ -49,6 +51,40 @@ def read_minari(path: Path, options: ImportOptions, notes: Notes) -> Iterator[Me
             f"There are {count:,} episodes, and the metadata counts {stored.get('total_episodes')}. "
             f"Copy the whole dataset again.{links}"
         )
+
+
+def _spec(stored: Mapping[str, Any], options: ImportOptions) -> Spec:
+    """Of a Dict observation, only the keys that the options name."""
+    if hdf5_export.OWN in stored:
+        return hdf5_export.exported_spec(stored[hdf5_export.OWN])
+    actions, space = _read_space(stored, "action_space"), _read_space(stored, "observation_space")
+    members = space.spaces if isinstance(space, spaces.Dict) else {}
+    if options.obs:
+        keys = options.obs.split(",") if isinstance(options.obs, str) else options.obs
+        if not set(keys) <= set(members):
+            raise DataError(
+                f"--obs names keys of a Dict observation, and this one has {listing([*members]) or 'none'}."
+            )
+        return spec_from_spaces(spaces.Dict({key: members[key] for key in keys}), actions)
+    kept = {key: each for key, each in members.items() if not isinstance(each, spaces.Text)}
+    pictures = [key for key, each in kept.items() if each.shape and Picture.of(each.shape, each.dtype)]
+    is_large = pictures and len(kept) > 1 and sum(math.prod(each.shape or ()) for each in kept.values()) > MAX_FEATURES
+    if kept and (is_large or len(kept) < len(members)):
+        readings = {f"only the picture {key} matters": {"obs": key} for key in pictures}
+        if len(kept) > len(pictures):
+            rest = [key for key in kept if not (is_large and key in pictures)]
+            readings[f"the features of {listing(rest)} suffice"] = {"obs": ",".join(rest)}
+        fault = "a large picture beside other parts" if is_large else "text"
+        raise ChoiceNeeded(f"The observation ({listing([*members])}) has {fault}, which cannot be stored.", readings)
+    return spec_from_spaces(space, actions)
+
+
+def _decoded(episode: Episode, spec: Spec, notes: Notes) -> Episode:
+    for part in spec.parts:
+        if (name := _array_name(episode, part)) in episode and jpeg.is_jpeg(episode[name], part.shape):
+            episode[name] = jpeg.decoded(episode[name], part.shape)
+            notes.append("Minari stored the pictures as JPEG, so they differ a little from the environment's.")
+    return episode
 
 
 def _memory(
@@ -98,15 +134,18 @@ def _read_space(metadata: Mapping[str, Any], key: str) -> Space:
 def _space(stored: Mapping[str, Any]) -> Space:
     match stored["type"]:
         case "Box":
-            check_observation_shape(stored["shape"])
-            low, high = (np.array(stored[side], np.float32).reshape(stored["shape"]) for side in ("low", "high"))
-            return spaces.Box(low, high, tuple(stored["shape"]))
+            shape = tuple(stored["shape"])
+            dtype: Any = stored["dtype"] if Picture.of(shape, stored.get("dtype", "float32")) else np.float32
+            low, high = (np.array(stored[side], dtype).reshape(shape) for side in ("low", "high"))
+            return spaces.Box(low, high, shape, dtype)
+        case "Text":
+            return spaces.Text(1)
         case "Discrete":
             return spaces.Discrete(stored["n"], start=stored["start"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(stored["nvec"], start=stored.get("start"))
         case "MultiBinary":
-            check_observation_shape(np.atleast_1d(stored["n"]).tolist())
+            Picture.of(tuple(np.atleast_1d(stored["n"])), np.int8)  # which refuses one that is too large
             return spaces.MultiBinary(stored["n"])
         case "Dict":
             return spaces.Dict({key: _space(member) for key, member in stored["subspaces"].items()})
@@ -119,7 +158,7 @@ def _rows(episodes: Mapping[int, Episode], spec: Spec) -> Columns:
     states, steps = [], []
     for number, episode in episodes.items():
         try:
-            parts = [_part(episode, part) for part in spec.parts]
+            parts = [_part(episode, part, spec) for part in spec.parts]
             arrays = [episode[name] for name in PER_STEP]
             lengths = [len(array) for array in (*arrays, *parts)]
         except (KeyError, TypeError) as error:
@@ -131,20 +170,22 @@ def _rows(episodes: Mapping[int, Episode], spec: Spec) -> Columns:
             raise DataError(
                 f"The arrays of episode {number} differ in length: {found}. Expected T, and T + 1 observations."
             )
-        states.append(np.hstack(parts))
+        states.append(parts[0] if spec.picture else np.hstack(parts))
         steps.append([array.reshape(len(array), -1) for array in arrays])
     try:
         action, reward, terminated, truncated = map(np.concatenate, zip(*steps, strict=True))
     except (TypeError, ValueError) as error:
         raise DataError(f"The episodes' arrays do not fit together ({brief(error)}).") from error
     ids = np.repeat(list(episodes), [len(state) - 1 for state in states])
+    seen, _ = held_states(np.concatenate(states), None, spec.picture)
+    rows = np.delete(np.arange(len(seen)), np.cumsum([len(state) for state in states]) - 1)
     return Columns(
         episode=ids,
         step=positions(np.diff(ids, prepend=-1) != 0),
-        observation=np.concatenate([state[:-1] for state in states]),
+        observation=seen[rows],
         action=action,
         reward=reward,
-        next_observation=np.concatenate([state[1:] for state in states]),
+        next_observation=seen[rows + 1],
         terminated=flags(terminated, "terminations"),
         truncated=flags(truncated, "truncations"),
         duration=np.ones(len(ids), np.int64),
@@ -152,11 +193,15 @@ def _rows(episodes: Mapping[int, Episode], spec: Spec) -> Columns:
     )
 
 
-def _part(episode: Episode, part: Part) -> np.ndarray:
+def _array_name(episode: Episode, part: Part) -> str:
     name = minari_spaces.array_name("observations", part)
     # Arrow names a tuple's members 0 and 1.
-    values = episode[name if name in episode else "/".join(["observations", *map(str, part.path)])]
-    return numeric(values, [name] * math.prod(part.shape))
+    return name if name in episode else "/".join(["observations", *map(str, part.path)])
+
+
+def _part(episode: Episode, part: Part, spec: Spec) -> np.ndarray:
+    name, shape = _array_name(episode, part), spec.shape if spec.picture else (math.prod(part.shape),)
+    return numeric(episode[name], [name] * math.prod(shape)).reshape(-1, *shape)
 
 
 def _infos(episodes: Mapping[int, Episode]) -> dict[str, np.ndarray]:

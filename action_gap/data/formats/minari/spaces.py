@@ -26,6 +26,9 @@ def is_categorical(features: Sequence[Feature]) -> bool:
 
 
 def observation_space(spec: Spec) -> str:
+    if spec.picture:
+        low, high = (np.full(spec.shape, end) for end in _range_of(spec.dtype))
+        return json.dumps(_nested([(spec.parts[0].path, _box(low, high, spec.shape) | {"dtype": spec.dtype.name})]))
     return json.dumps(_nested([(part.path, _leaf(part, spec.features[span])) for part, span in part_columns(spec)]))
 
 
@@ -33,6 +36,12 @@ def action_space(spec: Spec) -> str:
     if isinstance(spec.actions, DiscreteActions):
         return json.dumps({"type": "Discrete", "dtype": "int64", "start": 0, "n": spec.actions.count})
     return json.dumps(_box(*spec.actions.bounds, spec.actions.shape))
+
+
+def _range_of(dtype: np.dtype) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
 def _box(low: Any, high: Any, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from action_gap import pictures
 from action_gap.data.columns import Columns
 from action_gap.data.dataset import Dataset, parts_of
 from action_gap.data.episodes import continued
@@ -54,7 +55,7 @@ def write_minari(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
 
 def _breaks(columns: Columns) -> np.ndarray:
     """Minari stores each observation once, so an episode must break where the next row is not the next state."""
-    return ~continued(columns) | (columns.next_observation != np.roll(columns.observation, -1, axis=0)).any(axis=1)
+    return ~continued(columns) | pictures.differing(columns.next_observation, pictures.following(columns.observation))
 
 
 def _write_episodes(file: Any, part: hdf5_export.Exported, infos: dict[str, np.ndarray], spec: Spec) -> None:
@@ -68,7 +69,9 @@ def _write_episodes(file: Any, part: hdf5_export.Exported, infos: dict[str, np.n
     for start, stop in zip([0, *stops[:-1]], stops, strict=True):
         group = file.create_group(f"episode_{plain.episode[start]}")
         group.attrs.update(id=plain.episode[start], total_steps=stop - start)
-        arrays = _observations(np.vstack([plain.observation[start:stop], plain.next_observation[stop - 1]]), spec)
+        arrays = _observations(
+            pictures.concatenate([plain.observation[start:stop], plain.next_observation[stop - 1 : stop]]), spec
+        )
         arrays |= {name: array[start:stop] for name, array in per_step.items()}
         arrays |= {f"infos/{name}": _after_reset(array[start:stop]) for name, array in infos.items()}
         for name, array in arrays.items():
@@ -76,6 +79,8 @@ def _write_episodes(file: Any, part: hdf5_export.Exported, infos: dict[str, np.n
 
 
 def _observations(states: np.ndarray, spec: Spec) -> dict[str, np.ndarray]:
+    if spec.picture:
+        return {minari_spaces.array_name("observations", spec.parts[0]): np.asarray(states)}
     arrays = {}
     for part, span in minari_spaces.part_columns(spec):
         dtype = np.int64 if minari_spaces.is_categorical(spec.features[span]) else np.float32

@@ -29,6 +29,8 @@ _CONVERTED = r"(?i)^('|[\s$(.]*\d[\d\s.,:/e%)+-]*$|(true|false)$)"
 
 
 def write_csv(dataset: Memory | Dataset, path: Path, notes: Notes) -> None:
+    if dataset.spec.picture:
+        raise DataError("CSV cannot hold pictures. Pass --format minari or d4rl.")
     write_text_safely((_table(part, notes) for part in parts_of(dataset)), path)
 
 
