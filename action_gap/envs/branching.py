@@ -96,13 +96,13 @@ class Branches(GymnasiumBatch):
                 if act is None:
                     action = walker.action_space.sample(*([] if mask is None else [mask]))
                 else:
-                    features = np.array([self._spec.flatten(seen)], np.float32)
+                    features = np.array([self._spec.flatten(seen)], self._spec.dtype)
                     action = ready_actions(
                         walker.action_space, act(features, None if mask is None else mask[None] > 0)
                     )[0]
                 walker.unwrapped.np_random = np.random.default_rng(step)
                 reached, reward, terminated, truncated, info = walker.step(action)
-                walked = np.array([*self._spec.flatten(reached), reward, terminated])
+                walked = np.array([*self._spec.flatten(reached).flat, reward, terminated])
                 for seed in (2 * step + _MOST_TRIAL_STEPS, 2 * step + _MOST_TRIAL_STEPS + 1):
                     try:
                         follower.reset(seed=seed)
@@ -111,7 +111,7 @@ class Branches(GymnasiumBatch):
                         twin_reached, twin_reward, twin_terminated, *_ = follower.step(action)
                     except Exception:  # the attribute is not the observation
                         return False
-                    followed = np.array([*self._spec.flatten(twin_reached), twin_reward, twin_terminated])
+                    followed = np.array([*self._spec.flatten(twin_reached).flat, twin_reward, twin_terminated])
                     if not np.allclose(walked, followed, rtol=1e-4, atol=1e-5):
                         return False
                 seen, time = reached, 0 if terminated or truncated else (time + 1) % self.time_limit

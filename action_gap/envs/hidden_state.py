@@ -14,6 +14,7 @@ import numpy as np
 
 from action_gap.envs.snapshots import GENERATORS, Snapshot
 from action_gap.envs.wrappers import ONLOOKERS
+from action_gap.spec import MAX_FEATURES
 
 # The way to a value: the depth of its wrapper, with 0 for the environment itself, an attribute, and any keys in that.
 Place = tuple[Any, ...]
@@ -22,7 +23,7 @@ Contents = dict[Place, np.ndarray]
 # What Gymnasium keeps of the seed, and a tabular task's transition table, which never changes and is slow to read.
 _SKIPPED = ("_np_random_seed", "P")
 _NO_STATE = (*GENERATORS, gym.Space, gym.Env, gym.envs.registration.EnvSpec, ModuleType, type)
-_MOST_OF_AN_ARRAY, _PROBES = 4096, 100
+_MOST_OF_AN_ARRAY, _PROBES, _SUMS = 4096, 100, 512
 # A number is hidden if, at over this share of the probes, its estimate is off by over this share of its spread.
 _OFTEN, _FAR = 0.12, 0.03
 _ROUNDING = 1e-5
@@ -71,6 +72,7 @@ def hidden_attributes(features: np.ndarray, held: Sequence[Contents], episodes: 
             places += [place[:2]] * block.shape[1]
     if not places:
         return set()
+    features = _few_numbers(features.reshape(len(features), -1))
     seen, numbers = _standardised(features), _standardised(np.nan_to_num(np.hstack(blocks), posinf=-1, neginf=-1))
     is_probe = episodes % 4 == episodes[0] % 4
     probes, others, count = np.flatnonzero(is_probe), np.flatnonzero(~is_probe), 4 * (seen.shape[1] + 1)
@@ -96,6 +98,15 @@ def hidden_attributes(features: np.ndarray, held: Sequence[Contents], episodes: 
     _, first, twins = np.unique(features, axis=0, return_index=True, return_inverse=True)
     differs = (np.abs(numbers - numbers[first[twins.ravel()]]) > _ROUNDING).any(axis=0)
     return set(itertools.compress(places, differs | (missed.mean(axis=0) > _OFTEN)))
+
+
+def _few_numbers(features: np.ndarray) -> np.ndarray:
+    """A large picture as random sums of its pixels. Equal pictures get exactly equal sums."""
+    if features.shape[1] <= MAX_FEATURES:
+        return features
+    random, count = np.random.default_rng(0), features.shape[1]
+    sums, signs = random.integers(_SUMS, size=count), random.choice([-1.0, 1.0], count)
+    return np.array([np.bincount(sums, signs * row, _SUMS) for row in features])
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -81,4 +81,5 @@ def _walk(env: gym.Env, spec: Spec, seed: int) -> Iterator[tuple[Any, bytes]]:
 
 def _outcome(spec: Spec, result: tuple[Any, ...]) -> bytes:
     seen, reward, terminated, *_ = result
-    return hashlib.sha256(np.hstack([np.ravel(spec.flatten(seen)), reward, terminated], dtype=np.float32)).digest()
+    numbers = np.hstack([np.ravel(spec.flatten(seen)), reward, terminated], dtype=np.float32)
+    return hashlib.sha256(numbers.tobytes()).digest()

@@ -186,15 +186,13 @@ class Measurements:
         return self.request.source.memory.metadata if is_silent and self.request.source else self.record
 
     def _task(self) -> Task | None:
-        origin, kwargs = self._origin, self.request.env_kwargs
-        task = task_to_play(self.request.env, kwargs, origin.environment, origin.env_kwargs)
-        if task is None and kwargs is not None:
+        task = task_to_play(self.request.env, self.request.env_kwargs, self._origin)
+        if task is None and self.request.env_kwargs is not None:
             raise UsageError(f"{self.subject} has no environment, so --env-kwargs needs --env. {self._how_to_name()}")
         return task
 
     def _how_to_name(self) -> str:
-        origin = self._origin
-        return self.subject.how_to_name() if self.subject.run else how_to_name(origin.environment, origin.env_kwargs)
+        return self.subject.how_to_name() if self.subject.run else how_to_name(self._origin)
 
     def _aligned(self, source: DatasetSource) -> Memory:
         subject, record, metadata = self.subject, self.record, source.memory.metadata

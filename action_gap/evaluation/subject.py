@@ -83,10 +83,7 @@ class Subject:
 
     def how_to_name(self) -> str:
         """How to give its environment, if `task` is None."""
-        command = self.run and shlex.join(["actiongap", "eval", str(self.run)])
-        if command and self.record.foreign_env:
-            return self.record.foreign_env.how_to_name(command)
-        return how_to_name(self.record.environment, self.record.env_kwargs, command)
+        return how_to_name(self.record, shlex.join(["actiongap", "eval", str(self.run)]) if self.run else None)
 
     @property
     def objective(self) -> Objective | None:

@@ -116,6 +116,7 @@ def test_only_an_unchanged_environment_has_its_oracle():
     assert oracle_task(Task.named(lambda: gym.make("Pendulum-v1", g=3.0))) == Task("Pendulum-v1", {"g": 3.0})
 
 
+@pytest.mark.filterwarnings("ignore:.*The table has no value")
 def test_an_oracle_judges_no_wrapped_task(folder):
     solved = ag.oracle(lambda: gym.make("FrozenLake-v1", is_slippery=False), gamma=0.9)
     assert ag.load_policy(solved).q_values([[0]]).max() == pytest.approx(0.9**5)

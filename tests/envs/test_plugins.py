@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from action_gap import import_dataset
 from action_gap.envs.tasks import Task
 
 
@@ -27,3 +28,12 @@ def test_freeway_is_played_to_its_end():
     env.reset(seed=0)
     ends = [env.step(0)[2:4] for _ in range(2501)]
     assert ends[-1] == (True, False) and not np.any(ends[:-1])
+
+
+def test_the_door_dataset_says_how_to_play_it(public_data):
+    metadata = import_dataset(public_data / "minari/D4RL/door/human-v2").metadata
+    assert metadata.environment is None
+    assert metadata.reference_returns == pytest.approx((-45.80706, 2940.57837))
+    notes = " ".join(metadata.notes)
+    assert "`pip install 'gymnasium-robotics>=1.2.4'`" in notes
+    assert "`actiongap eval RUN --env gymnasium_robotics:AdroitHandDoor-v1 --env-kwargs" in notes

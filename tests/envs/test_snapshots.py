@@ -118,3 +118,40 @@ def test_rollouts_keep_a_limit_only_if_a_wrapper_acts_on_it(wrapper, ends):
     batch.reset([0])
     *_, terminated, truncated = batch.step(np.array([0]), np.array([0]))
     assert (terminated | truncated)[0] == ends
+
+
+class Corridor(gym.Env):
+    """A lit pixel goes left or right among four places, and earns the number of the place that it reaches."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, side):
+        self.observation_space = gym.spaces.Box(0, 255, (side, side), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.zeros(self.observation_space.shape, np.uint8)
+        self.state[0, self.np_random.integers(4)] = 255
+        return self.state, {}
+
+    def step(self, action):
+        place = min(max(self.state.argmax() + 2 * action - 1, 0), 3)
+        self.state = np.zeros_like(self.state)
+        self.state[0, place] = 255
+        return self.state, place, False, False, {}
+
+
+@pytest.mark.parametrize(("side", "frames"), [(4, 1), (48, 2)])
+def test_rollouts_of_a_policy_that_reads_pictures(side, frames, monkeypatch):
+    class Rightward(ag.ValuePolicy):
+        spec, irresolution = Task.named(Corridor, {"side": side}).spec.stacked(frames, 1), 1
+
+        def _values(self, features):
+            place = np.asarray(features).reshape(len(features), frames, -1)[:, -1].argmax(axis=1)
+            reached = np.clip(place[:, None] + [-1, 1], 0, 3)
+            return sum(GAMMA**time * np.minimum(reached + time, 3) for time in range(30))
+
+    monkeypatch.setattr(own_states, "_SURVEYED", 200)
+    settings = {"truth": "rollouts", "rollout_states": 8, "episodes": 1, "gamma": GAMMA}
+    (result,) = ag.evaluate(Rightward(), env=lambda: TimeLimit(Corridor(side), 4), **settings)
+    assert (result["agreement"], result["gap_error"]) == pytest.approx((1, 0), abs=1e-6)

@@ -10,7 +10,7 @@ import pytest
 import action_gap as ag
 from action_gap.errors import ActionGapWarning, UsageError
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*The table has no value")
+pytestmark = pytest.mark.filterwarnings("ignore:.*This is the data that it was fitted to")
 LAKE = {"desc": ["SG"], "is_slippery": False}
 
 

@@ -96,10 +96,10 @@ class Task:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker imports a named module itself. Any other function is sent whole, with the id that it builds on."""
-        if self.folders:
+        if self.folders and functions.is_importable(self.name):
             return _imported_again, (self.name, self.kwargs, self.folders)
         registered = gym.registry.get(getattr(self.sample.unwrapped.spec, "id", ""))
-        return _received, (self.name, self.kwargs, self.function, registered)
+        return _received, (self.name, self.kwargs, self.function, registered), {"id": self.id}
 
     def refuse_unsendable(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """Where rollouts start if an environment's state cannot be set: in copies of the policy's own episodes."""
 
+import hashlib
 import itertools
 from collections.abc import Callable
 from functools import cached_property
@@ -65,11 +66,14 @@ class OwnStates:
         """
         kept: dict[tuple[int, int], Start] = {}
         rows, radii = self.rows, self.radii
+        comparable: Any = _hashes if rows.spec.picture else np.asarray
+        own = comparable(np.array([start.features for start in self.starts]))
 
         def watch(episodes: np.ndarray, features: np.ndarray, _: np.ndarray, allowed: np.ndarray | None) -> None:
             copies: dict[int, Any] = {}
+            seen = comparable(features)
             for state in np.flatnonzero(wanted).tolist():
-                is_alike = (np.abs(features - rows.observations[state]) <= radii[state]).all(axis=1)
+                is_alike = (np.abs(seen - own[state]) <= radii[state]).all(axis=1)
                 if allowed is not None and rows.allowed is not None:
                     is_alike &= (allowed == rows.allowed[state]).all(axis=1)
                 for at in np.flatnonzero(is_alike).tolist():
@@ -86,6 +90,8 @@ class OwnStates:
     @cached_property
     def radii(self) -> np.ndarray:
         """How far [N, D] a feature may be from each row's and count as the same: not at all, if its value recurs."""
+        if self.rows.spec.picture:
+            return np.zeros((len(self.rows), 1))
         pairs = zip(self.rows.observations.T, self._surveyed.T, strict=True)
         recurs = np.column_stack([np.isin(own, surveyed) for own, surveyed in pairs])
         is_category = np.array([bool(feature.categories) for feature in self.rows.spec.features])
@@ -132,3 +138,8 @@ class OwnStates:
         self._episodes += count
         steps = play(batch, batch.reset(seeds), subject.spec, choose, subject.irresolution)
         self.steps += sum(len(step.row) for step in itertools.islice(steps, batch.time_limit))
+
+
+def _hashes(pictures: np.ndarray) -> np.ndarray:
+    """Whole numbers [B, 1] that are equal where the pictures are."""
+    return np.array([[int.from_bytes(hashlib.blake2b(each.tobytes(), digest_size=7).digest())] for each in pictures])

@@ -1,5 +1,6 @@
 """Another policy's values as a reference: an oracle's, or a run's that is trusted more."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ class PolicyReference(Reference):
         return best_actions(policy, features)[1]
 
     def _features(self, rows: Memory) -> np.ndarray:
+        if rows.spec.picture or self.judge.spec.picture:
+            return rows.conform(replace(self.judge.spec, actions=rows.spec.actions)).observations
         states = recoded(rows.observations, rows.spec.features, self.judge.spec.features, new=0)
         states = states[:, matching_features(self._judged, rows.spec.without_stage())[self._order]]
         if self.judge.spec.stages:

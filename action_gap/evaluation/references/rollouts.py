@@ -81,7 +81,8 @@ class Rollouts(Reference):
         self._subject, self._task, self._states, self._seed = subject, task, states, seed
         self._fewest, self._most = rollouts or DEFAULT_ROLLOUTS, rollouts or _MOST_ROLLOUTS
         self._order, self._batch = check_fit(subject.spec, task), Branches(task)
-        self._setter = self._batch.state_setter(self._act)
+        is_stacked = subject.spec.picture and subject.spec.picture.frames > 1
+        self._setter = None if is_stacked else self._batch.state_setter(self._act)
         self._own: OwnStates | None = None
         if self._setter is None and not subject.spec.discrete:
             raise NoTruth(
@@ -151,7 +152,8 @@ class Rollouts(Reference):
         spec = self._subject.spec
         if allowed is not None:
             allowed = reordered(allowed, self._task.spec.discrete_actions("A mask"), spec.discrete_actions("A mask"))
-        return spec.actions.decode(self._subject.policy.choose(features[:, self._order], allowed))
+        seen = features.astype(spec.dtype).reshape(-1, *spec.shape)[:, self._order]
+        return spec.actions.decode(self._subject.policy.choose(seen, allowed))
 
     def _values(self, rows: Memory, firsts: np.ndarray, offered: np.ndarray) -> np.ndarray:
         """The mean returns [B, K] after the `firsts` [B, K, ...] that are `offered`. NaN where there are too few."""

@@ -108,7 +108,7 @@ def _memory(
     unflagged = ~continued(columns) & ~columns.terminated & ~columns.truncated
     notes.tally("Took {count} as truncated.", unflagged.sum(), "unflagged end")
     if foreign := foreign_environment(stored):
-        notes.append(foreign.how_to_name())
+        notes.append(foreign.how_to_name("actiongap eval RUN"))
     if infos:
         notes.append("Each row's extras are the info that its step returned.")
     extras = array_extras(infos, len(columns), notes)
