@@ -3,7 +3,7 @@
 import statistics
 
 from common import PUBLIC_DATA, peer_python, report, run_parts, run_peer
-from peers.playing import mean_return
+from peers.playing import mean_return, saved_actor
 
 import action_gap
 from action_gap.offline.configs import ActorCriticConfig
@@ -27,7 +27,12 @@ def own_returns(path, algo, env, episodes, **options):
 
 
 def peer(*settings):
-    return run_peer(peer_python("d3rlpy"), "d3rlpy_continuous.py", PENDULUM, *settings)
+    return run_peer(peer_python("d3rlpy"), "d3rlpy_continuous.py", PENDULUM, *settings, "actor.npz")
+
+
+def peer_return(algo, seed):
+    peer(algo, seed, UPDATES, PEER_HIDDEN)
+    return mean_return(saved_actor("actor.npz"), "Pendulum-v1", PENDULUM_EPISODES)
 
 
 def shown(returns):
@@ -37,7 +42,7 @@ def shown(returns):
 def pendulum():
     for algo in CONTINUOUS:
         ours = own_returns(PENDULUM, algo, "Pendulum-v1", PENDULUM_EPISODES, steps=UPDATES)
-        theirs = [peer(algo, seed, UPDATES, PEER_HIDDEN, PENDULUM_EPISODES)["return"] for seed in SEEDS]
+        theirs = [peer_return(algo, seed) for seed in SEEDS]
         median = statistics.median(ours)
         yield report(f"{algo}, median return ({shown(ours)})", median, least=-170)
         yield report(f"  Less d3rlpy's ({shown(theirs)})", median - statistics.median(theirs), least=0)
@@ -48,7 +53,7 @@ def speed():
     hidden = ",".join(map(str, ActorCriticConfig.hidden))
     for algo in CONTINUOUS:
         ours = fitted(PENDULUM, algo, steps=10 * TIMED_UPDATES).summary["steps_per_second"]
-        theirs = peer(algo, 0, TIMED_UPDATES, hidden, 0)["updates_per_second"]
+        theirs = peer(algo, 0, TIMED_UPDATES, hidden)["updates_per_second"]
         print(f"{algo}: {ours:,.0f} updates a second, d3rlpy {theirs:,.0f}")
         yield report("  Times d3rlpy's rate", ours / theirs, least=4)
 

@@ -19,10 +19,15 @@ def command(env: str, behaviour: Any, as_json: bool, **options: Any) -> None:
 
     For your own or a wrapped environment, write a function that returns it, and give MODULE:FUNCTION, such as
     my_envs:make for make() in ./my_envs.py. A stored name is never run, so give it to `fit` and `eval` again, as --env.
+
+    `--behaviour medium` first trains an agent until it scores a third of the way between the --reference-returns.
+    Those of Hopper-v5, HalfCheetah-v5 and Walker2d-v5 are D4RL's by default.
     """
-    if behaviour not in (None, *BEHAVIOURS):
-        behaviour = action_gap.Run(behaviour)
-    written = action_gap.generate_dataset(env, behaviour=behaviour, **options)
+    if behaviour == "medium":
+        written = action_gap.generate_medium_dataset(env, **options)
+    else:
+        behaviour = behaviour if behaviour in (None, *BEHAVIOURS) else action_gap.Run(behaviour)
+        written = action_gap.generate_dataset(env, behaviour=behaviour, **options)
     if as_json:
         summaries = [{"path": path, **memory.info()} for path, memory in written.items()]
         print_json({"train": summaries[0], "eval": summaries[1] if len(summaries) > 1 else None})

@@ -13,6 +13,7 @@ import numpy as np
 from keras import ops
 
 from action_gap.errors import DataError, UsageError, brief
+from action_gap.nn.dense import IN_FLOAT32
 from action_gap.nn.distributions import Categorical, Gaussian, clip_passing_gradient
 from action_gap.nn.layers import embed
 from action_gap.nn.networks import dense_layers
@@ -36,10 +37,13 @@ def dense_network(
     seed: int = 0,
     wide_start: bool = False,
     output_gain: float = 1.0,
+    layer_norm: bool = False,
     name: str | None = None,
 ) -> keras.Sequential:
-    """A small `output_gain` starts every output near 0, as an actor's should be."""
-    layers = dense_layers(hidden, outputs, activation, seed, wide_start)
+    """A small `output_gain` starts every output near 0, as an actor's should be. `layer_norm` follows activations."""
+    layers: list[Any] = dense_layers(hidden, outputs, activation, seed, wide_start)
+    for place in range(len(hidden) * layer_norm, 0, -1):
+        layers.insert(place, keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{place}", **IN_FLOAT32))
     network = keras.Sequential([keras.Input((inputs,)), *layers], name=name)
     layers[-1].kernel.assign(output_gain * layers[-1].kernel)
     return network

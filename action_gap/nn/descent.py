@@ -20,6 +20,11 @@ def smooth_l1(errors: Tensor) -> Tensor:
     return ops.sqrt(ops.square(errors) + 1e-4)
 
 
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """The squared error, weighted by `expectile` where the target lies above and by the rest where below."""
+    return ops.mean(ops.where(errors > 0, expectile, 1 - expectile) * ops.square(errors))
+
+
 class Descent(Minimizer):
     """Adam on a model's weights. With `decay_steps`, the rate falls to 0 along a cosine.
 

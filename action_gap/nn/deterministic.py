@@ -28,6 +28,7 @@ class DeterministicActorCritic:
 
     Noise is in units of half the action range. `cloning` is TD3+BC's alpha (Fujimoto and Gu 2021): the actor
     minimises its mean squared distance from the logged action, in the same units, less alpha Q / mean |Q|.
+    That mean is taken to be at least `least_size`, in reward units.
     """
 
     def __init__(
@@ -42,13 +43,14 @@ class DeterministicActorCritic:
         target_noise: float = 0.0,
         noise_clip: float = 0.5,
         cloning: float | None = None,
+        least_size: float = 0.0,
         seed: int = 0,
     ) -> None:
         self.actor, self.critics = actor, list(critics)
         self.target_actor, self.target_critics = actor.copy(), [critic.copy() for critic in critics]
         self._actor_minimizer = Minimizer(actor_optimizer, weights_of(actor))
         self._critic_minimizer = Minimizer(critic_optimizer, weights_of(*critics))
-        self._polyak, self._delay, self._cloning = polyak, delay, cloning
+        self._polyak, self._delay, self._cloning, self._least_size = polyak, delay, cloning, least_size
         self._target_noise, self._noise_clip = float(target_noise), float(noise_clip)
         self._random = RandomStream(seed)
         self._updates = keras.Variable(0, dtype=COUNTER, trainable=False, name="updates")
@@ -88,9 +90,13 @@ class DeterministicActorCritic:
         values = self.critics[0].scale * self.critics[0]((batch.observation, actions))
         if self._cloning is None:
             return -ops.mean(values)
-        weight = self._cloning / ops.stop_gradient(ops.mean(ops.abs(values)) + 1e-12)
         distance = ops.square((actions - batch.action) / self.actor.range.half)
-        return ops.mean(distance) - weight * ops.mean(values)
+        return ops.mean(distance) - self._cloning * self.relative_value(values)
+
+    def relative_value(self, values: Tensor) -> Tensor:
+        """The mean of scaled values [B] over their mean size, through which no gradient passes."""
+        size = ops.maximum(ops.mean(ops.abs(values)), self.critics[0].scale * self._least_size)
+        return ops.mean(values) / ops.stop_gradient(size + 1e-12)
 
     def _improve_actor(self, batch: Transitions) -> Tensor:
         loss = self._actor_minimizer.minimize(lambda: self.actor_loss(batch))

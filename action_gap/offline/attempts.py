@@ -25,6 +25,8 @@ MakeLearner = Callable[[Any, CategoricalValuePolicy, Restraints], BootstrapLearn
 _MOST_CLONING_EPOCHS = 200
 _PENALISED = "include a penalty on actions that the logs seldom take, so the gaps are not estimates of the true gaps."
 _CAVEATS = {
+    "n_step": "With --n-step, values count on the logs' own behaviour for all but the first of those steps, so the "
+    "gaps are not estimates of the true gaps.",
     "runaway": f"Fitted freely, the values ran away from what logged episodes earned. Fitted again, they {_PENALISED}",
     "drift": "Fitted freely, the values drifted above what logged episodes earned. Fitted again, they have a ceiling, "
     "which may shrink the gaps of the best states, so those are not estimates of the true gaps.",
@@ -43,6 +45,8 @@ def fit_values(
     **head: Any,
 ) -> Fitted:
     """`make_learner` takes a config, a new model with that `head`, and its restraints."""
+    if config.n_step > 1:
+        objective = replace(objective, caveat=objective.caveat or _CAVEATS["n_step"])
     attempts = _Attempts(config, memory, train, make_learner, objective, phase, head)
     fitted, learner = attempts.begun()
     # One step compounds no error, and an unknown operator's values can be held against nothing.
@@ -76,6 +80,7 @@ class _Attempts:
         """All that a member's update depends on besides variables. None if it has code that we cannot vouch for."""
         if (
             not self.config.members
+            or self.memory.spec.picture
             or type(learner) is not BootstrapLearner
             or any(map(callable, vars(self.config).values()))
         ):
@@ -86,6 +91,8 @@ class _Attempts:
 
     def after_runaway(self, fitted: Fitted) -> Fitted:
         """Narrow logs vouch only for their own rule, and broad ones for whatever their rewards bear out."""
+        if self.memory.spec.picture:
+            return self.firm("runaway", math.inf, 0.0)
         ceiling = self._habits.ceiling()
         if self._habits.is_narrow:
             return self.firm("runaway", ceiling, 0.0)
@@ -153,7 +160,7 @@ class _Attempts:
 
     @property
     def _trusts_extrapolation(self) -> bool:
-        return self.config.min_support == 0
+        return self.config.min_support == 0 or bool(self.memory.spec.picture)
 
     @cached_property
     def _data(self) -> Transitions:

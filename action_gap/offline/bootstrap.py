@@ -119,7 +119,7 @@ def run_updates(
     check: Callable[[int], None] | None = None,
     constants: Hashable = None,
 ) -> None:
-    rows = partial(masked_rows, gamma=config.gamma)
+    rows = partial(masked_rows, gamma=config.gamma, n_step=config.n_step)
     loop = CompiledLoop(learner.update, rows(memory), config.batch_size, config.seed, constants)
     train(phase, loop, config.steps, watch, rows, check=check)
 

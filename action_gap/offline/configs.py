@@ -3,9 +3,9 @@
 A learner that has a folder keeps its own options in the `config.py` there.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from action_gap.data.binning import BINS
 from action_gap.data.downsampling import MIXED
@@ -26,6 +26,9 @@ from action_gap.options import (
     several,
     whole,
 )
+from action_gap.picture_layout import frames_option, usual_hidden
+from action_gap.spec import Spec
+from action_gap.wording import flag_name
 
 MEMBERS = whole(2, 200)
 _LAYERS = several(whole(1, 16_384), 32)
@@ -67,7 +70,18 @@ class FitConfig(Options):
     members: int | None = option(
         None, MEMBERS, "Fit this many times, each to half of the episodes, so that gaps get intervals. 8 is usual."
     )
+    frames: int = frames_option()
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
+
+    @classmethod
+    def _defaults_for(cls, spec: Spec) -> dict[str, Any]:
+        """Those that differ from the fields' own."""
+        return {}
+
+    @classmethod
+    def _defaults_for_actions(cls, discrete: bool, given: Collection[str]) -> dict[str, Any]:
+        """The same for a kind of action. Any `given` option that is for the other kind is refused."""
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +90,10 @@ class TrainingConfig(FitConfig):
     batch_size: int = option(256, whole(1, 2**20), "Rows per update, drawn with replacement.")
     lr: float = option(5e-3, POSITIVE, "Adam's learning rate at the start.")
     hidden: tuple[int, ...] = option((64, 64, 64), _LAYERS, "Units in each hidden layer.")
+
+    @classmethod
+    def _defaults_for(cls, spec: Spec) -> dict[str, Any]:
+        return {"hidden": usual_hidden(spec), "batch_size": 32, "lr": 1e-3} if spec.picture else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +105,8 @@ class ValueConfig(TrainingConfig):
     init: str = option("wide", one_of("wide", "glorot"), "The first layer's initial weights.")
     trace_every: int | None = option(None, COUNT, "Updates between rows of metrics.csv. [default: steps / 40]")
     network: Any = python_option(
-        "A Keras model to train a copy of in place of the --hidden layers, or a function of the numbers of inputs and "
-        "outputs that builds one."
+        "A Keras model to train a copy of in place of the --hidden layers, or a function of (inputs, outputs) that "
+        "builds one. For pictures, `inputs` is their shape."
     )
 
     def __post_init__(self) -> None:
@@ -112,6 +130,7 @@ class BootstrapConfig(ValueConfig):
         0.05, real(lambda rate: 0 < rate <= 1, "above 0 and at most 1"), "Step of the target network per update."
     )
     double: bool = option(False, FLAG, "Double Q: the online network picks the next action.")
+    n_step: int = option(1, whole(1, 1000), "Logged rewards that a target sums before it turns to a state's value.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +143,16 @@ class FqiConfig(BootstrapConfig):
 @dataclass(frozen=True, kw_only=True)
 class AdvantageConfig(BootstrapConfig):
     alpha: float = option(0.5, BELOW_ONE, "How much the operator widens gaps: by 1 / (1 - alpha).")
+
+
+def _one_step() -> Any:
+    rule = replace(COUNT, accepts=lambda count: count == 1, wanted="1, as this learner repeats an action one step on")
+    return option(1, rule, "Only 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PalConfig(AdvantageConfig):
+    n_step: int = _one_step()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +174,7 @@ class PfqiConfig(BootstrapConfig):
     candidates: tuple[int, ...] = option(
         (1, 2, 4, 8), several(whole(1, 256), 16), "Multiples of the data's irresolution for --irresolution auto to try."
     )
+    n_step: int = _one_step()
 
 
 def with_default(name: str, default: Any) -> Any:
@@ -161,14 +191,6 @@ class BcConfig(TrainingConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CqlConfig(BootstrapConfig):
-    loss: str = option("l2", one_of("l2"), "Only l2, which the penalty is weighed against.")
-    alpha: float | None = option(
-        None, _NOT_NEGATIVE, "Weight of the penalty, in reward units. [default: a tenth of a typical reward]"
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
 class BcqConfig(BootstrapConfig):
     double: bool = with_default("double", True)
     threshold: float = option(0.3, FRACTION, "Allow actions at least this likely, relative to the likeliest.")
@@ -178,6 +200,7 @@ class BcqConfig(BootstrapConfig):
 class ActorCriticConfig(BcConfig):
     steps: int = with_default("steps", 10_000)
     polyak: float = with_default("polyak", 0.05)
+    n_step: int = with_default("n_step", 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,14 +209,75 @@ class Td3BcConfig(ActorCriticConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IqlConfig(ActorCriticConfig):
+class RebracConfig(ActorCriticConfig):
+    hidden: tuple[int, ...] = with_default("hidden", (64, 64, 64))
+    actor_beta: float = option(0.01, _NOT_NEGATIVE, "Weight of the actor's squared distance from the logged action.")
+    critic_beta: float | None = option(
+        None,
+        _NOT_NEGATIVE,
+        "Weight of that distance at the next state in targets, in reward units. [default: 0.01 of a typical reward]",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EitherActionsConfig(BootstrapConfig):
+    """For a learner that fits a value network to discrete actions, and an actor and critics to continuous ones."""
+
+    _DISCRETE_ONLY = ("embedding", "loss", "schedule", "beta2", "init", "network", "double")
+    _CONTINUOUS_ONLY: ClassVar[tuple[str, ...]] = ()
+
+    steps: int = option(TrainingConfig.steps, COUNT, "Gradient updates. Continuous actions get td3bc's default.")
+    lr: float = option(TrainingConfig.lr, POSITIVE, "Adam's first rate. Continuous actions get td3bc's default.")
+    hidden: Any = option(None, _LAYERS, "Units in each hidden layer. [default: fqi's, or td3bc's if continuous]")
+
+    @classmethod
+    def _defaults_for_actions(cls, discrete: bool, given: Collection[str]) -> dict[str, Any]:
+        unused, kind = (cls._CONTINUOUS_ONLY, "continuous") if discrete else (cls._DISCRETE_ONLY, "discrete")
+        if name := next((name for name in unused if name in given), None):
+            raise UsageError(f"With this learner, {flag_name(name)} applies only to {kind} actions. Leave it out.")
+        return {} if discrete else {name: getattr(ActorCriticConfig, name) for name in ("steps", "lr", "hidden")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CqlConfig(EitherActionsConfig):
+    _CONTINUOUS_ONLY = ("action_samples",)
+
+    loss: str = option("l2", one_of("l2"), "Only l2, which the penalty is weighed against.")
+    alpha: float | None = option(
+        None,
+        _NOT_NEGATIVE,
+        "Weight of the penalty, in reward units. [default: a typical reward, or a tenth of one if discrete]",
+    )
+    action_samples: int = option(
+        10, whole(1, 1000), "Continuous actions that the penalty draws for a row from each of its three sources."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class IqlConfig(EitherActionsConfig):
+    _CONTINUOUS_ONLY = ("max_weight",)
+
     expectile: float = option(
         0.7,
         real(lambda value: 0 < value < 1, "between 0 and 1"),
         "0.5 values the behaviour, and near 1 its best actions.",
     )
-    beta: float = option(3.0, _NOT_NEGATIVE, "Inverse temperature, per typical advantage; 0 is cloning alone.")
+    beta: Any = option(
+        None,
+        _NOT_NEGATIVE,
+        "Inverse temperature, per typical advantage; 0 is cloning alone. "
+        "[default: 3; discrete actions are chosen by value alone]",
+    )
     max_weight: float = option(100.0, POSITIVE, "The most that one row counts in the actor's loss.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.double:
+            raise UsageError("iql picks no next action, so --double does not apply. Leave it out.")
+
+    @classmethod
+    def _defaults_for_actions(cls, discrete: bool, given: Collection[str]) -> dict[str, Any]:
+        return super()._defaults_for_actions(discrete, given) | ({} if discrete else {"beta": 3.0})
 
 
 PRESETS: dict[str, dict[str, Any]] = {

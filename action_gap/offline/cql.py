@@ -10,6 +10,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.value_policy import CategoricalValuePolicy, taken
+from action_gap.offline import continuous_cql
 from action_gap.offline.attempts import fit_values
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints
 from action_gap.offline.configs import CqlConfig
@@ -56,15 +57,18 @@ def _penalty(config: CqlConfig, memory: Memory) -> tuple[float, float]:
     if config.alpha is not None:
         return config.alpha, 1.0
     size = float(np.sqrt(np.mean(memory.rewards**2)))
+    share = _WEIGHT_PER_REWARD if memory.spec.discrete else 1.0  # only the penalty keeps an actor to the logs
     if not config.guards:
-        return _WEIGHT_PER_REWARD * size, 1.0
+        return share * size, 1.0
     constant_counts = memory.terminated.any() and not memory.terminated.all()
-    weight = _WEIGHT_PER_REWARD * (size if constant_counts else float(memory.rewards.std()) or size)
+    weight = share * (size if constant_counts else float(memory.rewards.std()) or size)
     return weight, weight or 1.0
 
 
 def fit(config: CqlConfig, memory: Memory, train: Train) -> Fitted:
     weight, temperature = _penalty(config, memory)
+    if not memory.spec.discrete:
+        return replace(continuous_cql.fit(config, memory, train, weight, temperature), details={"alpha": weight})
     learner = partial(ConservativeLearner, weight=weight, temperature=temperature)
     objective = Objective(operator="cql", gamma=config.gamma, slack=weight, caveat=_CAVEAT)
     fitted = fit_values(config, memory, train, learner, objective)

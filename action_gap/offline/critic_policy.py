@@ -1,19 +1,23 @@
 """An actor that keeps its critics, so that it can value actions other than its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from action_gap.data.transitions import Transitions
+from action_gap.data.memory import Memory
+from action_gap.data.transitions import Transitions, over_steps
 from action_gap.errors import DataError
 from action_gap.nn.actor_critic import Actor, Critic
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.loop import CompiledLoop
+from action_gap.offline.configs import ActorCriticConfig, BootstrapConfig
+from action_gap.offline.interface import Fitted, Rows, Train
 from action_gap.policy import ContinuousValuePolicy
 from action_gap.spec import Spec
 
@@ -78,3 +82,19 @@ class CriticPolicy(ActorPolicy, ContinuousValuePolicy):
         if not are_critics or offsets.shape != (2, len(actor.range.low)) or not np.isfinite(offsets).all():
             raise DataError("its critics are not those of the actor that config.json describes")
         return cls(actor, critics, irresolution, offsets)
+
+
+def fit_critic_policy(
+    policy: CriticPolicy,
+    update: Callable[[Any], Tensor],
+    config: ActorCriticConfig | BootstrapConfig,
+    memory: Memory,
+    train: Train,
+    rows: Rows | None = None,
+) -> Fitted:
+    """Train its networks by `update`, on batches of `rows`. By default those are transitions over `n_step` rows."""
+    rows = rows or (lambda episodes: over_steps(episodes.transitions(config.gamma), config.n_step)[0])
+    data, fitted = rows(memory), Fitted(policy)
+    train("actor and critics", CompiledLoop(update, data, config.batch_size, config.seed), config.steps, fitted, rows)
+    policy.measure_band(data)
+    return fitted

@@ -7,21 +7,16 @@ from keras import ops
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
 from action_gap.nn.actor_critic import lowest_value
-from action_gap.nn.descent import polyak_average
+from action_gap.nn.descent import expectile_loss, polyak_average
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
-from action_gap.nn.runtime.loop import CompiledLoop
+from action_gap.offline import discrete_iql
 from action_gap.offline.actors import build_actor, build_critic, decaying_adam
 from action_gap.offline.bc import cloning_losses
 from action_gap.offline.bootstrap import next_value_bounds, value_scale
 from action_gap.offline.configs import IqlConfig
-from action_gap.offline.critic_policy import CriticPolicy
+from action_gap.offline.critic_policy import CriticPolicy, fit_critic_policy
 from action_gap.offline.interface import Fitted, Train
-
-
-def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
-    """The squared error, weighted by `expectile` where the target lies above and by the rest where below."""
-    return ops.mean(ops.where(errors > 0, expectile, 1 - expectile) * ops.square(errors))
 
 
 def advantage_weights(advantages: Tensor, beta: float, most: float) -> Tensor:
@@ -60,10 +55,8 @@ class ImplicitLearner:
 
 
 def fit(config: IqlConfig, memory: Memory, train: Train) -> Fitted:
-    data = memory.transitions(config.gamma)
-    learner = ImplicitLearner(config, memory, data)
+    if memory.spec.discrete:
+        return discrete_iql.fit(config, memory, train)
+    learner = ImplicitLearner(config, memory, memory.transitions(config.gamma))
     policy = CriticPolicy(learner.actor, learner.critics, memory.irresolution)
-    loop = CompiledLoop(learner.update, data, config.batch_size, config.seed)
-    train("actor and critics", loop, config.steps, Fitted(policy))
-    policy.measure_band(data)
-    return Fitted(policy)
+    return fit_critic_policy(policy, learner.update, config, memory, train)

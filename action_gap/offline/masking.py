@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from action_gap.data.memory import Memory
-from action_gap.data.transitions import Transitions
+from action_gap.data.transitions import Transitions, over_steps
 from action_gap.nn.runtime import Tensor
 
 
@@ -20,10 +20,12 @@ class Masks(NamedTuple):
 NO_MASKS = Masks()
 
 
-def masked_rows(memory: Memory, gamma: float) -> tuple[Any, ...]:
-    """The columns of the transitions, followed by their two masks if there are any."""
-    masks = (mask[memory.usable] for mask in (memory.allowed, memory.next_allowed) if mask is not None)
-    return *memory.transitions(gamma), *masks
+def masked_rows(memory: Memory, gamma: float, n_step: int = 1) -> tuple[Any, ...]:
+    """The columns of the transitions over `n_step` rows, followed by their two masks if there are any."""
+    data, final = over_steps(memory.transitions(gamma), n_step)
+    if memory.allowed is None or memory.next_allowed is None:
+        return tuple(data)
+    return *data, memory.allowed[memory.usable], memory.next_allowed[memory.usable][final]
 
 
 def unpacked(rows: tuple[Any, ...]) -> tuple[Transitions, Masks]:

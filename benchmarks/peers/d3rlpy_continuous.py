@@ -1,6 +1,8 @@
-"""d3rlpy's TD3+BC or IQL on a d3rlpy 1 file of Pendulum: FILE ALGO SEED UPDATES HIDDEN EPISODES.
+"""d3rlpy's TD3+BC or IQL on logs with continuous actions: FILE ALGO SEED UPDATES HIDDEN ACTOR.
 
-It has its default settings, and its own scalers for observations and actions. With 0 episodes it is only timed.
+FILE is d3rlpy 1's, or else D4RL's layout. d3rlpy has its default settings and scales observations. On its own files it
+scales actions too, and on D4RL's its IQL gets the reward scaler and the schedule of its reproduction script. It prints
+its speed, and writes its actor to the file ACTOR, so that both sides can play in one simulator.
 """
 
 import json
@@ -8,20 +10,46 @@ import sys
 import time
 
 import d3rlpy
-from playing import mean_return
+import h5py
+import numpy as np
+from d3rlpy import preprocessing
 
 WARM_UP = 20
 
 
-def main(path: str, algo: str, seed: str, updates: str, hidden: str, episodes: str) -> None:
+def logs_and_settings(path: str, algo: str, updates: int) -> tuple[d3rlpy.dataset.ReplayBuffer, dict]:
+    with h5py.File(path) as file:
+        names = ("observations", "actions", "rewards", "terminals", "timeouts")
+        arrays = {name: file[name][()] for name in names} if "timeouts" in file else None
+    if arrays is None:
+        with open(path, "rb") as file:  # noqa: PTH123
+            data = d3rlpy.dataset.ReplayBuffer(d3rlpy.dataset.InfiniteBuffer(), episodes=d3rlpy.dataset.load_v1(file))
+        return data, {"action_scaler": preprocessing.MinMaxActionScaler()}
+    decay = d3rlpy.optimizers.CosineAnnealingLRFactory(T_max=updates)
+    for_iql = {
+        "reward_scaler": preprocessing.ReturnBasedRewardScaler(multiplier=1000.0),
+        "actor_optim_factory": d3rlpy.optimizers.AdamFactory(lr_scheduler_factory=decay),
+    }
+    return d3rlpy.dataset.MDPDataset(**arrays), for_iql if algo == "iql" else {}
+
+
+def save_actor(learner: d3rlpy.algos.QLearningAlgoBase, states: np.ndarray, path: str) -> None:
+    """With d3rlpy's own actions at some states, which the reader checks its own against."""
+    layers = [value.numpy() for name, value in learner.impl.policy.state_dict().items() if "logstd" not in name]
+    inputs, outputs = learner.observation_scaler, learner.action_scaler
+    bounds = (outputs.minimum, outputs.maximum) if outputs else (-1, 1)
+    scaling = {"mean": inputs.mean, "spread": inputs.std + inputs.eps, "bounds": bounds}
+    np.savez(path, *layers, **scaling, states=states, actions=learner.predict(states))
+
+
+def main(path: str, algo: str, seed: str, updates: str, hidden: str, actor: str) -> None:
     d3rlpy.seed(int(seed))
-    with open(path, "rb") as file:  # noqa: PTH123
-        data = d3rlpy.dataset.ReplayBuffer(d3rlpy.dataset.InfiniteBuffer(), episodes=d3rlpy.dataset.load_v1(file))
+    data, settings = logs_and_settings(path, algo, int(updates))
     encoder = d3rlpy.models.VectorEncoderFactory([int(units) for units in hidden.split(",")])
     networks = ("actor", "critic", "value") if algo == "iql" else ("actor", "critic")
     learner = {"td3bc": d3rlpy.algos.TD3PlusBCConfig, "iql": d3rlpy.algos.IQLConfig}[algo](
-        observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
-        action_scaler=d3rlpy.preprocessing.MinMaxActionScaler(),
+        observation_scaler=preprocessing.StandardObservationScaler(),
+        **settings,
         **{f"{network}_encoder_factory": encoder for network in networks},
     ).create()
     times: list[float] = []
@@ -33,10 +61,8 @@ def main(path: str, algo: str, seed: str, updates: str, hidden: str, episodes: s
         show_progress=False,
         callback=lambda *_: times.append(time.perf_counter()),
     )
-    played = mean_return(learner.predict, "Pendulum-v1", int(episodes)) if int(episodes) else None
-    print(
-        json.dumps({"return": played, "updates_per_second": (len(times) - 1 - WARM_UP) / (times[-1] - times[WARM_UP])})
-    )
+    save_actor(learner, data.episodes[0].observations, actor)
+    print(json.dumps({"updates_per_second": (len(times) - 1 - WARM_UP) / (times[-1] - times[WARM_UP])}))
 
 
 if __name__ == "__main__":

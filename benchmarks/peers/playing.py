@@ -26,3 +26,18 @@ def episode_returns(act: Act, env_id: str, episodes: int, gamma: float = 1.0) ->
 
 def mean_return(act: Act, env_id: str, episodes: int) -> float:
     return float(episode_returns(act, env_id, episodes)[1].mean())
+
+
+def saved_actor(path: str) -> Act:
+    """The actor that `d3rlpy_continuous.py` wrote, once it has been seen to act as it did in d3rlpy."""
+    saved = dict(np.load(path))
+    layers, (low, high) = [array for name, array in saved.items() if name.startswith("arr_")], saved["bounds"]
+
+    def act(states: np.ndarray) -> np.ndarray:
+        values = (states - saved["mean"]) / saved["spread"]
+        for kernel, bias in zip(layers[:-2:2], layers[1:-2:2], strict=True):
+            values = np.maximum(values @ kernel.T + bias, 0)
+        return (low + (high - low) * (np.tanh(values @ layers[-2].T + layers[-1]) + 1) / 2).astype(np.float32)
+
+    np.testing.assert_allclose(act(saved["states"]), saved["actions"], atol=1e-4)
+    return act
