@@ -41,7 +41,7 @@ def imported(name: str, folders: tuple[Path, ...]) -> Maker | None:
     The module is looked for in `folders`, and then where Python looks. Call this only with a name that a user gave.
     """
     module_name, _, attribute = name.partition(":")
-    if not re.fullmatch(_DOTTED, module_name):
+    if not re.fullmatch(_DOTTED, module_name) or module_name.endswith(".py"):
         raise UsageError(
             f"{name!r} must be MODULE:FUNCTION or MODULE:ID, such as my_envs:make for `make` in my_envs.py."
         )
