@@ -2,14 +2,16 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
 from multiprocessing import parent_process
-from typing import Any
+from typing import Any, TypeVar
 
 from action_gap.notebooks import in_notebook, live_output
+
+T = TypeVar("T")
 
 # Shorter steps would only flicker.
 _UNSEEN_SECONDS = 0.5
@@ -49,13 +51,27 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
     if not _steps and (parent_process() or not (sys.stderr.isatty() or in_notebook())):
         yield lambda count: None
         return
-    step = Step(description, total)
-    with nullcontext() if _steps else _display():
+    step, is_outermost = Step(description, total), not _steps
+    with _display() if is_outermost else nullcontext():
         _steps.append(step)
         try:
             yield step.advance
         finally:
-            _steps.remove(step)
+            _steps[:] = [] if is_outermost else [each for each in _steps if each is not step]
+
+
+def tracked(
+    items: Iterable[T], description: str, total: int | None, size: Callable[[T], int] = lambda item: 1
+) -> Iterator[T]:
+    """The items, with a bar that each advances by its `size`.
+
+    It shows only inside a `progress_bar`, which can end the display even if the items are never finished.
+    """
+    with progress_bar(description, total) if _steps else nullcontext(lambda count: None) as advance:
+        for item in items:
+            count = size(item)
+            yield item
+            advance(count)
 
 
 def _display() -> AbstractContextManager[Any]:

@@ -168,6 +168,7 @@ class Answer(Result):
             "if later stages do their best": [_figure(each.with_best_later) for each in rows],
         }
         if rows:
+            yield "The average effect of each action, in the reward's units. Higher is better."
             yield Table(list(zip(*([name, *cells] for name, cells in columns.items() if any(cells)), strict=True)))
         if len(known) > len(rows):
             yield f"The report has {len(known) - len(rows)} more effects."

@@ -39,6 +39,7 @@ from action_gap.keywords import with_options
 from action_gap.offline.configs import MEMBERS, FitConfig
 from action_gap.offline.interface import Fitted
 from action_gap.options import BELOW_ONE, COUNT, POSITIVE, anything, one_or_several, option, plain_json
+from action_gap.progress import progress_bar
 from action_gap.runs import sources
 from action_gap.runs.alignment import decision_windows
 from action_gap.runs.folder import Run
@@ -154,7 +155,8 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
     # 5. Average effects, and the rules that pass their test.
     reporter = Reporter(scores, Names(logs.rows), question.units, level)
     effects = [reporter.effect(each, plan) for each in average_effects(scores, question.versus, stages)]
-    rules = find_rules(scores, level)
+    with progress_bar("Testing rules"):
+        rules = find_rules(scores, level)
     kept = followed(logs.overlap, rules)
     rules = kept + [rule for rule in rules if rule not in kept]
     limits = reporter.limits(effects, range(len(kept) + 1, len(rules) + 1))
@@ -179,6 +181,7 @@ def _answered(question: Question, space: Workspace, started: float, device: str,
     return _written(question, logs, fitted, found)
 
 
+@progress_bar("Modelling the logged choices")
 def _with_behaviour(algo: str, config: FitConfig, data: Prepared, space: Workspace, started: float) -> _Logs:
     windows = decision_windows(data.traced["train"], config.irresolution, config.gamma, config.mixed)
     rows = windows or data.traced["train"]
@@ -186,6 +189,7 @@ def _with_behaviour(algo: str, config: FitConfig, data: Prepared, space: Workspa
     return _Logs(FitJob(algo, config, replace(data, overlap=overlap), space, started), rows, bool(windows), overlap)
 
 
+@progress_bar("Judging each state")
 def _judged(ensemble: FittedEnsemble, job: FitJob, level: float) -> dict[str, Any]:
     ensemble.member_fits.report_to(job.monitor)
     practice, horizon = Practice(ensemble, level), Horizon.of(ensemble.plan.decisions, job.config.gamma)
@@ -200,6 +204,7 @@ def _without_outcomes(logs: _Logs, gamma: float) -> dict[str, Any]:
     )
 
 
+@progress_bar("Writing the report")
 def _written(question: Question, logs: _Logs, fitted: Fitted, found: dict[str, Any]) -> Run:
     def worded(messages: Any) -> list[str]:
         return [suited(each, options_of(gaps)) for each in messages]

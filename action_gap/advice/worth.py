@@ -15,6 +15,7 @@ from action_gap.inference.schedule import BestPlan
 from action_gap.inference.scores import Scores
 from action_gap.inference.worth import KEEP, Advice, following
 from action_gap.policy import Policy, best_allowed
+from action_gap.progress import progress_bar
 
 
 class Valuer:
@@ -24,6 +25,7 @@ class Valuer:
         self._rows, self._overlap, self._scores, self._gamma, self._level = rows, overlap, scores, gamma, level
         self._baseline = Baseline(rows, gamma, overlap, scores=scores, seed=scores.logs.seed)
 
+    @progress_bar("Valuing the advice")
     def of_findings(self, policy: Policy, rules: Sequence[Rule], plan: BestPlan | None) -> dict[str, Any]:
         rows, scores = self._rows, self._scores
         supported = self._overlap.support.supported(rows.observations, rows.allowed)
@@ -31,6 +33,7 @@ class Valuer:
         greedy = Advice.of(policy.choose(rows.observations, rows.allowed), unseen)
         return self._of_both(self._baseline, greedy, following(self._overlap, scores, rules, self._level))
 
+    @progress_bar("Valuing the advice")
     def of_members(self, ensemble: FittedEnsemble, rules: Sequence[Rule]) -> dict[str, Any]:
         """From the rows at which the members were compared, which are all of them unless the logs are very large."""
         plan = ensemble.plan

@@ -18,6 +18,7 @@ from action_gap.data.metadata import from_json, has_masks
 from action_gap.errors import DataError, warn, with_flags
 from action_gap.files import DATASET, Output, PathLike
 from action_gap.keywords import with_options
+from action_gap.progress import tracked
 
 # Rows times columns in one part: about 260,000 rows of the default dataset.
 PART_CELLS = 5_000_000
@@ -57,7 +58,8 @@ class Dataset:
 
     def parts(self) -> Iterator[Memory]:
         """All rows in order, as Memories of whole episodes."""
-        return (read_part(self, index) for index in range(part_count(self)))
+        parts = (read_part(self, index) for index in range(part_count(self)))
+        return tracked(parts, f"Reading {self.path.name}", len(self), len)
 
     def episode(self, episode_id: int) -> Memory:
         """One episode as a `Memory`. Only the parts of the file that may hold it are read.

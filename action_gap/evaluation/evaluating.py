@@ -12,7 +12,6 @@ from action_gap.backends import choose_backend
 from action_gap.data.memory import Memory
 from action_gap.envs.tasks import Environment, Task
 from action_gap.errors import DataError, UsageError
-from action_gap.evaluation.figures import keep_for_plots
 from action_gap.evaluation.measuring import Measurements, Request
 from action_gap.evaluation.near_best import TOLERANCE
 from action_gap.evaluation.references.choosing import ROLLOUT_STATES, ROLLOUTS, Choice, Truth
@@ -93,6 +92,8 @@ def evaluate(
     Returns:
         A list with an `Evaluation` for each run or policy, which is a dict of what `eval --json` prints.
     """
+    from action_gap.evaluation.figures import keep_for_plots  # Matplotlib would slow down --help and Tab
+
     choose_backend(backend, device)
     if ope_steps is not None and not ope:
         raise UsageError("--ope-steps needs --ope.")

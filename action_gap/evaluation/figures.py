@@ -24,6 +24,7 @@ from action_gap.plots.canvas import save_figure
 from action_gap.plots.learning import learning_curves
 from action_gap.plots.losses import predicted_against_target
 from action_gap.plots.phase_plane import Plane
+from action_gap.progress import progress_bar, tracked
 from action_gap.runs.folder import Run, metric_rows
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def keep_for_plots(result: Evaluation, subject: Subject, residuals: dict[str, np
     vars(result)["_drawable"] = found
 
 
+@progress_bar("Drawing plots")
 def save_figures(
     subject: Subject, run: Run, folder: str, result: Evaluation, task: Task | None, oracle: Oracle | None
 ) -> list[str]:
@@ -54,7 +56,7 @@ def save_figures(
         "calibration": by_fifths(fifths, found.title) if fifths else None,
     }
     places = {f"plots/{folder}/{name}.png": figure for name, figure in figures.items() if figure}
-    for place, figure in places.items():
+    for place, figure in tracked(places.items(), "Saving plots", len(places)):
         save_figure(figure, Output.in_run(run.path, place))
     return [str(run.path / place) for place in places]
 

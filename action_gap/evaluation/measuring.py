@@ -19,7 +19,6 @@ from action_gap.errors import DataError, UsageError, warn, with_flags
 from action_gap.evaluation import improvement, validating
 from action_gap.evaluation import ope as off_policy
 from action_gap.evaluation.comparison import refuse_mismatch
-from action_gap.evaluation.figures import save_figures
 from action_gap.evaluation.gap_report import GapReport, gap_report
 from action_gap.evaluation.logged_paths import in_windows
 from action_gap.evaluation.near_best import NO_CRITIC
@@ -158,6 +157,8 @@ class Measurements:
         return source
 
     def draw(self) -> None:
+        from action_gap.evaluation.figures import save_figures  # Matplotlib would slow down --help and Tab
+
         if (run := self.subject.run) is None:
             return
         folder = f"{self.described.name}-{self.described.hash[:6]}" if self.described else "rollouts"

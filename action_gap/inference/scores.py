@@ -21,6 +21,7 @@ from action_gap.inference.outcome import regression
 from action_gap.inference.overlap import Overlap
 from action_gap.inference.returns import past_means, returns_of
 from action_gap.inference.value_model import ValueModel
+from action_gap.progress import tracked
 
 # Of the largest reward.
 _ROUNDING = 1e-8
@@ -48,7 +49,7 @@ class Scores(NamedTuple):
         logs, rows, behaviour = overlap.nuisances, overlap.nuisances.decisions, overlap.nuisances.behaviour
         ahead = returns_of(logs, past := past_means(logs))
         fitted, (returns, residuals), models = np.empty(behaviour.chances.shape), np.empty((2, len(rows))), []
-        for fold in np.unique(logs.folds):
+        for fold in tracked(folds := np.unique(logs.folds), "Modelling the outcome", len(folds)):
             own, learned = logs.folds == fold, np.flatnonzero((logs.folds != fold) & ahead.is_known)
             targets, value_weights = ahead.for_fold(fold)
             # What foretells the action is kept even if it seems not to matter (Belloni, Chernozhukov and Hansen 2014).

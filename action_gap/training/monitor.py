@@ -114,7 +114,8 @@ class Monitor:
             showings = {start + step for step in checked_steps(steps, self.audience.every or every, early=False)}
         stops = sorted(checks | showings)
         try:
-            loop.run(0)
+            with progress_bar("Compiling"):
+                loop.run(0)
             with progress_bar(f"Fitting {phase}", end - loop.step) as advance:
                 while loop.step < end:
                     first = loop.step - (loop.step - start) % every

@@ -90,12 +90,11 @@ class Survey:
 
     def parts(self) -> Iterator[Memory]:
         """Pass what is made of each part to `keep`."""
-        with progress_bar(f"Reading {self._dataset.path.name}", len(self._dataset)) as advance:
+        with progress_bar("Reading"):
             for index, part in enumerate(self._dataset.parts()):
                 self._index = index
                 self._fingerprint.add(part._columns, part._named_clusters)
                 yield part
-                advance(len(part))
 
     def keep(self, part: Memory) -> None:
         columns, ids = part._columns, part.episode_ids

@@ -23,7 +23,7 @@ from action_gap.evaluation.references.interface import NoTruth, Reference
 from action_gap.evaluation.references.own_states import NEAR, OwnStates, Start
 from action_gap.evaluation.subject import Subject
 from action_gap.inference.folds import some_rows
-from action_gap.progress import progress_bar
+from action_gap.progress import progress_bar, tracked
 from action_gap.spec import listing
 
 DEFAULT_ROLLOUTS, DEFAULT_STATES = 16, 100
@@ -162,7 +162,7 @@ class Rollouts(Reference):
         with ExitStack() as stack:
             for batch in (self._batch, own) if own else (self._batch,):
                 stack.enter_context(closing(batch))
-            advance = stack.enter_context(progress_bar("Rolling out", self._fewest * len(rows)))
+            stack.enter_context(progress_bar("Preparing rollouts"))
             tried = [_Job(state, 0, starts[state]) for state in range(min(_REPLAYS, len(rows)))]
             self._refuse_unrepeatable(tried, firsts, offered)
             pooled = own if own and self._hidden_state_matters(own) else None
@@ -175,7 +175,6 @@ class Rollouts(Reference):
                 jobs = [_Job(state, next(repeats[state]), start) for state, start in found]
                 for job, returns in zip(jobs, self._returns(jobs, firsts, offered), strict=True):
                     samples[job.state].add(returns, job.start.weight)
-                advance(sum(job.repeat < self._fewest for job in jobs))
                 if pooled and pooled.steps > _BUDGET / 2 * max(self._fewest / _MOST_ROLLOUTS, 1):
                     break
                 if not (pooled or self._has_luck) and self._same_under_other_seeds(jobs, samples, firsts, offered):
@@ -249,7 +248,8 @@ class Rollouts(Reference):
         numbers = [job.repeat * len(firsts) + job.state for job in jobs]
         seeds, _ = episode_seeds(self._seed, _NOISE_STREAM, numbers)
         returns, (places, columns) = np.full(offered[states].shape, np.nan), np.nonzero(offered[states])
-        for first in range(0, len(places), self._batch.capacity):
+        batches = range(0, len(places), self._batch.capacity)
+        for first in tracked(batches, f"Playing {len(places):,} rollouts", len(batches)):
             at, column = places[first : first + self._batch.capacity], columns[first : first + self._batch.capacity]
             starts = [jobs[each].start for each in at]
             returns[at, column] = self._played(starts, firsts[states[at], column], [seeds[each] for each in at])

@@ -11,6 +11,7 @@ from action_gap.offline.auto.config import AutoConfig
 from action_gap.offline.auto.scores import residuals
 from action_gap.offline.interface import Fitted, Train
 from action_gap.offline.setting_aside import set_aside
+from action_gap.progress import tracked
 
 # The winner is fitted again to every row, so the comparison can afford this many.
 _COMPARED_SHARE = 0.2
@@ -23,7 +24,7 @@ def fit(config: AutoConfig, memory: Memory, train: Train) -> Fitted:
     logs = train._nuisances(compared) if memory.spec.discrete else None
     candidates: dict[str, Candidate] = {}
     refused: dict[str, str] = {}
-    for name in names:
+    for name in tracked(names, "Trying each learner", len(names)):
         started = time.perf_counter()
         try:
             fitted = train.fit(name, learned)
