@@ -28,8 +28,8 @@ def command(as_json: bool, **options: Any) -> None:
     )
     if error := summary["oracle_error"]:
         say(
-            f"Against a grid twice as fine, over the whole plane: agreement {readable(error['agreement'])}, regret "
-            f"{readable(error['regret'])}, gap error {readable(error['gap_error'])}, mean value error "
-            f"{readable(error['value_error'])}."
+            f"Judged by a grid twice as fine, it takes the best action in {error['agreement']:.1%} of all states. Its "
+            f"regret is {readable(error['regret'])} and its values are off by {readable(error['value_error'])} on "
+            f"average, in reward units. Its gaps are off by {readable(error['gap_error'])} of a typical one."
         )
     say(f"Wrote {summary['run']}.")
