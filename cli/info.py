@@ -34,12 +34,11 @@ def command(dataset: str, plot: str | None, force: bool, as_json: bool) -> None:
     summary = action_gap.Dataset(dataset).info()
     if plot is not None:
         from action_gap.plots.canvas import save_figure
-        from action_gap.plots.datasets import overview
 
         path = Path(dataset) if Path(dataset).name not in ("", "..") else Path(dataset).resolve()
         summary["plot"] = plot or str(path.with_suffix(".png"))
         output = Output(summary["plot"], force=force, inputs=[dataset])
-        save_figure(overview(action_gap.Memory.load(dataset), path.name), output)
+        save_figure(action_gap.plot_dataset(dataset), output)
     if as_json:
         print_json(summary)
         return

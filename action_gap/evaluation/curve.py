@@ -34,7 +34,7 @@ class CurveMeter:
             )
         self.settings = {
             "eval_episodes": request.episodes,
-            "env": task and task.name,
+            "env": task and "#".join(filter(None, (task.name, task.fingerprint))),
             "env_kwargs": task.kwargs if task else {},
             "truth": truth and Path(truth).name,
         }

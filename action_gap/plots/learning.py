@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from action_gap.plots.canvas import add_legend, new_figure
 
@@ -38,9 +38,11 @@ def learning_curves(runs: Sequence[tuple[str, Rows]], title: str) -> Figure:
             elif own:
                 entries[label] = next(iter(own.values()))
         panel.set(xlabel=" or ".join(units), ylabel=_PANELS[column], xlim=(0, None))
-        panel.xaxis.set(major_locator=MaxNLocator(6, integer=True), major_formatter=EngFormatter(sep=""))
+        panel.xaxis.set(
+            major_locator=MaxNLocator(6, steps=[1, 2, 5, 10], integer=True), major_formatter=EngFormatter(sep="")
+        )
         if column == "agreement":
-            panel.yaxis.set_major_formatter(PercentFormatter(1))
+            panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         if not any(_has_steps(rows) for _, rows in runs):
             panel.set(xticks=[], xlabel="measured only at the end of the fit")
     for panel in panels[len(columns) :]:

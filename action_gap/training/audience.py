@@ -1,7 +1,8 @@
 """Showing a fit's policy, as it goes, to what measures it and to callbacks. Nothing flows back but a stop."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +17,16 @@ from action_gap.training.supporting import apply_support
 class Interrupted(BaseException):
     """Carries an onlooker's `error` past the learner, which might take it for a failure of its own and go on."""
 
-    def __init__(self, error: BaseException) -> None:
+    def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+@contextmanager
+def past_the_learner() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Interrupted(error) from error
 
 
 class Stopped(BaseException):

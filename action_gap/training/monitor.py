@@ -1,12 +1,11 @@
 """Running a learner's loops: progress, timing, the trace of errors, checkpoints, and which weights to keep."""
 
 import copy
-import itertools
 import time
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from action_gap.policy import Policy
 from action_gap.progress import progress_bar
 from action_gap.runs.folder import FINAL
 from action_gap.runs.workspace import Workspace
-from action_gap.training.audience import Audience, Interrupted, Stop
+from action_gap.training.audience import Audience, Stop, past_the_learner
 from action_gap.training.callbacks import Snapshot, asks_to_stop, latest_metrics
 from action_gap.training.preparation import Prepared
 from action_gap.training.watching import BestWeights, Kept, Outcomes, Watch
@@ -108,9 +107,9 @@ class Monitor:
             BestWeights(watch, progress.best) if keeps_best and watch and watch.can_steer and watch.weights() else None
         )
         checks = {start + step for step in checked_steps(steps, every, early=best is not None)}
-        shown, showings = None, set()
+        showings: set[int] = set()
         if self.audience and watch:
-            shown = self.audience.as_stored(watch.fitted, self._data, watch.offset)
+            show = partial(self._show, self.audience, self.audience.as_stored(watch.fitted, self._data, watch.offset))
             showings = {start + step for step in checked_steps(steps, self.audience.every or every, early=False)}
         stops = sorted(checks | showings)
         try:
@@ -129,7 +128,7 @@ class Monitor:
                             check(last)
                     if best and outcomes and loop.step in checks:
                         best.consider(stop, outcomes)
-                    if watch and shown and loop.step in showings and self._show(shown, phase, stop, end):
+                    if watch and loop.step in showings and show(phase, stop, end):
                         self.stop = Stop(stop, watch.fitted)
                         return Kept(stop, stop)
                     if self._space and self._space.is_due():
@@ -145,23 +144,26 @@ class Monitor:
         progress.kept[number] = asdict(kept)
         return kept
 
-    def _show(self, policy: Policy, phase: str, step: int, end: int) -> bool:
+    def _show(self, audience: Audience, policy: Policy, phase: str, step: int, end: int) -> bool:
         """Whether a callback asks to stop. If one raises, the fit can be resumed from this very step."""
-        assert self.audience is not None
-        rows, is_recorded = self.progress.rows, False
+        rows = self.progress.rows
+        if audience.measure:
+            with past_the_learner():
+                figures = audience.measure(policy)
+            if (rows[-1]["phase"], rows[-1]["step"]) != (phase, step):
+                rows.append({"phase": phase, "step": step})
+            rows[-1] |= {"attempt": len(self.attempts), **figures}
+        first = next(place for place in reversed(range(len(rows))) if rows[place]["step"] == 0 or not place)
+        snapshot = Snapshot(step, end, phase, latest_metrics(rows[first:]) | {"step": step}, policy)
+        count, is_done = len(self.variables), False
         try:
-            if self.audience.measure:
-                figures = {"attempt": len(self.attempts), **self.audience.measure(policy)}
-                if (rows[-1]["phase"], rows[-1]["step"]) != (phase, step):
-                    rows.append({"phase": phase, "step": step})
-                rows[-1] |= figures
-            is_recorded, own = True, list(itertools.takewhile(lambda row: row["step"], reversed(rows)))
-            metrics = latest_metrics(rows[-len(own) - 1 :]) | {"step": step}
-            return asks_to_stop(self.audience.callbacks, Snapshot(step, end, phase, metrics, policy))
-        except BaseException as error:
-            if self._space and is_recorded:
+            with past_the_learner():
+                wanted, is_done = asks_to_stop(audience.callbacks, snapshot), True
+        finally:
+            del self.variables[count:]  # a callback's own networks are no part of a checkpoint
+            if self._space and not is_done:
                 self._save(self._space)
-            raise Interrupted(error) from None
+        return wanted
 
     def show_result(self, fitted: Fitted, is_chosen: bool) -> None:
         """Measure the finished policy, which may have gone back to earlier weights, or be another learner's.

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from action_gap.nn.runtime.loop import CompiledLoop
 
 T = TypeVar("T")
-_TRACED_ROWS, _TRACED_PICTURES = 5_000, 1_000
+_TRACED_ROWS = 5_000
+# A row of the trace costs as much as fifty updates on pictures, even with this many times fewer of them.
+_FEWER_PICTURES, _LEAST_PICTURE_UPDATES = 5, 250
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ class Trainer:
         return any(policy is fitted.policy for policy in self._called)
 
     def _watch(self, fitted: Fitted, most_rows: int) -> Watch:
+        most_rows //= _FEWER_PICTURES if self.memory.spec.picture else 1
         parts = {"train": self.memory, "set_aside": self.held_out, "held_out": self.reported}
         return Watch(
             fitted, {name: part for name, part in parts.items() if part}, self.config, self.value_offset, most_rows
@@ -199,14 +202,15 @@ class Trainer:
     ) -> None:
         if self.monitor.stop:
             raise Stopped(f"its next phase, {phase!r}")
-        every = getattr(self.config, "trace_every", None) or max(steps // points, 1)
+        least = min(_LEAST_PICTURE_UPDATES, steps) if self.memory.spec.picture else 1
+        every = getattr(self.config, "trace_every", None) or max(steps // points, least, 1)
 
         def streamed_rows(episodes: Memory) -> Any:
             for centering in self.centerings:
                 episodes = centering(episodes)
             return rows(episodes) if rows else episodes.transitions(self.config.gamma)
 
-        watched = self._watch(watch, _TRACED_PICTURES if self.memory.spec.picture else _TRACED_ROWS) if watch else None
+        watched = self._watch(watch, _TRACED_ROWS) if watch else None
         kept = self.monitor.run_phase(
             self.prefix + phase, loop, steps, every, watched, streamed_rows, self.config.guards, check
         )

@@ -13,6 +13,7 @@ from action_gap import (
     Fitted,
     Learner,
     Memory,
+    Metadata,
     UsageError,
     evaluate,
     fit,
@@ -69,6 +70,7 @@ def test_a_curve_has_evaluates_figures_for_the_policy_that_a_stop_would_give():
         next_observations=NEXT[states, actions],
         truncated=np.ones(2000, bool),
         spec=spec_from_spaces(Walk.observation_space, Walk.action_space),
+        metadata=Metadata(reference_returns=(1000.0, 1004.0)),
     )
     seen, measured = {}, {"env": Walk, "truth": true_values, "seed": 3}
 
@@ -85,6 +87,7 @@ def test_a_curve_has_evaluates_figures_for_the_policy_that_a_stop_would_give():
     assert "stopped at step 50" in repr(run)
     (found,) = evaluate(run, episodes=4, **measured)
     expected = {"eval_return": found.return_mean, **{key: found[key] for key in ("agreement", "gap_error", "regret")}}
+    expected["normalized_score"] = 25 * (found.return_mean - 1000)
     for figures in (run.curve.iloc[-1], run.summary, seen[50][1]):
         assert {key: figures[key] for key in expected} == pytest.approx(expected)
     assert (run.path / "plots/learning.png").exists() and Path(found.plots[0]).name == "learning.png"
