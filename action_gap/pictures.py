@@ -252,6 +252,8 @@ def shared(parts: Sequence[Pictures]) -> list[Pictures]:
 
 def compacted(parts: Sequence[Pictures]) -> list[Pictures]:
     """The same pictures, drawn from one new array that has only the frames which they show."""
+    if not parts:
+        return []
     finest = max(part.stacking for part in parts)
     if others := [part for part in parts if part.stacking != finest]:
         cut = iter(restacked(others, finest))

@@ -22,7 +22,7 @@ from action_gap.progress import tracked
 
 # Rows times columns in one part: about 260,000 rows of the default dataset.
 PART_CELLS = 5_000_000
-PART_PICTURE_BYTES = 2**24
+PART_PICTURE_BYTES = 2**23
 
 
 class Dataset:

@@ -1,4 +1,4 @@
-"""The rows of a streamed dataset that are in memory: a slice of every part, so that no stretch of the file leads."""
+"""The rows of a streamed dataset that are in memory: slices from all over the file, so that no stretch of it leads."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from action_gap.pictures import Pictures, compacted, concatenate_columns
 # The pool holds as many rows as this many parts, and this many of its slices are drawn afresh for each shard.
 PARTS_AT_ONCE = 8
 # Neighbouring rows share their frames, so pictures are drawn in runs of about this many.
-_RUN = 16
+_RUN = 32
+_SHARDS_A_SLICE = 4
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Slice(NamedTuple):
@@ -29,18 +31,10 @@ class Pool:
     """A slice of each of `parts` parts, which take turns at being read again.
 
     `first` gives a part's slice without reading the file, and `read` all its columns. Either may give None.
-    Without `first`, every part is read at the start. A slice is that `share` of its part, if one is given.
     """
 
-    def __init__(
-        self,
-        parts: int,
-        first: Callable[[int], Slice | None] | None,
-        read: Callable[[int], Any],
-        seed: int,
-        share: float | None = None,
-    ) -> None:
-        self._parts, self._first, self._read, self._seed, self._share = parts, first, read, seed, share
+    def __init__(self, parts: int, first: Callable[[int], Slice | None], read: Callable[[int], Any], seed: int) -> None:
+        self._parts, self._first, self._read, self._seed = parts, first, read, seed
         self._first_turns = np.random.default_rng(seed).permutation(parts)
         self._slices: list[Slice | None] = [None] * parts
         self._readings = np.full(parts, -1)
@@ -54,19 +48,45 @@ class Pool:
         return _mixed(slices, size, np.random.default_rng([self._seed, number])) if slices else None
 
     def _drawn(self, part: int, reading: int) -> Slice | None:
-        if self._first and not reading:
+        if not reading:
             return self._first(part)
         if (columns := self._read(part)) is None or not (rows := len(columns[0])):
             return None
-        count = min(math.ceil(rows * (self._share or 0)) or -(-rows * PARTS_AT_ONCE // self._parts), rows)
-        rng = np.random.default_rng([self._seed, part, reading])
-        if not any(isinstance(column, Pictures) for column in columns):
-            kept = _spread(count, rows, rng)
-            return Slice(_like(columns, [column[kept] for column in columns]), rows / count)
-        kept = _runs(count, rows, rng)
-        alone = iter(compacted([column[kept] for column in columns if isinstance(column, Pictures)]))
-        taken = [next(alone) if isinstance(column, Pictures) else column[kept] for column in columns]
-        return Slice(_like(columns, taken), rows / count)
+        count = min(-(-rows * PARTS_AT_ONCE // self._parts), rows)
+        kept = _spread(count, rows, np.random.default_rng([self._seed, part, reading]))
+        return Slice(_like(columns, [column[kept] for column in columns]), rows / count)
+
+
+class PicturePool:
+    """Slices of the parts that were read last, which together are that `share` of the dataset.
+
+    So few pictures fit that a slice of every part would be a sliver, and a fit would meet the same few rows for ever.
+    The parts take turns by the golden ratio, so that any few in a row are spread evenly over the file.
+    """
+
+    def __init__(self, parts: int, share: float, read: Callable[[int], Any], seed: int) -> None:
+        self._read, self._seed, self._held = read, seed, min(PARTS_AT_ONCE * _SHARDS_A_SLICE, parts)
+        self._share = min(share * parts / self._held, 1)
+        self._turns = ((np.random.default_rng(seed).random() + _GOLDEN * np.arange(parts)) % 1).argsort().argsort()
+        self._slices: dict[int, Slice | None] = {}
+
+    def shard(self, number: int, size: int) -> Any:
+        """As `Pool.shard`."""
+        turns = range(number * PARTS_AT_ONCE, number * PARTS_AT_ONCE + self._held)
+        self._slices = {turn: found for turn, found in self._slices.items() if turn in turns}
+        self._slices |= {turn: self._drawn(turn) for turn in turns if turn not in self._slices}
+        slices = [found for turn in turns if (found := self._slices[turn])]
+        return _mixed(slices, size, np.random.default_rng([self._seed, number])) if slices else None
+
+    def _drawn(self, turn: int) -> Slice | None:
+        columns = self._read(int(self._turns[turn % len(self._turns)]))
+        if columns is None or not (rows := len(columns[0])):
+            return None
+        kept = _runs(math.ceil(rows * self._share), rows, np.random.default_rng([self._seed, turn, 1]))
+        taken = [column[kept] for column in columns]
+        alone = iter(compacted([column for column in taken if isinstance(column, Pictures)]))
+        taken = [next(alone) if isinstance(column, Pictures) else column for column in taken]
+        return Slice(_like(columns, taken), rows / len(kept))
 
 
 def _mixed(slices: list[Slice], size: int, rng: np.random.Generator) -> Any:

@@ -19,7 +19,7 @@ from action_gap.offline.configs import FitConfig
 from action_gap.offline.interface import Rows
 from action_gap.offline.setting_aside import extreme_rows
 from action_gap.progress import progress_bar
-from action_gap.training.pool import PARTS_AT_ONCE, Pool, Slice
+from action_gap.training.pool import PARTS_AT_ONCE, PicturePool, Pool, Slice
 
 DEFAULT_GIGABYTES = 2.0
 # A fit holds the columns, the transitions made of them, and the device's copy.
@@ -171,16 +171,16 @@ class ShardFeed:
             if loop is not self._loop:
                 first, read = partial(self._first_slice, rows), partial(self._read, rows)
                 parts = part_count(self._dataset)
-                if self._dataset.spec.picture:  # the sample has too few of the parts to start from
-                    self._pool = Pool(parts, None, read, self._seed, _pooled_share(self._dataset))
+                if self._dataset.spec.picture:
+                    self._pool: PicturePool | Pool = PicturePool(parts, _pooled_share(self._dataset), read, self._seed)
                 else:
                     self._pool = Pool(parts, first, read, self._seed)
             if loop is not self._loop or number != self._number + 1:
                 shard = self._pool.shard(number, loop.rows)  # here, where Ctrl-C can stop a resumed fit's long read
             self._loop, self._number = loop, number
-            self._next = self._reader.submit(self._pool.shard, number + 1, loop.rows)
             if shard is not None:
-                loop.load(shard)
+                loop.load(shard)  # first, so that its copies are gone when the thread makes the next
+            self._next = self._reader.submit(self._pool.shard, number + 1, loop.rows)
         return (number + 1) * every
 
     def close(self) -> None:

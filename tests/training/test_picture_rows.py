@@ -11,6 +11,7 @@ from action_gap.data import picture_cells
 from action_gap.envs.stream import Stream
 from action_gap.envs.tasks import Task
 from action_gap.training.choices import learner_config
+from action_gap.training.pool import PicturePool
 from action_gap.training.preparation import prepare
 
 
@@ -131,7 +132,20 @@ def test_streamed_shards_hold_whole_stacks_of_all_but_the_held_out_episodes(in_p
     wanted = steps(learned.conform(logs.spec.stacked(3, 2)).downsample(2, gamma=1 / 2).transitions(1 / 2))
     served = set().union(*map(steps, loop.shards))
     assert served <= wanted
-    assert len(served) > 1.5 * len(steps(loop.shards[0]))
+    assert len(served) > 2 * len(steps(loop.shards[0]))
+
+
+def test_the_pool_meets_new_rows_from_all_over_a_long_file():
+    screens = ag.generate(Screen, 6).observations[:64]
+
+    def read(part):
+        return screens, part * 64 + np.arange(64)
+
+    pool = PicturePool(1000, 1 / 125, read, 0)
+    shards = [pool.shard(number, 512)[1] for number in range(20)]
+    assert all(np.ptp(np.bincount(shard // 16_000, minlength=4)) <= 64 for shard in shards)
+    assert len(np.unique(shards)) > 0.2 * np.size(shards)
+    np.testing.assert_array_equal(PicturePool(1000, 1 / 125, read, 0).shard(19, 512)[1], shards[19])
 
 
 def test_what_cannot_be_done_with_pictures_is_said_first(in_parts):
