@@ -78,7 +78,8 @@ def command(as_json: bool, **options: Any) -> None:
     if is_built_in:
         _print_details(summary)
     _print_outcome(summary)
-    _print_curve(summary)
+    if options["eval_every"]:
+        _print_curve(summary)
 
 
 def _print_details(summary: Mapping[str, Any]) -> None:
