@@ -72,6 +72,11 @@ class Question:
         asked: dict[str, Any],
     ) -> Self:
         data = opened(sources.only_training_set() if dataset is None else dataset)
+        if data.spec.picture:
+            raise DataError(
+                "gaps words its findings in features, and this dataset has pictures. For each state's gap and its "
+                "interval, use `actiongap fit --members 8`, and then `actiongap predict`."
+            )
         (algo, members), (eval_dataset, holdout) = learner, held_out
         config = learner_and_config(data, algo or "auto", options)[1]  # a wrong name fails before the rows are read
         if not config.bins:

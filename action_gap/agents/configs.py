@@ -22,6 +22,8 @@ from action_gap.options import (
     several,
     whole,
 )
+from action_gap.picture_layout import frames_option, usual_hidden
+from action_gap.spec import Spec
 
 _HIDDEN = several(whole(1, 16_384), 32)
 _ROWS = whole(1, 2**20)
@@ -30,7 +32,7 @@ _ACTIVATION = one_of("relu", "tanh", "silu")
 _SHARE = real(lambda share: 0 < share <= 1, "above 0 and at most 1")
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or more")
 _NAMED = one_of("bellman", "al", "pal", "munchausen", "dau")
-_NETWORK = "a Keras model, or a function of the numbers of inputs and outputs that builds one."
+_NETWORK = "a Keras model, or a function of (inputs, outputs) that builds one. For pictures, `inputs` is their shape."
 _OPERATOR = dataclasses.replace(_NAMED, accepts=lambda value: callable(value) or _NAMED.accepts(value))
 _DEFAULT_WARMUP = 1000
 
@@ -61,6 +63,11 @@ class AgentConfig(Options):
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
     critic_network: Any = python_option(f"In place of the critics or the value baseline: {_NETWORK}")
     critic_optimizer: Any = python_option("A Keras optimizer in place of the critics' Adam.")
+
+    @classmethod
+    def defaults_for(cls, spec: Spec) -> dict[str, Any]:
+        """Those that differ from the fields' own."""
+        return {}
 
     def to_json(self) -> dict[str, Any]:
         """The user's own objects appear by name only."""
@@ -165,6 +172,19 @@ class DqnConfig(OffPolicyConfig):
     dt: float = option(0.5, POSITIVE, "The time of one decision, in dau's Q = V + dt A.")
     epsilon: float = option(0.05, FRACTION, "Final chance that a decision is uniformly random.")
     epsilon_decay: float = option(0.2, _SHARE, "Share of the run over which that chance falls from 1.")
+    frames: int = frames_option()
+
+    @classmethod
+    def defaults_for(cls, spec: Spec) -> dict[str, Any]:
+        if not spec.picture:
+            return {}
+        return {
+            "hidden": usual_hidden(spec),
+            "batch_size": 32,
+            "lr": 1e-3,
+            "update_ratio": 0.25,
+            "scale_observations": True,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,8 @@ class Dqn:
     def __init__(self, config: DqnConfig, parts: AgentParts) -> None:
         dt = config.dt if config.operator == "dau" else None
         self._count = action_width(parts.spec)
-        network = parts.network("critic_network", embedded_width(parts.spec), self._count + (dt is not None))
+        inputs = parts.spec.shape if parts.spec.picture else embedded_width(parts.spec)
+        network = parts.network("critic_network", inputs, self._count + (dt is not None))
         self.model = CategoricalValuePolicy(
             parts.spec, parts.embedding, scale=parts.value_scale, dt=dt, network=network
         )

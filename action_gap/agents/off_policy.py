@@ -13,6 +13,7 @@ from action_gap.agents.configs import OffPolicyConfig
 from action_gap.agents.exploration import Choice
 from action_gap.agents.interface import refuse_divergence
 from action_gap.agents.parts import AgentParts
+from action_gap.agents.picture_replay import PictureReplay
 from action_gap.agents.replay import Replay
 from action_gap.data.transitions import Transitions
 from action_gap.envs.stream import Rollout, Stream
@@ -66,35 +67,41 @@ class OffPolicyLoop:
 
         decisions = config.rollout * config.envs
         capacity = min(config.replay_size, config.steps + 2 * decisions)
-        self._replay = Replay(stream.spec, capacity, config.envs, self._parts.seed(), stream.masked)
-        self._replay.add(ops.convert_to_tensor(Replay.pack(rollout)[-capacity:]))
+        settings = stream.spec, capacity, config.envs, self._parts.seed(), stream.masked
+        if stream.spec.picture:
+            self._replay: Replay = PictureReplay(*settings, rollout, decisions)
+        else:
+            self._replay = Replay(*settings)
+            self._replay.add(ops.convert_to_tensor(Replay.pack(rollout)[-capacity:]))
         self._updates = max(round(config.update_ratio * decisions), 1)
         self.device = device_of(self._parts.progress)
         message = ops.zeros((decisions * self._replay.width + 1,))
-        self._learn = compiled(self._store_and_learn, message)
+        self._learn = compiled(self._store_and_learn, message, *self._replay.example(decisions))
 
     def advance(self) -> dict[str, float]:
         progress = min(self._stream.steps / self._config.steps, 1.0)
         rollout = self._stream.play(self._config.rollout, partial(self.agent.explore, progress=progress))
-        numbers = np.asarray(self._learn(np.append(Replay.pack(rollout), np.float32(progress))))
+        rows, *more = self._replay.message(rollout)
+        numbers = np.asarray(self._learn(np.append(rows, np.float32(progress)), *more))
         refuse_divergence(numbers, self._stream.steps)
         self.agent.acting_copy.load(numbers[len(self.agent.losses) :])
         return dict(zip(self.agent.losses, numbers[: len(self.agent.losses)].tolist(), strict=True))
 
     def state(self) -> dict[str, Any]:
-        return {"warmup": self._warmup, "random": self._parts.random_state()}
+        return {"warmup": self._warmup, "random": self._parts.random_state(), "replay": self._replay.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._parts.restore(state["random"])
+        self._replay.restore(state["replay"])
         self.agent.acting_copy.refresh()
 
-    def _store_and_learn(self, message: Tensor) -> Tensor:
+    def _store_and_learn(self, message: Tensor, *more: Tensor) -> Tensor:
         """From the new rows and the progress to the mean losses and the acting copy's weights.
 
         Each way it is one vector, because a transfer costs as much as several layers do.
         """
         self._parts.progress.assign(message[-1])
-        self._replay.add(ops.reshape(message[:-1], [-1, self._replay.width]))
+        self._replay.add(ops.reshape(message[:-1], [-1, self._replay.width]), *more)
 
         def add_update(done: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
             return done + 1, totals + ops.stack(list(self.agent.learn(self._replay)))

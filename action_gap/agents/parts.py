@@ -1,5 +1,6 @@
 """The parts that agents are built from: default networks and optimizers, or the user's own."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -18,8 +19,9 @@ from action_gap.nn.actor_critic import (
     dense_network,
     embedded_width,
 )
+from action_gap.nn.convolution import picture_network
 from action_gap.nn.runtime.devices import device_of
-from action_gap.nn.user_networks import as_model, check_network, seed_dropout
+from action_gap.nn.user_networks import Inputs, as_model, check_network, seed_dropout
 from action_gap.spec import Spec
 
 # A new actor's outputs are about this small, so that it starts in the middle of its range, or uniform.
@@ -84,12 +86,12 @@ class AgentParts:
         network = self.network("critic_network", inputs, 1)
         return Critic(self.spec, network, takes_actions=takes_actions, embedding=self.embedding, scale=self.value_scale)
 
-    def network(self, role: str, inputs: int, outputs: int, output_gain: float = 1.0) -> keras.Model:
-        """The config's network for `role`, or a dense one."""
+    def network(self, role: str, inputs: Any, outputs: int, output_gain: float = 1.0) -> keras.Model:
+        """The config's network for `role`, or else the default one. `inputs` is a count, or the shape of a picture."""
         config, own = self.config, getattr(self.config, role)
         if own is None:
-            return dense_network(
-                inputs,
+            build = partial(picture_network, self.spec) if self.spec.picture else partial(dense_network, inputs)
+            return build(
                 config.hidden,
                 outputs,
                 activation=config.activation,
@@ -102,7 +104,7 @@ class AgentParts:
         seed_dropout(network, np.random.default_rng([config.seed, 2, len(self._own_weights)]))
         return network
 
-    def _check(self, role: str, network: Any, inputs: int, outputs: int) -> None:
+    def _check(self, role: str, network: Any, inputs: Inputs, outputs: int) -> None:
         check_network(role, network, inputs, outputs)
         if device_of(network) != (wanted := device_of(self.progress)):
             raise UsageError(f"{role} lives on {device_of(network)}, not {wanted}. Pass a function that builds it.")

@@ -1,6 +1,7 @@
 """Replay that lives on the device, and is written and drawn from inside the compiled update."""
 
 import itertools
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,11 +19,14 @@ from action_gap.spec import Spec
 
 
 class Replay:
-    """The latest `capacity` decisions of `envs` environments, which take turns: a row of each, then the next."""
+    """The latest `capacity` decisions of `envs` environments, which take turns: a row of each, then the next.
 
-    def __init__(self, spec: Spec, capacity: int, envs: int, seed: int, masked: bool = False) -> None:
+    A row holds a state as its features, or else as `depth` numbers.
+    """
+
+    def __init__(self, spec: Spec, capacity: int, envs: int, seed: int, masked: bool = False, depth: int = 0) -> None:
         self._discrete, self._envs, self._capacity = spec.discrete, envs, capacity
-        features = len(spec.features)
+        features = depth or len(spec.features)
         self._widths = [features, 1 if spec.discrete else action_width(spec), 1, 1, features, 1, 1]
         self._flags = action_width(spec) if masked else 0
         self.width = sum(self._widths) + 2 * self._flags
@@ -37,7 +41,22 @@ class Replay:
         columns = [column.reshape(rollout.age.size, -1) for column in given if column is not None]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
-    def add(self, rows: Tensor) -> None:
+    def message(self, rollout: Rollout) -> tuple[np.ndarray, ...]:
+        """The packed rows, and any further arrays for `add`."""
+        return (self.pack(rollout),)
+
+    def example(self, decisions: int) -> tuple[Tensor, ...]:
+        """Tensors like those further arrays."""
+        return ()
+
+    def state(self) -> dict[str, Any]:
+        """What it needs to resume, besides its variables."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        pass
+
+    def add(self, rows: Tensor, *more: Tensor) -> None:
         places = (self._added.value + ops.arange(rows.shape[0], dtype=COUNTER)) % self._capacity
         self._rows.assign(ops.scatter_update(self._rows, places[:, None], rows))  # XLA writes in place
         self._added.assign(self._added.value + rows.shape[0])

@@ -8,6 +8,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.stages import stages_of
 from action_gap.inference.decisions import Decisions, FeatureKinds
 from action_gap.inference.schedule import Schedule
+from action_gap.inference.thumbnails import features_of
 
 # A chance of 1 that was stored in single precision, or multiplied over a window, may come out this far above.
 _ROUNDING = 1e-6
@@ -17,7 +18,7 @@ def decisions_of(rows: Memory, gamma: float) -> Decisions:
     return Decisions(
         kinds=FeatureKinds.of(rows.spec),
         action_count=rows.spec.discrete_actions("A model of the behaviour").count,
-        features=rows.observations,
+        features=features_of(rows.observations),
         actions=rows.actions,
         rewards=rows.rewards,
         discounts=np.where(rows.terminated, 0.0, float(gamma) ** rows.durations),
@@ -26,7 +27,7 @@ def decisions_of(rows: Memory, gamma: float) -> Decisions:
         clusters=rows.clusters,
         allowed=rows.allowed,
         logged_chances=_logged_chances(rows),
-        next_features=rows.next_observations,
+        next_features=None if rows.spec.picture else rows.next_observations,
     )
 
 

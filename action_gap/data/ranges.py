@@ -22,6 +22,8 @@ class Ranges:
 
     @classmethod
     def of(cls, rows: Memory, is_sample: bool, masked: bool) -> Self:
+        if rows.spec.picture:
+            return cls((), (), {}, masked)
         states = rows.observations
         unseen = {
             feature.name: tuple(np.setdiff1d(feature.start + np.arange(feature.categories), column).tolist())

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from action_gap.data.memory import Memory
+from action_gap.pictures import concatenate, identities
 
 
 class Visited(NamedTuple):
@@ -20,7 +21,8 @@ class Visited(NamedTuple):
     @classmethod
     def of(cls, rows: Memory) -> Self:
         goes_on = rows.usable & ~rows.terminated
-        is_new = (rows.next_observations != np.roll(rows.observations, -1, axis=0)).any(axis=1)
+        left, later = np.split(identities(concatenate([rows.observations, rows.next_observations])), 2)
+        is_new = (later != np.roll(left, -1, axis=0)).any(axis=1)
         is_new |= rows.episode_ids != np.roll(rows.episode_ids, -1)
         is_new[-1] = True
         allowed = rows.allowed
@@ -28,7 +30,7 @@ class Visited(NamedTuple):
             is_new |= (rows.next_allowed != np.roll(allowed, -1, axis=0)).any(axis=1)
             allowed = np.concatenate([allowed, rows.next_allowed[is_new & goes_on]])
         reached = np.where(is_new, len(rows) + np.cumsum(is_new & goes_on) - 1, np.arange(len(rows)) + 1)
-        states = np.concatenate([rows.observations, rows.next_observations[is_new & goes_on]])
+        states = concatenate([rows.observations, rows.next_observations[is_new & goes_on]])
         return cls(states, allowed, np.where(goes_on, reached, -1))
 
     def outcomes(self, rows: Memory, values: np.ndarray, gamma: float, horizon: float | None) -> np.ndarray:

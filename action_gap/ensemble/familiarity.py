@@ -6,6 +6,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.inference.decisions import FeatureKinds
+from action_gap.inference.thumbnails import features_of
 from action_gap.spec import Spec
 
 _MOST_LANDMARKS, _MOST_NUMBERS, _ROWS_AT_ONCE = 4_000, 400_000, 500
@@ -29,7 +30,7 @@ class Familiarity(NamedTuple):
 
     @classmethod
     def of(cls, rows: Memory) -> Self:
-        states = rows.observations
+        states = features_of(rows.observations)
         centre, factor = FeatureKinds.of(rows.spec).scales(states)
         ends = np.stack([states.min(axis=0), states.max(axis=0)])
         most = min(_MOST_LANDMARKS, _MOST_NUMBERS // states.shape[1])
@@ -48,7 +49,8 @@ class Familiarity(NamedTuple):
         return is_within & np.isin(_categories(spec, features), self.seen).all(axis=1)
 
     def knows(self, spec: Spec, features: np.ndarray) -> np.ndarray:
-        """Booleans [B]."""
+        """Booleans [B], at features or pictures."""
+        features = features_of(features)
         known = self.spans(spec, features)
         candidates = np.flatnonzero(known)
         for first in range(0, len(candidates), _ROWS_AT_ONCE):

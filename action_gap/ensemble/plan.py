@@ -14,6 +14,7 @@ from action_gap.inference.half_samples import mean_values
 from action_gap.inference.overlap import Overlap
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FitConfig
+from action_gap.pictures import identities
 from action_gap.runs.alignment import decision_windows
 from action_gap.training.preparation import Prepared
 from action_gap.training.supporting import overlap_of
@@ -75,7 +76,8 @@ class Plan:
         self.sample, self.sample_logs = self.decisions.select(is_sampled), self.overlap.nuisances.select(is_sampled)
         self._sample_clusters = self._cluster_of(self.sample)
         self.visited = states, allowed, _ = Visited.of(self.sample)
-        _, first, self._place = distinct_rows(states if allowed is None else np.hstack([states, allowed]))
+        keys = identities(states)
+        _, first, self._place = distinct_rows(keys if allowed is None else np.hstack([keys, allowed]))
         self._states, self._allowed = states[first], None if allowed is None else allowed[first]
         if data.support and data.support.excludes:
             self._allowed = data.support.supported(self._states, self._allowed)

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from action_gap import common_options as common
@@ -82,8 +84,8 @@ def predict(
     if _is_dataset(dataset):
         return pd.concat(_of_dataset(predictor, dataset), ignore_index=True)
     if not isinstance(dataset, str | os.PathLike):
-        return TablePredictor(_ready(predictor)).of_frame(dataset)
-    parts = TablePredictor(_ready(predictor)).of_files(Path(dataset), reading, as_written=False)
+        return _for_tables(predictor).of_frame(dataset)
+    parts = _for_tables(predictor).of_files(Path(dataset), reading, as_written=False)
     table = pa.concat_tables(parts, promote_options="permissive")
     frame = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -128,11 +130,11 @@ def write_predictions(
         raise UsageError(f"A table is written as .parquet, .csv or .xlsx, and {out} ends in none of those.")
     files = table_files(Path(dataset)) if isinstance(dataset, str | os.PathLike) else []
     output = Output(out, force=force, inputs=[run, *files])
-    predictor = _ready(_predictor(run, tolerance, level, device))
+    tables = _for_tables(predictor := _predictor(run, tolerance, level, device))
     if isinstance(dataset, str | os.PathLike):
-        parts = TablePredictor(predictor).of_files(Path(dataset), reading, as_written=suffix == ".csv")
+        parts = tables.of_files(Path(dataset), reading, as_written=suffix == ".csv")
     else:
-        parts = iter([frame_table(_writable(TablePredictor(predictor).of_frame(dataset)))])
+        parts = iter([frame_table(_writable(tables.of_frame(dataset)))])
     with output.draft() as draft:
         return {"path": str(out), **write_tables(parts, draft, predictor.facts)}
 
@@ -173,6 +175,12 @@ def _predictor(run: PathLike | Policy, tolerance: float | None, level: float | N
     return Predictor(subject, level or USUAL_LEVEL, tolerance)
 
 
+def _for_tables(predictor: Predictor) -> TablePredictor:
+    if predictor.subject.spec.picture:
+        raise DataError(f"{predictor.subject} reads pictures, which a table does not hold. Name a dataset of them.")
+    return TablePredictor(_ready(predictor))
+
+
 def _ready(predictor: Predictor) -> Predictor:
     predictor.subject.repeat_warnings()
     if caveat := predictor.subject.caveat:
@@ -189,7 +197,11 @@ def _of_dataset(predictor: Predictor, dataset: Any) -> Iterator["pd.DataFrame"]:
     count, first, to_blame = 0, "", [name for name in data.spec.feature_names if name not in subject.spec.feature_names]
     _ready(predictor)
     for part in parts_of(data):
-        if subject.spec.discrete:
+        if subject.spec.picture or (part.spec.picture and subject.spec.discrete):
+            refuse_without_masks(subject.record.needs_masks, part)
+            states = part.conform(replace(subject.spec, actions=part.spec.actions)).observations
+            columns = predictor.values(states, allowed_for(part, subject.spec), np.zeros(len(part), bool))
+        elif subject.spec.discrete:
             refuse_without_masks(subject.record.needs_masks, part)
             part, is_past = staged_like(part, subject.spec)
             to_blame += subject.spec.feature_names[-1:] * bool(is_past.any())

@@ -11,6 +11,7 @@ from action_gap.inference.folds import some_rows, stopping_rows, stretches
 from action_gap.inference.linear_fits import linear_scores, logistic_weights
 from action_gap.inference.term_search import TermSearch
 from action_gap.inference.terms import Term, plain_factors, restored, stored, values_of
+from action_gap.inference.thumbnails import features_of
 
 CERTAIN = 1 - 1e-6
 # With fewer rows, the chances are the actions' overall shares; and then, a regression's alone.
@@ -55,7 +56,8 @@ class BehaviourModel:
         return among(self.chances_by_fold(features).mean(axis=0), allowed)
 
     def chances_by_fold(self, features: np.ndarray) -> np.ndarray:
-        """[folds, B, A]."""
+        """[folds, B, A], at features or pictures."""
+        features = features_of(features)
         if not self.by_fold or not len(features):
             return np.broadcast_to(self.within, (1, len(features), len(self.within)))
         return np.stack([self.chances_of(model, features) for model in self.by_fold])

@@ -1,10 +1,12 @@
 """The arrays of a log, each under the name of its role."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from action_gap.inference.thumbnails import thumbnail_shape
 from action_gap.spec import Spec
 
 
@@ -16,6 +18,9 @@ class FeatureKinds(NamedTuple):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
+        if spec.picture:
+            count = math.prod(thumbnail_shape(spec.shape))
+            return cls(np.zeros(count, bool), np.zeros(count, np.float32))
         is_category = np.array([bool(feature.categories) for feature in spec.features])
         return cls(is_category, is_category * np.array([feature.start for feature in spec.features], np.float32))
 

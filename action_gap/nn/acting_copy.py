@@ -36,7 +36,7 @@ class ActingCopy:
         layers = [layer for layer in layers if type(layer) is not keras.layers.Dropout]  # it acts only in training
         self._spec, self._embedding, self._layers, self._extras = spec, embedding, layers, list(extras)
         self._real = real_columns(spec)
-        self.in_numpy = all(map(_is_plain_dense, layers))
+        self.in_numpy = not spec.picture and all(map(_is_plain_dense, layers))
         shapes = [tuple(source.shape) for source in self._sources()]
         sizes = [math.prod(shape) for shape in shapes]
         self._vector = np.zeros(sum(sizes), np.float32)
@@ -50,7 +50,7 @@ class ActingCopy:
             ]
         else:
             device = device_of(next(weight for layer in layers for weight in layer.weights))
-            self._traced = numpy_function(self._in_keras, len(spec.features), 1, device)
+            self._traced = numpy_function(self._in_keras, spec.shape, 1, device)
         self.refresh()
 
     def refresh(self) -> None:

@@ -26,7 +26,7 @@ class ActorPolicy(Policy):
         self.model, self.spec, self.irresolution = model, model.spec, irresolution
         self.device = device_of(model)
         self._widest = max(max(weight.shape, default=1) for weight in model.weights)
-        self._greedy = numpy_function(model, len(self.spec.features), self._widest, self.device)
+        self._greedy = numpy_function(model, self.spec.shape, self._widest, self.device)
 
     def decide(self, features: np.ndarray) -> np.ndarray:
         actions = self._greedy(features)
@@ -39,7 +39,7 @@ class ActorPolicy(Policy):
 
     @cached_property
     def _logits(self) -> Callable[[np.ndarray], np.ndarray]:
-        return numpy_function(self.model.outputs_at, len(self.spec.features), self._widest, self.device)
+        return numpy_function(self.model.outputs_at, self.spec.shape, self._widest, self.device)
 
     def save(self, folder: Path) -> None:
         save_model(self.model, folder)

@@ -1,5 +1,6 @@
 """Input layers. Their statistics are plain lists in the config, so they travel inside the `.keras` file."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -7,10 +8,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from action_gap.errors import DataError
+from action_gap.errors import DataError, UsageError
+from action_gap.inference.folds import some_rows
 from action_gap.nn.dense import IN_FLOAT32
 from action_gap.nn.runtime import Tensor
+from action_gap.picture_layout import Layout
 from action_gap.spec import Spec
+
+_SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 32
 
 
 @keras.saving.register_keras_serializable("actiongap")
@@ -86,14 +91,33 @@ def real_columns(spec: Spec) -> list[int]:
 
 
 def fit_embedding(kind: str, spec: Spec, features: np.ndarray) -> keras.layers.Layer | None:
-    """The layer for the real-valued features. Categories are always one-hot."""
+    """The layer for pictures, or for the real-valued features. Categories are always one-hot."""
+    if spec.picture and kind != "none":
+        if kind == "soft-hot":
+            raise UsageError("--embedding soft-hot is for features, and these are pictures. Leave it out.")
+        return _picture_scale(spec, features)
     columns = real_columns(spec)
     if kind == "none" or not columns:
         return None
     return (SoftHot if kind == "soft-hot" else Standardize).from_data(features[:, columns])
 
 
+def _picture_scale(spec: Spec, pictures: np.ndarray) -> Standardize:
+    """One mean and spread for all of an image. Only channels of real numbers may be in units of their own."""
+    count = max(_SAMPLED_VALUES // math.prod(spec.shape), _FEWEST_SAMPLED)
+    sample = np.asarray(pictures[some_rows(len(pictures), count, 0)], np.float32)
+    axes = set(range(sample.ndim))
+    if np.issubdtype(spec.dtype, np.floating):
+        layout = Layout.of(spec)
+        axes = {*range(1 + len(spec.shape) - len(spec.unstacked().shape))}
+        axes |= {layout.plane + 1, layout.plane + 2} if layout else set()
+    return Standardize(*(each(sample, tuple(axes), np.float64, keepdims=True)[0] for each in (np.mean, np.std)))
+
+
 def embed(features: Tensor, spec: Spec, embedding: keras.layers.Layer | None) -> Tensor:
+    if spec.picture:
+        pictures = ops.cast(features, "float32")
+        return pictures if embedding is None else embedding(pictures)
     columns = real_columns(spec)
     pieces: Sequence[Tensor] = [
         ops.one_hot(ops.cast(features[:, index], "int32") - feature.start, feature.categories)

@@ -1,5 +1,6 @@
 """The policy of a network with a value for each discrete action."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,10 @@ from typing import Self
 import numpy as np
 
 import action_gap.nn.constraint  # noqa: F401  (it registers the other models that this kind of policy saves)
+
+# isort: split
+from keras import ops
+
 from action_gap.errors import DataError
 from action_gap.nn.archives import load_model, save_model
 from action_gap.nn.runtime.compiling import numpy_function
@@ -31,7 +36,7 @@ class NetworkPolicy(ValuePolicy):
         self.device, self._offset = device_of(model), model.offset
         self._widest = max(max(weight.shape, default=1) for weight in model.weights)
         self._scaled = numpy_function(
-            lambda states: model.stage_values(states)[:, -1], len(self.spec.features), self._widest, self.device
+            lambda states: model.stage_values(states)[:, -1], self.spec.shape, self._widest, self.device
         )
 
     def _raise_values(self, amount: float) -> None:
@@ -44,14 +49,16 @@ class NetworkPolicy(ValuePolicy):
     def _values_among(self, features: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         if mask is None or not hasattr(self.model, "values_among"):
             return super()._values_among(features, mask)
-        return np.where(mask, self._constrained(np.hstack([features, mask])).astype(np.float64), -np.inf)
+        return np.where(mask, self._constrained(features, mask).astype(np.float64), -np.inf)
 
     @cached_property
-    def _constrained(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _constrained(self) -> Callable[..., np.ndarray]:
         """For a model whose own constraint depends on the mask, as bcq's does. Rows are features and then flags."""
-        split, width = len(self.spec.features), self.spec.discrete_actions("A mask").count
+        split, width = math.prod(self.spec.shape), self.spec.discrete_actions("A mask").count
         return numpy_function(
-            lambda rows: self.model.values_among(rows[:, :split], rows[:, split:] > 0),
+            lambda rows: self.model.values_among(
+                ops.reshape(rows[:, :split], [-1, *self.spec.shape]), rows[:, split:] > 0
+            ),
             split + width,
             self._widest,
             self.device,

@@ -12,8 +12,11 @@ import numpy as np
 from action_gap.errors import UsageError, brief
 from action_gap.nn.actor_critic import copy_model
 
+# The number of features that a network is given, or the shape of its pictures.
+Inputs = int | tuple[int, ...]
 
-def as_model(role: str, given: Any, inputs: int, outputs: int) -> keras.Model:
+
+def as_model(role: str, given: Any, inputs: Inputs, outputs: int) -> keras.Model:
     """`role` is the argument's name, for messages."""
     is_builder = callable(given) and not isinstance(given, keras.layers.Layer)
     network = given(inputs, outputs) if is_builder else given
@@ -25,12 +28,13 @@ def as_model(role: str, given: Any, inputs: int, outputs: int) -> keras.Model:
     return network
 
 
-def check_network(role: str, network: keras.Model, inputs: int, outputs: int) -> None:
+def check_network(role: str, network: keras.Model, inputs: Inputs, outputs: int) -> None:
     """Refuse a network that cannot be trained to map [B, inputs] to [B, outputs]. One not yet built gets built."""
-    wanted = f"{role} must map [B, {inputs}] to [B, {outputs}]"
+    shape = inputs if isinstance(inputs, tuple) else (inputs,)
+    wanted = f"{role} must map [B, {', '.join(map(str, shape))}] to [B, {outputs}]"
     try:
-        network(keras.Input((inputs,)))  # first, as building on real rows would fix the batch size
-        result = network(keras.ops.zeros((2, inputs), "float32"))
+        network(keras.Input(shape))  # first, as building on real rows would fix the batch size
+        result = network(keras.ops.zeros((2, *shape), "float32"))
     except Exception as error:  # the user's own layers, Keras and the backend each have theirs
         causes = [line.strip() for line in str(error).splitlines() if line.strip() and "encountered when" not in line]
         cause = re.sub(r"\x1b\[\d+m", "", causes[0]) if causes else brief(error)
@@ -56,7 +60,7 @@ def seed_dropout(network: keras.Model, seeds: np.random.Generator) -> None:
             variable.assign([int(seeds.integers(2**30)), 0])
 
 
-def private_network(role: str, given: Any, inputs: int, outputs: int, seed: int) -> keras.Model:
+def private_network(role: str, given: Any, inputs: Inputs, outputs: int, seed: int) -> keras.Model:
     """A checked copy on the device whose scope is open, which starts from any weights that the user's model has."""
     with _seeded_layers(seed):
         network = copy_model(as_model(role, given, inputs, outputs), compiled=False)

@@ -86,7 +86,7 @@ class CategoricalValuePolicy(keras.Model):
         self._has_own_network = network is not None
         self.dense = dense_layers(hidden, outputs, activation, seed, wide_start) if network is None else [network]
         self.linear = Dense(outputs, kernel_initializer="zeros", name="linear") if linear_part else None
-        example = ops.zeros((1, len(spec.features)), "float32")
+        example = ops.zeros((1, *spec.shape), "float32")
         if network is not None and not network.built:  # while Keras loads it, and one row would fix its batch size
             network(keras.Input(embed(example, spec, embedding).shape[1:]))
         self(example)

@@ -1,10 +1,13 @@
 """Actors and critics sized and scaled for a dataset."""
 
+from typing import Any
+
 import keras
 import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import CATEGORICAL, TANH, Actor, Critic, action_width, dense_network, embedded_width
+from action_gap.nn.convolution import picture_network
 from action_gap.nn.layers import fit_embedding
 from action_gap.offline.configs import TrainingConfig
 from action_gap.spec import ContinuousActions
@@ -13,13 +16,21 @@ from action_gap.spec import ContinuousActions
 _UNSEEN_LOGIT = -1e30
 
 
-def build_actor(config: TrainingConfig, memory: Memory, actions: np.ndarray) -> Actor:
-    """`actions` are those of the rows that will be learned from. A discrete actor never chooses another."""
+def build_actor(config: TrainingConfig, memory: Memory, actions: np.ndarray, head: str = TANH) -> Actor:
+    """`actions` are those of the rows that will be learned from. A discrete actor never chooses another.
+
+    `head` is for continuous actions.
+    """
     spec = memory.spec
-    network = _network(config, embedded_width(spec), action_width(spec), 0, output_gain=0.1)
+    if spec.picture:
+        network = picture_network(
+            spec, config.hidden, action_width(spec), seed=config.seed, output_gain=0.1, name="actor"
+        )
+    else:
+        network = _network(config, embedded_width(spec), Actor.output_count(spec, head), 0, output_gain=0.1)
     embedding = fit_embedding("standard", spec, memory.observations)
     if not spec.discrete:
-        return Actor(spec, network, TANH, embedding=embedding, bounds=logged_range(memory))
+        return Actor(spec, network, head, embedding=embedding, bounds=logged_range(memory))
     is_seen, output = np.isin(np.arange(action_width(spec)), actions), network.layers[-1]
     output.kernel.assign(output.kernel.numpy() * is_seen)
     output.bias.assign(np.where(is_seen, 0.0, _UNSEEN_LOGIT))
@@ -27,13 +38,18 @@ def build_actor(config: TrainingConfig, memory: Memory, actions: np.ndarray) -> 
 
 
 def build_critic(
-    config: TrainingConfig, memory: Memory, scale: float, number: int, takes_actions: bool = True
+    config: TrainingConfig,
+    memory: Memory,
+    scale: float,
+    number: int,
+    takes_actions: bool = True,
+    layer_norm: bool = False,
 ) -> Critic:
     """Each `number` from 1 up starts from weights of its own."""
     spec = memory.spec
     return Critic(
         spec,
-        _network(config, embedded_width(spec) + takes_actions * action_width(spec), 1, number),
+        _network(config, embedded_width(spec) + takes_actions * action_width(spec), 1, number, layer_norm=layer_norm),
         takes_actions=takes_actions,
         embedding=fit_embedding("standard", spec, memory.observations),
         bounds=logged_range(memory),
@@ -54,7 +70,7 @@ def decaying_adam(rate: float, steps: int) -> keras.optimizers.Optimizer:
     return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(float(rate), steps), beta_2=0.99)
 
 
-def _network(config: TrainingConfig, inputs: int, outputs: int, number: int, output_gain: float = 1.0) -> keras.Model:
+def _network(config: TrainingConfig, inputs: int, outputs: int, number: int, **settings: Any) -> keras.Model:
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     name = f"critic{number}" if number else "actor"
-    return dense_network(inputs, config.hidden, outputs, seed=seed, wide_start=True, output_gain=output_gain, name=name)
+    return dense_network(inputs, config.hidden, outputs, seed=seed, wide_start=True, name=name, **settings)

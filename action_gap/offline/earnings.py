@@ -19,6 +19,7 @@ from action_gap.offline.objective import states_at
 from action_gap.policy import ContinuousValuePolicy
 
 _MOST_ROWS, _MOST_STATES = 100_000, 2_000
+_MOST_PICTURE_ROWS, _MOST_PICTURES = 4_000, 400
 _FEW = 0.1
 # Fewer rows than this show luck, and not what can be sustained.
 _FEWEST_SUSTAINING, _STANDARD_ERRORS = 4, 1.0
@@ -79,7 +80,9 @@ class Earnings:
 
     def claim(self, policy: Any) -> Claim | None:
         """None if the logs, or the policy's values, say nothing."""
-        values = state_values(policy, self.rows, self.sample(_MOST_STATES))
+        values = state_values(
+            policy, self.rows, self.sample(_MOST_PICTURES if self.rows.spec.picture else _MOST_STATES)
+        )
         if not len(self.of_rows) or not len(values) or not np.isfinite(self.of_rows).all():
             return None
         value, most = float(np.quantile(values, 0.9)), float(self.of_rows.max())
@@ -93,7 +96,7 @@ class Earnings:
 
     def _sustained(self, policy: Any) -> float:
         """The most that the policy's most highly valued rows would earn, beyond luck, if they came round for ever."""
-        rows = self.sample(_MOST_ROWS)
+        rows = self.sample(_MOST_PICTURE_ROWS if self.rows.spec.picture else _MOST_ROWS)
         states, actions = self.rows.observations[rows], self.rows.actions[rows]
         if isinstance(policy, ContinuousValuePolicy):
             values = policy.action_values(states, actions)

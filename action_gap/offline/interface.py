@@ -132,6 +132,7 @@ class Learner:
         config: The class of its options: `FitConfig`, or a frozen dataclass derived from it.
         actions: The kinds of action that it takes, of "discrete" and "continuous".
         real_features: Whether it takes observations that are not whole numbers.
+        pictures: Whether it takes pictures, if actions are discrete. Its `memory.observations` are then `Pictures`.
         sequences: Whether it takes episodes of more than one step.
         masks: Whether it respects each row's allowed actions, so that it suits datasets that have them. Its rows
             may have masks in any case, which then leave out only unsupported actions.
@@ -153,6 +154,7 @@ class Learner:
     config: type[FitConfig] = FitConfig
     actions: tuple[str, ...] = field(default=("discrete",), kw_only=True)
     real_features: bool = field(default=True, kw_only=True)
+    pictures: bool = field(default=False, kw_only=True)
     sequences: bool = field(default=True, kw_only=True)
     masks: bool = field(default=False, kw_only=True)
     durations: bool = field(default=False, kw_only=True)
@@ -187,6 +189,10 @@ class Learner:
 def objection(learner: Learner, data: Spec | Memory) -> str | None:
     """Why the learner does not suit the data, as the rest of a sentence that starts with its name."""
     spec = data if isinstance(data, Spec) else data.spec
+    if spec.picture and not (learner.pictures and "discrete" in learner.actions):
+        return "does not take pictures"
+    if spec.picture and not spec.discrete:
+        return "takes pictures only with discrete actions, and these are continuous. Cut them up with --bins N"
     if spec.discrete and "discrete" not in learner.actions:
         return "needs continuous actions, and these are discrete"
     if not spec.discrete and "continuous" not in learner.actions:

@@ -8,6 +8,7 @@ from keras import ops
 
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import embedded_width
+from action_gap.nn.convolution import picture_network
 from action_gap.nn.descent import LOSSES, Descent
 from action_gap.nn.layers import embed, fit_embedding
 from action_gap.nn.runtime import Tensor
@@ -24,18 +25,23 @@ def build_model(
 ) -> CategoricalValuePolicy:
     """`actions` are those of the rows that will be learned from. Any other action gets no value.
 
-    With guards, a model that will iterate targets on that many `rows` gets a linear part, and layers to suit them.
+    With guards, a model that will iterate targets on that many `rows` of features gets a linear part, and layers to
+    suit them.
     """
-    is_guarded = rows is not None and config.guards and config.network is None
+    is_guarded = rows is not None and config.guards and config.network is None and not memory.spec.picture
     is_deep = is_guarded and (rows or 0) >= _PLENTY_OF_ROWS * embedded_width(memory.spec)
     hidden = config.hidden or TrainingConfig.hidden + TrainingConfig.hidden[-1:] * is_deep
     head |= {"linear_part": True} if is_guarded else {}
     count = memory.spec.discrete_actions("This learner").count
     embedding, network = fit_embedding(config.embedding, memory.spec, memory.observations), None
+    outputs = CategoricalValuePolicy.output_count(memory.spec, **head)
     if config.network is not None:
-        inputs = embed(ops.convert_to_tensor(memory.observations[:1], "float32"), memory.spec, embedding).shape[1]
-        outputs = CategoricalValuePolicy.output_count(memory.spec, **head)
-        network = private_network("network", config.network, inputs, outputs, config.seed)
+        shape = tuple(embed(ops.zeros((1, *memory.spec.shape), "float32"), memory.spec, embedding).shape[1:])
+        network = private_network(
+            "network", config.network, shape if memory.spec.picture else shape[0], outputs, config.seed
+        )
+    elif memory.spec.picture:
+        network = picture_network(memory.spec, hidden, outputs, seed=config.seed)
     return CategoricalValuePolicy(
         memory.spec,
         embedding,

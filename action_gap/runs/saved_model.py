@@ -17,7 +17,7 @@ from action_gap.runs.folder import Run, record_of
 from action_gap.runs.results import repeat_warnings
 from action_gap.runs.storage import on_device
 
-_CHECKED_STATES = 500
+_CHECKED_STATES, _CHECKED_PICTURES = 500, 20
 _DESCRIPTION = Path("assets.extra", "policy.json")
 
 
@@ -37,6 +37,8 @@ def export_policy(
     `action_index` if actions are discrete; `q_values` [B, A] in reward units if the run learned them. For
     discrete actions, `serve_allowed` does the same, and also takes the booleans `allowed` [B, A]. If the run
     learned with masks, `serve` needs them too.
+
+    A policy of pictures takes those instead, unscaled and in their own type, and stacked if it was fitted so.
 
     An ONNX model has the inputs and outputs of `serve`.
     Writing either needs TensorFlow, whichever backend fitted the run.
@@ -69,6 +71,7 @@ def export_policy(
         "features": opened.spec.feature_names,
         "labels": {feature.name: list(feature.labels) for feature in opened.spec.features if feature.labels},
         "actions": opened.spec.to_json()["actions"],
+        **({"picture": opened.spec.to_json()["picture"]} if opened.spec.picture else {}),
         "irresolution": opened.irresolution,
         "gamma": record.gamma,
         "masked": record.needs_masks,
@@ -94,6 +97,9 @@ def _write(run: Run, draft: Path, is_onnx: bool, description: dict[str, Any]) ->
 def _some_states(run: Run) -> np.ndarray:
     """Drawn evenly from the training ranges or, for a run that has none, near 0."""
     ranges, rng = record_of(run).ranges, np.random.default_rng(0)
+    if run.spec.picture:
+        shape = (_CHECKED_PICTURES, *run.spec.shape)
+        return rng.integers(256 if run.spec.dtype == np.uint8 else 2, size=shape).astype(run.spec.dtype)
     low, high = (ranges.low, ranges.high) if ranges else ((-1.0,), (1.0,))
     states = rng.uniform(low, high, (_CHECKED_STATES, len(run.spec.features)))
     for feature, column in zip(run.spec.features, states.T, strict=True):

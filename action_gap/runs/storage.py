@@ -85,7 +85,8 @@ def read_policy(folder: Path, kind: str, spec: Spec, irresolution: int, device: 
     with on_device(device, is_neural=_class_of(folder, kind).neural):
         try:
             policy = read_part(folder, kind, spec, irresolution)
-            policy.decide(np.array([[feature.start for feature in spec.features]], np.float32))
+            starts = [feature.start for feature in spec.features] or 0
+            policy.decide(np.full((1, *spec.shape), starts, spec.dtype))
         except (UnregisteredClassError, MissingLibraryError):
             raise
         except Exception as error:  # Keras, h5py and zipfile each have their own

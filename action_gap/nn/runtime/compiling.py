@@ -4,10 +4,12 @@ They may be traced as late as their first use, so no Python value that they read
 `keras.ops.cond` and `while_loop` serve wherever no variable changes. JAX does not let them assign one.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.active import backend
@@ -26,17 +28,24 @@ def compiled(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
 
 
 def numpy_function(
-    network: Callable[[Tensor], Tensor], inputs: int, widest: int, device: str
-) -> Callable[[np.ndarray], np.ndarray]:
-    """`network` on `device` for any number of rows [B, inputs], in bounded memory. No row may depend on another."""
-    rows = max((_CPU_CHUNK if device.startswith("/CPU") else _ACCELERATOR_CHUNK) // widest, 1)
-    predict = backend.predictor(network, inputs, rows, device)
+    network: Callable[[Tensor], Tensor], inputs: int | tuple[int, ...], widest: int, device: str
+) -> Callable[..., np.ndarray]:
+    """`network` on `device` for any number of rows, in bounded memory. No row may depend on another.
 
-    def run(features: np.ndarray) -> np.ndarray:
+    `inputs` is the length or the shape of a row. Several arrays, which may be `Pictures`, make up a row side by side.
+    """
+    shape = inputs if isinstance(inputs, tuple) else (inputs,)
+    size = math.prod(shape)
+    rows = max((_CPU_CHUNK if device.startswith("/CPU") else _ACCELERATOR_CHUNK) // max(widest, size), 1)
+    predict = backend.predictor(lambda flat: network(ops.reshape(flat, [-1, *shape])), size, rows, device)
+
+    def chunk(arrays: tuple[np.ndarray, ...], first: int) -> np.ndarray:
+        parts = [np.asarray(each[first : first + rows]) for each in arrays]
+        return np.hstack([part.reshape(len(part), math.prod(part.shape[1:])) for part in parts], dtype=np.float32)
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
         with explaining_failures(device):
-            return np.concatenate(
-                [predict(features[first : first + rows]) for first in range(0, max(len(features), 1), rows)]
-            )
+            return np.concatenate([predict(chunk(arrays, first)) for first in range(0, max(len(arrays[0]), 1), rows)])
 
     return run
 

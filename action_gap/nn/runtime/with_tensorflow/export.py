@@ -20,7 +20,7 @@ def write_saved_model(policy: Any, folder: Path, masked: bool = False) -> list[s
 
     With discrete actions, `serve_allowed` also takes the booleans `allowed` [B, A]. If `masked`, so does `serve`.
     """
-    signature = tf.TensorSpec([None, len(policy.spec.features)], tf.float32, name="observations")
+    signature = tf.TensorSpec([None, *policy.spec.shape], policy.spec.dtype, name="observations")
     module = tf.Module()
     module.weights = [weight.value for weight in policy.model.weights]
     module.serve = tf.function(lambda observations: served(policy, observations), [signature], autograph=False)
@@ -40,7 +40,7 @@ def write_saved_model(policy: Any, folder: Path, masked: bool = False) -> list[s
 def served(policy: Any, observations: Tensor, allowed: Tensor | None = None) -> dict[str, Any]:
     model, space = policy.model, policy.spec.actions
     # Unchecked, a NaN or an unknown category would still yield an action.
-    observations = tf.debugging.check_numerics(observations, "Observations must be finite")
+    observations = tf.debugging.check_numerics(tf.cast(observations, tf.float32), "Observations must be finite")
     checks = []
     for index, feature in enumerate(policy.spec.features):
         if feature.categories:

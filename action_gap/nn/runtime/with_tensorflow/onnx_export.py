@@ -25,7 +25,7 @@ def write_onnx(policy: Any, path: Path, states: np.ndarray, masked: bool, descri
     if masked:
         draws = np.random.default_rng(0).random((len(states), policy.spec.actions.count))
         inputs["allowed"] = draws >= draws.max(axis=1, keepdims=True) / 3
-    signature = [tf.TensorSpec([None, each.shape[1]], each.dtype, name=name) for name, each in inputs.items()]
+    signature = [tf.TensorSpec([None, *each.shape[1:]], each.dtype, name=name) for name, each in inputs.items()]
     function = tf.function(lambda *given: served(policy, *given), signature, autograph=False)
     expected = {name: each.numpy() for name, each in function(*inputs.values()).items()}
     logging.disable(logging.ERROR)  # tf2onnx logs each check that it leaves out
