@@ -180,6 +180,11 @@ def _axis(key: str, value: Any, is_list: bool, place: str) -> list[Any]:
 def _grid(axes: dict[str, list[Any]], place: str) -> Iterator[Cell]:
     for values in itertools.product(*axes.values()):
         given = dict(zip(axes, values, strict=True))
+        if given.get("algo") in LEARNERS and given["algo"] not in LEARNERS.built_in:
+            # So that a user's learner can join a grid as it stands, it is spared the options that only the others have.
+            others = {key for name in axes["algo"] if name in LEARNERS for key in _rules(LEARNERS[name].config)}
+            spared = others - set(_rules(LEARNERS[given["algo"]].config))
+            given = {key: value for key, value in given.items() if key not in spared}
         settings = _agent_settings(given, _TRAIN, place) if "agent" in given else _learner_settings(given, place)
         yield Cell(settings.pop("label", None), settings)
 

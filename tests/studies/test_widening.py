@@ -37,7 +37,7 @@ def fit(config, memory, train):
     return action_gap.Fitted(Always(memory.spec, config.irresolution))
 
 
-MINE = action_gap.Learner(fit, {config}, durations=True, pictures=True)
+MINE = action_gap.Learner(fit, action_gap.FitConfig, durations=True, pictures=True)
 """
 LAKE = """
 [datasets.lake]
@@ -62,9 +62,9 @@ def study(monkeypatch):
     monkeypatch.setattr("action_gap.runs.storage.POLICY_KINDS.registered", {})
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
-    def write(text, config="action_gap.FitConfig"):
+    def write(text, module=OWN_LEARNER):
         Path("paper").mkdir(exist_ok=True)
-        Path("paper/my_learners.py").write_text(OWN_LEARNER.format(config=config))
+        Path("paper/my_learners.py").write_text(module)
         Path("paper/study.toml").write_text(text)
         return "paper/study.toml"
 
@@ -77,7 +77,7 @@ def test_a_learner_beside_the_study_joins_it_and_each_irresolution_has_its_own_l
     assert table[["status", "dataset", "learner"]].to_numpy().tolist() == [["done", "lake", "my_learners:MINE"]] * 2
     logs = sorted(Path("runs/study/datasets").glob("*_train.parquet"))
     assert [Memory.load(path).metadata.hold for path in logs] == [1, 3]
-    assert sweep(study(LAKE, "action_gap.FitConfig "), dry_run=True).status.tolist() == ["missing"] * 2
+    assert sweep(study(LAKE, OWN_LEARNER.replace("/ 8", "/ 4")), dry_run=True).status.tolist() == ["missing"] * 2
 
     LEARNERS.registered.clear()
     monkeypatch.chdir("paper")
@@ -90,6 +90,7 @@ def test_a_learner_beside_the_study_joins_it_and_each_irresolution_has_its_own_l
     [
         (":MINE", ":mine", "has no learner 'mine'"),
         (":MINE", ":fit", "must be an action_gap.Learner"),
+        ("[1, 3]", "[1, 3]\nsteps = 5", "Unknown key 'steps'"),
         ("my_learners", "others", "no module others"),
         ("[datasets", 'versus = "fqi"\n[datasets', "versus must be"),
         ("episodes = 50", "behaviour = { steps = 5 }", "needs the key 'agent'"),
@@ -106,12 +107,12 @@ def test_what_cannot_run_is_refused_before_any_work(study, old, new, message):
 @pytest.mark.ci
 def test_the_shipped_study_runs_in_a_small_form_with_one_more_learner(study):
     text = (PROJECT / "studies/widening.toml").read_text().replace('# "my_learners', '"my_learners')
-    smaller = {r"\bsteps = \d+ }": "steps = 400 }", r"episodes = \d+": "episodes = 4", r"\nsteps = \d+": "\nsteps = 20"}
+    smaller = {r", steps = \d+": ", steps = 400", r"episodes = \d+": "episodes = 4", r"\nsteps = \d+": "\nsteps = 20"}
     smaller |= {r"irresolution = \[.*": "irresolution = 2", r"seed = \[.*": "seed = 0"}
     for pattern, replacement in smaller.items():
         text, count = re.subn(pattern, replacement, text)
         assert count
-    table = sweep(study(text, "action_gap.offline.configs.TrainingConfig"), workers=1)
+    table = sweep(study(text), workers=1)
     assert table.error.dropna().tolist() == []
     assert len(table) == 18 and table.return_mean.notna().all()
     assert table.agreement.notna().tolist() == (table.dataset == "gusty").tolist()
