@@ -78,12 +78,12 @@ def fit(
     """
     started = time.perf_counter()
     choose_backend(backend, device)
-    callbacks, read = listed(callbacks), [oracle, truth]
+    callbacks = listed(callbacks)
     measured = {"eval_episodes": eval_episodes, "env": env, "env_kwargs": env_kwargs, "truth": truth}
     measured |= {"oracle": None if oracle is True else oracle, "rollouts": rollouts, "rollout_states": rollout_states}
     if not eval_every and (given := [name for name, value in measured.items() if value is not None]):
         raise UsageError(f"{flag_name(given[0])} is for the learning curve, so it needs --eval-every.")
-    refuse_early(out, resume, force, options, [*sources.with_sibling(dataset), eval_dataset, *read])
+    refuse_early(out, resume, force, options, [*sources.with_sibling(dataset), eval_dataset, oracle, truth])
     algo, with_recipe = with_preset(algo, preset, options)
     data = opened(sources.only_training_set() if dataset is None else dataset)
     algo, config = learner_and_config(data, algo, with_recipe)
@@ -101,7 +101,7 @@ def fit(
     identity = {"algo": algo, **config.to_json(), **hashes, "streaming": prepared.feed is not None}
     identity |= {"eval_every": eval_every, **(meter.settings if meter else {})}
     name = f"{prepared.source.name}-{algo}-k{config.irresolution}"
-    read += [prepared.source.path, prepared.held_out and prepared.held_out.path]
+    read = [prepared.source.path, prepared.held_out and prepared.held_out.path, oracle, truth]
     with workspace(out, name, identity, resume=resume, force=force, seconds=checkpoint_seconds, inputs=read) as space:
         if space.finished:
             return space.finished

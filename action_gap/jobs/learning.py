@@ -117,7 +117,7 @@ def _warn_of_no_steps(monitor: Monitor, fit: str) -> None:
 
 def record_of_fit(algo: str, config: FitConfig, data: Prepared, fitted: Fitted, folder: PathLike = ".") -> Record:
     """Paths of datasets are relative to the run's `folder`."""
-    found = {"objective": fitted.objective, "details": fitted.details, "warnings": fitted.warnings}
+    found: dict[str, Any] = {"objective": fitted.objective, "details": fitted.details, "warnings": fitted.warnings}
     return replace(record_of_logs(algo, config, data, folder), learner=fitted.learner or algo, **found)
 
 

@@ -28,7 +28,8 @@ def learning_curves(runs: Sequence[tuple[str, Rows]], title: str) -> Figure:
     columns = [name for name in _PANELS if name in known] or ["eval_return"]
     width = 2 if len(columns) == 4 else min(len(columns), 3)
     figure, panels = new_figure(title, width, math.ceil(len(columns) / width))
-    labels, entries = list(dict.fromkeys(label for label, _ in runs)), {}
+    labels = list(dict.fromkeys(label for label, _ in runs))
+    entries: dict[str, Any] = {}
     units = dict.fromkeys("updates" if rows and "phase" in rows[0] else "environment steps" for _, rows in runs)
     for panel, column in zip(panels, columns, strict=False):
         for label, rows in runs:

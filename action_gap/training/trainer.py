@@ -179,7 +179,7 @@ class Trainer:
         self._called.append(fitted.policy)
         if self.monitor.stop:
             self.monitor.stop.fitted = fitted
-            raise Stopped(f"it had judged this fit of {learner}, to {len(memory):,} of {len(self.memory):,} rows")
+            raise Stopped(f"its end, so this is its fit of {learner} to {len(memory):,} of {len(self.memory):,} rows")
         return fitted
 
     def _kept_from(self, memory: Memory) -> Memory | None:
