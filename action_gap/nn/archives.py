@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from action_gap.errors import UnregisteredClassError
+from action_gap.nn import convolution  # noqa: F401  (registers layers that any saved network may hold)
 
 _FILE = "model.keras"
 _UNREGISTERED = re.compile(r"Could not locate (class|function) '([\w>.]{1,100})'")
