@@ -89,6 +89,7 @@ _HOMES = {
     "plot_learning": "plotting",
     "plot_losses": "plotting",
     "plot_phase_plane": "plotting",
+    "plot_study": "plotting",
 }
 
 __all__ = list(_HOMES)
@@ -155,6 +156,7 @@ if TYPE_CHECKING:  # the same names again, for editors and type checkers
     from action_gap.plotting import plot_learning as plot_learning
     from action_gap.plotting import plot_losses as plot_losses
     from action_gap.plotting import plot_phase_plane as plot_phase_plane
+    from action_gap.plotting import plot_study as plot_study
     from action_gap.policy import ContinuousValuePolicy as ContinuousValuePolicy
     from action_gap.policy import Policy as Policy
     from action_gap.policy import ValuePolicy as ValuePolicy

@@ -19,13 +19,17 @@ from action_gap.evaluation.references.oracles import find_oracle
 from action_gap.evaluation.result import Drawable, Evaluation
 from action_gap.evaluation.subject import Subject
 from action_gap.files import PathLike
+from action_gap.options import one_of
 from action_gap.plots.calibration import by_fifths
 from action_gap.plots.datasets import overview
 from action_gap.plots.effects import drawn_effects, forest, gain_by_share
 from action_gap.plots.learning import learning_curves
 from action_gap.plots.losses import loss_curves
+from action_gap.plots.studies import against_irresolution
 from action_gap.policy import Policy
 from action_gap.runs.folder import Run, metric_rows
+from action_gap.studies.reporting import headline_of, measures_in, read_results, results_file
+from action_gap.studies.summary import summarise
 
 Judged = PathLike | Policy | Evaluation
 
@@ -158,6 +162,22 @@ def plot_budget(answer: Answer | PathLike) -> Figure:
     budget = _answer(answer).budget or {}
     lack = f"The gain is withheld, as {budget['withheld']}." if budget else "This answer has no --budget."
     return _required(budget.get("curve") and gain_by_share(budget["curve"], budget["share"]), lack)
+
+
+def plot_study(study: PathLike | None = None, measures: Iterable[str] | None = None) -> Figure:
+    """A study's measures against irresolution, with intervals over seeds, as `report` draws them.
+
+    Args:
+        study: A folder that `sweep` wrote, or its results file. By default it is the newest under `runs/`.
+        measures: Columns of its results, such as "regret". By default they are those that the report opens with.
+    """
+    results = read_results(results_file(study))
+    known = measures_in(summary := summarise(results))
+    _required(known, "The cells have no return, gap or estimate to draw.")
+    names = (
+        headline_of(known) if measures is None else [one_of(*known).check("A measure", m) for m in _listed(measures)]
+    )
+    return against_irresolution(summary, {name: known[name] for name in names}, results.attrs["study"]["title"])
 
 
 def _required(figure: Any, lack: str) -> Figure:

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
-from action_gap.plots.canvas import new_figure
+from action_gap.plots.canvas import add_legend, new_figure
 
 # Okabe and Ito's, which stay distinct to colour-blind readers.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#999999")
@@ -19,7 +19,7 @@ def against_irresolution(summary: Any, measures: Mapping[str, str], title: str) 
     """A panel for each task and each of `measures` that it has. They map columns of the summary to their names."""
     tasks = list(summary.groupby("task", sort=False))
     shown = [(*task, measure) for measure in measures for task in tasks if task[1][measure].notna().any()]
-    figure, panels, columns = _panels(title, len(shown), len(tasks) if len(tasks) > 1 else 2)
+    figure, panels = _panels(title, len(shown), len(tasks) if len(tasks) > 1 else 2)
     learners, entries = list(dict.fromkeys(summary.series[~summary.oracle])), {}
     for panel, (task, points, measure) in zip(panels, shown, strict=True):
         known = points.dropna(subset=measure)
@@ -42,13 +42,14 @@ def against_irresolution(summary: Any, measures: Mapping[str, str], title: str) 
         panel.xaxis.set_minor_locator(NullLocator())
         if len(tasks) > 1:
             panel.set_title(task, fontsize="medium", parse_math=False)
-    return _with_legend(figure, entries, columns)
+    add_legend(figure, entries)
+    return figure
 
 
 def against_steps(curves: Any, name: str, title: str) -> Figure:
     """A panel for each task and irresolution. `curves` has those, the series, and a step's value, low and high."""
     shown = list(curves.groupby(["task", "irresolution"], sort=False))
-    figure, panels, columns = _panels(title, len(shown), max(min(curves.irresolution.nunique(), 4), 2))
+    figure, panels = _panels(title, len(shown), max(min(curves.irresolution.nunique(), 4), 2))
     learners, entries = list(dict.fromkeys(curves.series)), {}
     for panel, ((task, irresolution), points) in zip(panels, shown, strict=True):
         for series, rows in points.groupby("series", sort=False):
@@ -58,27 +59,17 @@ def against_steps(curves: Any, name: str, title: str) -> Figure:
         panel.set(xlabel="updates, or an agent's steps", ylabel=name)
         panel.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
         panel.set_title(f"{task}, irresolution {irresolution}", fontsize="medium", parse_math=False)
-    return _with_legend(figure, entries, columns)
+    add_legend(figure, entries)
+    return figure
 
 
 def _style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def _panels(title: str, count: int, across: int) -> tuple[Figure, list[Any], int]:
+def _panels(title: str, count: int, across: int) -> tuple[Figure, list[Any]]:
     columns = min(count, across, 4)
     figure, panels = new_figure(title, columns, -(-count // columns))
     for panel in panels[count:]:
         panel.set_visible(False)
-    return figure, panels[:count], columns
-
-
-def _with_legend(figure: Figure, entries: Mapping[str, Any], columns: int) -> Figure:
-    wide = max(map(len, entries)) > 24
-    placing: dict[str, Any] = {"loc": "outside lower center", "ncols": columns * (1 if wide else 3), "frameon": False}
-    # Set afterwards, as Matplotlib hides a label that starts with an underscore.
-    legend = figure.legend(list(entries.values()), ["series"] * len(entries), fontsize="small", **placing)
-    for text, name in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=name, parse_math=False)
-    figure.set_figheight(figure.get_figheight() + 0.2 * len(entries) / placing["ncols"])
-    return figure
+    return figure, panels[:count]

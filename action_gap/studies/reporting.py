@@ -37,19 +37,24 @@ def report(
 ) -> Path:
     """Write a study's figures and tables as one HTML page, and return the page's path.
 
+    Cells that differ in more than their seed are separate series, unless a `label` joins them across irresolutions.
+    Each task has its own panels. A point's interval comes from the winsorised variance, and below 20 seeds is at least
+    as wide as that of the plain mean. From 2 to 24 seeds with symmetric scores, it holds the truth at least 90% of the
+    time.
+
     Args:
         study: A folder that `sweep` wrote, or its results file. By default it is the newest under `runs/`.
     """
-    source = _results_file(study)
+    source = results_file(study)
     output = Output(source.parent / "report" if out is None else out, REPORT, force=force, inputs=[source])
-    results = _read(source)
+    results = read_results(source)
     summary, described = summarise(results), results.attrs["study"]
-    measures = {measure: name for measure, name in MEASURES.items() if summary[measure].notna().any()}
+    measures = measures_in(summary)
     if not summary[~summary.oracle][list(measures)].notna().any(axis=None) and (results.status == "failed").any():
         raise DataError(f"A seed failed at every point, so none has a figure. See the column `error` of {source}.")
     if not measures:
         raise DataError("The cells have no return, gap or estimate to report. Give [eval] an env, or ope = true.")
-    headline = {measure: name for measure, name in measures.items() if measure in _HEADLINE} or measures
+    headline = headline_of(measures)
     title, tables = described["title"], {"summary": summary, "results": results}
     panels = {"overview": headline} | {measure: {measure: name} for measure, name in measures.items()}
     figures = {name: against_irresolution(summary, shown, title) for name, shown in panels.items()}
@@ -75,7 +80,15 @@ def report(
     return output.shown / PAGE
 
 
-def _results_file(study: PathLike | None) -> Path:
+def measures_in(summary: "pd.DataFrame") -> dict[str, str]:
+    return {measure: name for measure, name in MEASURES.items() if summary[measure].notna().any()}
+
+
+def headline_of(measures: dict[str, str]) -> dict[str, str]:
+    return {measure: name for measure, name in measures.items() if measure in _HEADLINE} or measures
+
+
+def results_file(study: PathLike | None) -> Path:
     if study is not None:
         return Path(study, RESULTS) if Path(study).is_dir() else Path(study)
     if found := list(RUNS.glob(f"*/{RESULTS}")):
@@ -83,7 +96,7 @@ def _results_file(study: PathLike | None) -> Path:
     raise DataError(f"There is no study under {RUNS}/. Run `actiongap sweep`, or name the folder that it wrote.")
 
 
-def _read(path: Path) -> "pd.DataFrame":
+def read_results(path: Path) -> "pd.DataFrame":
     import pandas as pd
 
     try:

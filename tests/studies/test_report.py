@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from action_gap import DataError, report, sweep
+from action_gap import DataError, plot_study, report, sweep
 from action_gap.inference.estimate import interquartile_mean
 from action_gap.studies.summary import MEASURES, differences, summarise
 
@@ -73,6 +73,9 @@ def test_a_report_stands_alone_pools_only_seeds_and_keeps_names_as_text(cli):
     assert (learned.seeds == 2).all()
     np.testing.assert_allclose(learned.regret, first_seed.regret)
     np.testing.assert_allclose(summary.gap_median[summary.oracle], first_seed.true_gap_median)
+
+    (panel,) = plot_study(measures="regret").axes
+    np.testing.assert_allclose(np.concatenate([line.get_ydata() for line in panel.lines]), learned.regret)
 
     assert "--force" in cli("report").err
     with pytest.raises(DataError, match="holds the input"):
