@@ -134,6 +134,9 @@ class ValuePolicy(Policy):
         An action is worth -inf if it is forbidden, or if the training data never or almost never took it in such
         states.
 
+        A table or a dataset carries its own flags, and both they and `allowed` must allow an action. An array has none,
+        so pass `allowed` wherever an action may be forbidden. An action is held only while it is allowed.
+
         Args:
             observations: A batch of observations, in any form that `Spec.flatten_batch` takes. A fitted policy also
                 takes a DataFrame with the columns that its dataset was imported from.

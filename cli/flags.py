@@ -62,12 +62,12 @@ class LibraryCommand(Command):
 
     def __init__(self, *args: Any, calls: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._calls = calls
+        self.calls = calls
         self._flags: list[click.Option] | None = None
 
     @property
     def keywords(self) -> Mapping[str, Keyword]:
-        return operator.attrgetter(self._calls)(action_gap).keywords
+        return operator.attrgetter(self.calls)(action_gap).keywords
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # The library takes a second to load, which completing a path should not wait for.

@@ -86,6 +86,12 @@ class FoundRule(Part):
 class Answer(Result):
     """What `gaps` found. It is a dict of all that `gaps --json` prints, in which what cannot be known is None.
 
+    Each improvement has a key that ends in `_interval`, or a reason under `_withheld`, and `improvement_horizon` is the
+    most steps that it counts as. `undecided_share` and `unsupported_share` are those of the other verdicts. With
+    members, `beaten_share` is the share of logged actions that another clearly beats, `loss` the mean value that each
+    gave up, and `drivers` each leading feature's share of the gap's variation. `checks` and `overlap` have the checks'
+    figures. `irresolution` is the one that was kept, and `irresolutions` compares those that were given.
+
     Attributes:
         effects: An `Effect` for each other action, at each stage.
         findings: Each `FoundRule`. The chance that any is false is at most 1 - `level`.

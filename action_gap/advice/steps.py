@@ -92,6 +92,14 @@ def gaps(
 
     Logs that can show nothing get a report that says why, and a run whose every verdict is "unsupported".
 
+    Logs of under 20,000 rows get members unasked only if their features are whole numbers, with 20 rows for each pair
+    of a state and an action. Such a run's values are those of the best plan through its stages or, for longer episodes,
+    of one change with the practice going on. They are only estimates, so judge it with `evaluate(cautious=True)`.
+
+    Episodes end on a schedule if some step after the first terminates at least 90% of those that reach it. The stage is
+    then added as the last feature, unless the features tell it already. Oracles and rollouts do not apply to such a
+    run.
+
     Args:
         dataset: A path or a `Memory`. By default it is the only `datasets/*_train.parquet`.
     """

@@ -65,6 +65,15 @@ class CheckReport:
 def check_dataset(dataset: "Memory | PathLike | pd.DataFrame") -> CheckReport:
     """List a dataset's faults, even if it is too faulty to load. Nothing is changed.
 
+    The errors are values that are not finite or not valid, actions that are out of bounds or forbidden, a row that
+    allows no action, an `action_prob` that is impossible or that the actions contradict, wild values (a warning in
+    generated data), duplicate steps, flags inside episodes, and a next observation that is not the following row's.
+
+    The warnings are missing steps and end states, next masks that are unknown or not the following row's, rare actions,
+    time limits logged as terminations, end states logged after a reset, and jumps that look like resets. The last is a
+    guess: a reset to a nearby state passes, and a collision may be listed. Pictures are not searched for resets or wild
+    values.
+
     Args:
         dataset: A path, a `Memory` or a DataFrame. Another tool's file is first imported with no options.
     """

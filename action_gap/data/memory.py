@@ -397,6 +397,9 @@ class Memory:
     def merge(cls, memories: Sequence["Memory"]) -> "Memory":
         """All the episodes of several datasets, renumbered from 0 in the order given.
 
+        Equal cluster labels are one cluster. A dataset without masks, among others that have them, is taken to allow
+        every action, with a warning. Reference returns are kept if all agree.
+
         Args:
             memories: Datasets that have the same spec and were downsampled alike. Those that were imported from tables
                 with the same columns may differ in their categories and actions. A cluster's label means the same in
@@ -430,7 +433,10 @@ class Memory:
         return Fingerprint().add(self._columns, self._named_clusters).text()
 
     def info(self) -> dict[str, Any]:
-        """The summary that `actiongap info` prints."""
+        """The summary that `actiongap info` prints.
+
+        Among its keys, `usable_transitions` counts the rows that terminate or have a next observation.
+        """
         ends = np.roll(episode_starts(self._columns), -1)
         return {
             "rows": len(self),

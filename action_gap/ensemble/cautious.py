@@ -31,6 +31,9 @@ class CautiousPolicy(Policy):
     """A policy that follows the decided verdicts and the findings, and otherwise does as the logged behaviour does.
 
     `MembersPolicy.cautious` makes one.
+
+    A finding gives no advice where the logs did not try its action, where a feature lies over a tenth of its range
+    outside the logs, or where members that have passed their check value its action below the practice.
     """
 
     def __init__(self, adviser: Adviser, level: float, seed: int) -> None:

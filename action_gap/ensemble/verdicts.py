@@ -1,4 +1,11 @@
-"""From the members' values at a state to a verdict on its gap."""
+"""From the members' values at a state to a verdict on its gap.
+
+The best action's weakest lead is judged by the number of its rivals, as any might have come first by luck. Where few
+logged states stand out, many of those would be flukes, so the bar rises further (Benjamini and Hochberg 1995).
+
+A table has no allowance for bias. Its interval is around the gap before any shrinking, and also spans an estimate in
+which other visits value each later state's best action than chose it, since the best of many noisy values is too high.
+"""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +32,9 @@ _RULES, _ARRAYS, _NOISE_KEY = "evidence.json", "evidence.npz", "doubt"
 @dataclass(frozen=True)
 class GapIntervals:
     """How sure a policy is of its gap at each of B states.
+
+    For an operator that widens gaps, the interval is for the gap without that widening. A state is unlike the logged
+    ones if it has a new category, lies over a tenth of a feature's range outside it, or is far from them all.
 
     Attributes:
         values: The value [B, A] of each action, as `q_values` gives it.

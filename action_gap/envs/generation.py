@@ -57,6 +57,9 @@ def generate(
 ) -> Memory:
     """Play episodes of an environment, and write no file. These are the training episodes of `generate_dataset`.
 
+    `action_prob` is recorded wherever the action has a probability or a density. It is missing for a continuous action
+    that has no noise, or was clipped to a bound.
+
     Args:
         env: A short name such as "pendulum", which selects the reference recipe; any Gymnasium id; a function that
             makes an environment; or "module:function".

@@ -83,6 +83,15 @@ def evaluate(
     `truth` may also be a `Reference`, a `Policy`, a list of columns, or a function from observations [B, D] to values
     [B, A]. For continuous actions, the function takes observations and actions and returns values [B].
 
+    Text for `truth` is a registered name, else a folder, and else columns. Columns that are named after the actions,
+    such as `true_q_0` or `true_q_repair`, may come in any order, and others must be in the actions' order. Null or -inf
+    marks a forbidden action. For continuous actions, one column holds the logged action's true shortfall.
+
+    A rollout ignores the time limit, and stops when the discount has fallen to 0.001, which may take at most 10,000
+    steps. By default, states with unclear gaps get up to 1,024, within about 500,000 steps in all. Where gamma is near
+    1 and gaps are small, that takes minutes and still resolves few. With hidden state, a state's rollouts start in
+    different episodes that met its observation, and it is left out if fewer than 16 did.
+
     Args:
         runs: A run folder or a `Policy`, or several. By default, the newest run under `runs/`. A `Policy` has no
             folder, so nothing is drawn for it.

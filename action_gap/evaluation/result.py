@@ -107,32 +107,80 @@ class Evaluation(Accuracy, GapSizes, Returns, Errors, Result):
 
     @property
     def errors(self) -> Errors:
-        """The errors of its values on held-out rows, such as `l1`."""
+        """The errors of its values on held-out rows, such as `l1`.
+
+        `l1` and `l2` are the mean absolute and mean squared distance from the `target`, in reward units. `l1_scaled`
+        and `l2_scaled` are in the network's own. A run that held nothing out has none.
+        """
         return Errors(self._only(Errors.fields()))
 
     @property
     def returns(self) -> Returns:
-        """What it earned in the environment, and what the logged episodes did."""
+        """What it earned in the environment, and what the logged episodes did.
+
+        `return_mean` and `behaviour_return` are undiscounted, with a 95% `return_interval` and `behaviour_interval`.
+        `optimal_return` is the oracle's from the same starts. `normalized_score`, with its `normalized_interval`, is
+        100 (return - low) / (high - low) for the `reference_returns` of `dataset`, or else the run's.
+        """
         return Returns(self._only(Returns.fields()))
 
     @property
     def gaps(self) -> GapSizes:
-        """The sizes of its gaps or, for continuous actions, of its shortfalls."""
+        """The sizes of its gaps or, for continuous actions, of its shortfalls.
+
+        Gaps have a `gap_median`, `gap_quantiles` and the `operator` that made them. `kappa` is the standard deviation
+        of log10 gap over those that are not 0 (van Seijen et al. 2019).
+
+        `shortfall_median` and `shortfall_quantiles` are of the logged actions, in up to 5,000 rows. `near_best_share`
+        of those are within the `tolerance`, and `near_best_width` is the median leeway along each dimension. A critic
+        is searched only in the band around the policy's action that holds 95% of the logged ones, and the leeway stops
+        there.
+        """
         return GapSizes(self._only(GapSizes.fields()))
 
     @property
     def accuracy(self) -> Accuracy:
-        """Its scores against the reference, such as `agreement` and `regret`."""
+        """Its scores against the reference, such as `agreement` and `regret`.
+
+        `truth` names the reference, which had values at `truth_states` states. Only allowed actions count, and a state
+        where the policy has no value for one of the truly best two has the worst `gap_error`. A `regression` learns the
+        behaviour's gaps, so its gap error is only against another regression or, at gamma 1, the dataset's
+        counterfactual columns.
+
+        For continuous actions, `true_shortfall_median` is the reference's, and `shortfall_error` the median of each
+        row's error over its true shortfall. Rollouts measure a shortfall from the policy's own action, and neither they
+        nor a column can give a regret.
+
+        `oracle_error` scores a grid oracle against a finer one. `rollout_error` has the `standard_error` of a state's
+        gap, the same over the median gap as `relative_error`, the `resolved_share` of states whose gap is over twice
+        that error, the mean number of `rollouts` and their most `steps`.
+        """
         return Accuracy(self._only(Accuracy.fields()))
 
     @property
     def validation(self) -> Part:
-        """The checks that `validate=True` made."""
+        """The checks that `validate=True` made.
+
+        `check_results` says of each that it "passed", "failed" or is "inconclusive". `validated` is True if
+        calibration, score, placebo and values pass, False if one of them fails, and otherwise None. The figures are
+        `calibration_slope`, `gap_score`, `placebo_slope`, `history_share`, and `high_value`, which a tenth of logged
+        states reach, against `most_earned`. `overlap` has the shares of states in which `every_action`, or only
+        `one_action`, had a real chance. A run that held nothing out repeats the checks of its members.
+        """
         return Part(self._only(checking.KEYS))
 
     @property
     def off_policy(self) -> Part:
-        """The estimates that `ope=True` made."""
+        """The estimates that `ope=True` made.
+
+        `fqe_value`, `dr_value` and `wpdis_value` are those of fitted Q evaluation, the doubly robust estimate and
+        weighted per-decision importance sampling. Their intervals come from resampling clusters, with ten more networks
+        for the first. `improvement` and `cautious_improvement` are as in an `Answer`.
+
+        There is no `fqe_value` if `unsupported_visits`, the share of the policy's decisions that lie far from all
+        logged ones, is over 5%, or if the last two quarters of the fit disagree, so that `fqe_settled` is False.
+        Importance sampling is withheld under 10 `effective_episodes`, or if the `mean_weight` is far from 1.
+        """
         return Part(self._only(ope.KEYS))
 
     def _only(self, keys: Sequence[str]) -> dict[str, Any]:

@@ -8,6 +8,9 @@ lambda-return, less the fitted gains of the later actions. With a linear value v
 
 v and g are solved for together by LSTD(lambda) (Boyan 2002), on the other folds. An error in v does not average out
 over rows, so they are solved for again without each block of clusters, for a jackknife.
+
+The value has slopes, bends and products of two features, and no more. Where long episodes end on a schedule, rewards
+that lie hundreds of standard deviations from 0 widen every interval.
 """
 
 from collections.abc import Iterator

@@ -69,6 +69,16 @@ def fit(
     With `eval_every`, the policy is measured along the way as `evaluate` would measure it, with the fit's seed.
     `Run.curve` has the figures. They never steer the fit, whose weights are the same without them.
 
+    A `network` gives float32, with one output for each action. `dau` needs one more, and `pfqi` a set for each step
+    that it holds an action. A copy is trained, from its weights if it has any, and `seed` decides whatever it leaves
+    unseeded. It is fitted to values times `model.scale`. A regularizer is added to the loss in those units, and left
+    out of the loss that is reported. Keras's `floatx` and mixed precision are set aside during the call.
+
+    The run's summary has the `kept_step` and `last_step` of the weights, and the share of `unsupported_pairs` of a
+    state and an action. `penalised_for` says why a guard stepped in: "runaway" values, a "drift" of all values alike,
+    "guesses" at untried actions, or "ties" that the logs cannot break. `auto` adds its `comparison`, those that
+    `refused`, and the winning `learner`. The planner adds its `kept_features`.
+
     Args:
         dataset: A path or a `Memory`. By default it is the only `datasets/*_train.parquet`.
         callbacks: Functions that are given a `Snapshot` after each `eval_every` updates, or else at each traced step.

@@ -24,6 +24,9 @@ class CategoricalValuePolicy(keras.Model):
 
     `model(states)` is Q [B, A] and `model((states, actions))` is Q [B], both in reward units.
 
+    It knows nothing of masks or support. For `bcq`, and a fit that leans toward the logs, the policy's `model` is
+    called in the same way, and holds this network as `model.values`.
+
     Args:
         spec: The observations and actions.
         embedding: A layer that the real features pass through first, such as `SoftHot`.

@@ -1,4 +1,14 @@
-"""Fitting values by iteration: freely at first, and again more firmly if they run away."""
+"""Fitting values by iteration: freely at first, and again more firmly if they run away.
+
+The firmer fit takes half of the steps, and values no next state above a ceiling. Mostly it also leans: a clone of the
+behaviour gives each action's chance, and the policy picks the best of value plus a strength times the log of that. The
+best action's value is then still that of the policy, but the others' include the penalty. The causes are:
+
+- runaway: values pass what the logs bear out, or narrow logs' starts are valued above what their rule earns.
+- drift: the same in broad logs that never terminate, where optimism lifts all values alike. That fit does not lean.
+- guesses: the fit has learned narrow logs by heart. That fit has no ceiling.
+- ties: many gaps are smaller than narrow logs can tell. The finished fit leans, and none is done again.
+"""
 
 import math
 from collections.abc import Callable

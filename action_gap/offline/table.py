@@ -1,4 +1,8 @@
-"""Max-Q iteration in a table as a learner, for discrete states."""
+"""Max-Q iteration in a table as a learner, for discrete states.
+
+Each pair's value is drawn toward its state's mean, as `tabular.shrinkage` says. A state that was reached but never left
+gets the average of the logged pairs' values. Without guards it is the plain table, in which such a state is worth 0.
+"""
 
 from functools import partial
 

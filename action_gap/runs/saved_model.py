@@ -43,6 +43,10 @@ def export_policy(
     An ONNX model has the inputs and outputs of `serve`.
     Writing either needs TensorFlow, whichever backend fitted the run.
 
+    The file `assets.extra/policy.json` of a SavedModel, or the metadata entry `actiongap` of an ONNX model, names the
+    features in order, with the `labels` of any that hold codes. `q_values` is float64 if a large constant was taken out
+    of the rewards. An ONNX model is written only if onnxruntime agrees with TensorFlow at 500 states.
+
     Args:
         run: A run folder.
         out: The folder to write or, for ONNX, the file.

@@ -56,6 +56,10 @@ def sweep(
 ) -> "pd.DataFrame":
     """Run a study's missing or failed cells, and return a row for each cell. The table is also `results.parquet`.
 
+    A study may have 100,000 cells. A cell is known by its settings, its data, the modules that it names and the release
+    of actiongap, so changing one of those runs it afresh. Changing `[eval]` only evaluates it again. With equal threads
+    and like CPUs, results are the same wherever they run.
+
     Args:
         study: A TOML file.
     """

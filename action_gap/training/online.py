@@ -55,6 +55,13 @@ def train(
 
     If training stops early, the folder keeps the last good checkpoint. An option that is None has the agent's default.
 
+    Your own networks and optimizers are trained themselves, and no copy is made. They must live on the run's device,
+    and to resume you pass new ones that are made in the same way. A network is in training mode only in its own loss,
+    so dropout or batch normalisation in the actor of `ppo` or `trpo` adds noise to the probability ratios.
+
+    Evaluations have their own environments and seeds, so they leave the training unchanged. Each episode's seed is
+    below 2**31, or has 64 bits for the built-in tasks and Gymnasium's own.
+
     Args:
         agent: "ddpg", "td3", "sac", "ppo", "trpo", "dpg", "svg" or "dqn".
         env: A short name such as "pendulum", any Gymnasium id, a function that makes one, or "module:function".

@@ -46,6 +46,14 @@ def oracle(
 ) -> Run:
     """Solve an environment for its optimal action values, and write them to a run folder.
 
+    FrozenLake, CliffWalking, Taxi, `inventory` and `icu-sepsis` are solved exactly, and `converse` and `lqr` in closed
+    form. The pendulums and MountainCar get value iteration on a grid with bilinear interpolation, which is judged by a
+    grid twice as fine. That may have 20 million pairs of a state and an action.
+
+    `converse` takes only the gamma that it was built for, and only `icu-sepsis` among the noisy tasks takes gamma 1.
+    `lqr` takes no `bins`. `inventory` and `icu-sepsis` take only irresolution 1, since a held action can become
+    forbidden.
+
     Args:
         env: The short name or Gymnasium id of an environment that has an oracle, or a function that makes one of those
             and does not wrap or change it.

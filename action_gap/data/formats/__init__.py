@@ -38,6 +38,30 @@ def import_dataset(source: "PathLike | pd.DataFrame", **options: Any) -> Memory:
 
     Several columns are given as a list or as text with commas, and their names may be globs.
 
+    These rules hold for a table:
+
+    - A column with a role's own name, such as `reward`, needs no option, and one with no role is kept as an extra. A
+      column may have two roles only where both make sense, as a step that is also a feature does.
+    - Without `step` or `time`, rows are taken in the order written. If a spare column of dates falls within episodes,
+      they are reversed, and if one is otherwise out of order, that is an error which `step` or `order` settles.
+    - No transition crosses a jump in `step`, since rows are taken to be missing there. A last row with no action holds
+      its episode's end state. With `time`, an episode's last row gets the median duration.
+    - Each word of a category gets a 0-or-1 feature, and so does each code if they are far apart. Over 256 of them are
+      one feature of codes. `missing="indicate"` adds `NAME_is_missing`. `history` adds such features as `bp_lag1`,
+      `action_wait_lag1` and `bp_change`, and repeats the first observation before an episode's start.
+    - The flags of `allowed` go with the actions that they are named after, as in `can_wait` and `can_repair` or
+      `dose_10` and `dose_20`. Failing that, they follow the actions' rising order, or else count from action 0. An
+      episode's last row takes its next mask from an equal state, and has no target if that is unknown.
+    - With `stage`, a column holds one value in every episode until its stage, and each stage allows only the actions
+      that it ever took. `action_prob` takes a column for each stage. A blank later action needs `ends="terminated"` if
+      the unit had no such decision, or `drop_incomplete` if it was lost.
+    - `count` takes whole numbers, of which 0 leaves a row out, and may add up to 10 million rows. The repeats are
+      independent unless there is a `cluster`.
+
+    A source of over 160 MB is imported in pieces, and whether an unused column is a cluster or a count is judged on the
+    first. One that must be read whole may have 16 GB. A table may have 16,384 columns. An archive that would expand
+    past 128 MB and 200 times its size is refused.
+
     Args:
         source: A DataFrame, the path of a table or of another tool's dataset, or a pattern for several tables.
     """
@@ -73,6 +97,11 @@ def export_dataset(
     force: bool = common.FORCE,
 ) -> list[str]:
     """Write a dataset in another tool's format, and return notes on what had to change.
+
+    Discrete actions are written as their indices. Minari's storage is HDF5, since its 0.5.4 misreads long Arrow and
+    Parquet episodes. For D4RL, a row with both flags is marked only as terminal, as d3rlpy demands. Both keep what they
+    cannot express in a group `actiongap/`, and write each stack of frames whole. In CSV, which holds no pictures, text
+    that a spreadsheet would run or convert starts with an apostrophe.
 
     Args:
         dataset: A dataset's path, or a `Memory`.

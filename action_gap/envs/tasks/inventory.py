@@ -25,6 +25,9 @@ class Inventory(FiniteTask):
 
     The state counts the units with 1, 2, ... days left, then those that arrive in 1, 2, ... days. The usual behaviour
     orders up to `level` units, give or take 1.5, and one time in ten picks any order that fits.
+
+    The costs are `shortage_cost`, `waste_cost` and `holding_cost`. From the empty shelf that episodes start with, the
+    usual behaviour's discounted value is -328.3 at the defaults, and the optimum is -260.3.
     """
 
     gamma = 0.99

@@ -1,4 +1,7 @@
-"""JAX's own cache of compiled programs on disk, so that a second fit starts quickly."""
+"""JAX's own cache of compiled programs on disk, so that a second fit starts quickly.
+
+A file that a full disk or a kill has cut short makes JAX compile that program anew each time, until it is deleted.
+"""
 
 import os
 import warnings
