@@ -67,11 +67,15 @@ def tracked(
 
     It shows only inside a `progress_bar`, which can end the display even if the items are never finished.
     """
-    with progress_bar(description, total) if _steps else nullcontext(lambda count: None) as advance:
-        for item in items:
-            count = size(item)
-            yield item
-            advance(count)
+
+    def counting() -> Iterator[T]:
+        with progress_bar(description, total) as advance:
+            for item in items:
+                yield item
+                advance(size(item))
+                del item  # it may be large, and the next is about to be read
+
+    return counting() if _steps else iter(items)
 
 
 def _display() -> AbstractContextManager[Any]:

@@ -14,6 +14,7 @@ from action_gap.inference.behaviour import BehaviourModel
 from action_gap.inference.decisions import FeatureKinds
 from action_gap.inference.overlap import Support
 from action_gap.policy import Policy
+from action_gap.progress import progress_bar
 from action_gap.registry import Registry
 from action_gap.spec import Spec
 
@@ -128,7 +129,8 @@ def on_device(name: str, is_neural: bool = True) -> Iterator[str]:
     if not is_neural and name.lower() == "auto":
         yield "/CPU:0"
         return
-    from action_gap.nn.runtime.devices import device_scope
+    with progress_bar("Loading the backend"):
+        from action_gap.nn.runtime.devices import device_scope
 
     with device_scope(name) as device:
         yield device

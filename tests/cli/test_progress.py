@@ -8,7 +8,7 @@ from loky import ProcessPoolExecutor
 from rich.console import Console
 
 from action_gap import progress
-from action_gap.progress import Step, progress_bar
+from action_gap.progress import Step, progress_bar, tracked
 
 
 class Terminal(io.StringIO):
@@ -47,6 +47,14 @@ def test_nested_steps_show_together_and_what_is_printed_meanwhile_is_unchanged(s
         Console(file=(frame := io.StringIO()), width=80).print(progress._bars())
     assert "[bold]x[/b] :smile:\n" in shown.getvalue()
     assert re.fullmatch(r"Members .* 25%, .*\nReading \[/b\] .* so far *\n", frame.getvalue())
+
+
+def test_items_that_are_never_finished_leave_no_bar_behind(screen):
+    screen()
+    with progress_bar("Importing"):
+        blocks = tracked(["abc", "de", "f"], "Reading rows", 6, len)
+        assert [next(blocks), next(blocks)] == ["abc", "de"] and progress._steps[-1].done == 3
+    assert not progress._steps and list(blocks) == ["f"]
 
 
 def test_only_a_terminal_sees_progress(cli, screen, monkeypatch):

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from action_gap.data.formats.limits import MAX_BYTES, check_declared_bytes, refuse_lfs_pointer
 from action_gap.data.formats.tables.source import natural_order
 from action_gap.errors import DataError, brief
+from action_gap.progress import tracked
 from action_gap.spec import refuse_above
 
 _VALUE_BYTES = 8
@@ -48,7 +49,7 @@ def _read_parquet(path: Path, rows: int | None, left_out: Sequence[str]) -> Iter
         declared = sum(max(chunk.num_values * _VALUE_BYTES, chunk.total_uncompressed_size) for chunk in chunks)
         check_declared_bytes(declared, path.stat().st_size)
         names = [name for name in file.schema_arrow.names if name not in left_out]
-        for index in range(file.num_row_groups):
+        for index in tracked(range(file.num_row_groups), f"Reading {path.name}", file.num_row_groups):
             refuse_above(file.metadata.row_group(index).total_byte_size, MAX_BYTES, "bytes in a row group")
             parts = (
                 file.iter_batches(rows, [index]) if rows else [file.read_row_group(index, names if left_out else None)]

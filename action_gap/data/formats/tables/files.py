@@ -22,6 +22,7 @@ from action_gap.data.formats.tables.workbook import write_sheet_as_csv
 from action_gap.data.import_options import FILE_COLUMN, ImportOptions
 from action_gap.data.notes import Notes
 from action_gap.errors import DataError, UsageError, with_flags
+from action_gap.progress import tracked
 from action_gap.spec import listing
 
 TEXT, JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
@@ -51,11 +52,21 @@ def opened_table(
         if options.sheet and not any(path.suffix.lower() in WORKBOOK for _, path in tables):
             raise UsageError("--sheet is for Excel workbooks. Leave it out.")
         if len(tables) == 1 and not options.episode_per_file:
-            yield _blocks(tables[0][1], Path(scratch), options, notes, blocking)
+            yield _with_progress(_blocks(tables[0][1], Path(scratch), options, notes, blocking), tables)
             return
         notes.append(f"The rows of {len(tables):,} files are joined, in the order of their names.")
-        blocks = _in_turn(tables, Path(scratch), options, notes, blocking)
+        blocks = _with_progress(_in_turn(tables, Path(scratch), options, notes, blocking), tables)
         yield (TableSource.joined(batch) for batch in batches(blocks, limit=blocking.size))
+
+
+def _with_progress(blocks: Iterator[TableSource], tables: list[tuple[str, Path]]) -> Iterator[TableSource]:
+    """The rows of text are reckoned from its first lines. Other files' are only counted as they come."""
+    rows = None
+    if tables and all(path.suffix.lower() in (*TEXT, *JSON) for _, path in tables):
+        with tables[0][1].open("rb") as file:
+            start = file.read(2**20)
+        rows = start.count(b"\n") * sum(path.stat().st_size for _, path in tables) // max(len(start), 1)
+    return tracked(blocks, "Reading rows", rows, len)
 
 
 def _tables_in(file: Path, scratch: Path, among: list[Path]) -> Iterator[tuple[str, Path]]:

@@ -18,6 +18,7 @@ from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.ordering import case_key
 from action_gap.data.formats.tables.source import TableSource, natural_order
 from action_gap.data.spelling import bare
+from action_gap.progress import tracked
 
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.0+)?")
 
@@ -76,14 +77,14 @@ def by_episode(blocks: Iterator[TableSource], column: str) -> Iterator[TableSour
         groups = list(batches(sorted(sizes, key=_rank), sizes.__getitem__))
         group_of = {_meeting_key(label): number for number, labels in enumerate(groups) for label in labels}
         dealt: list[list[Path]] = [[] for _ in groups]
-        for path in stored:
+        for path in tracked(stored, "Sorting rows into episodes", len(stored)):
             block = _take_back(path, like)
             labels, codes = _ids(block, column)
             places = np.array([group_of[_meeting_key(label)] for label in labels])[codes]
             order = np.argsort(places, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
                 dealt[places[rows[0]]].append(_store(block.take(rows), Path(f"{path}-{places[rows[0]]}")))
-        for paths in filter(None, dealt):
+        for paths in tracked(filter(None, dealt), "Importing episodes", len(dealt)):
             yield TableSource.joined(list(within_limit(_take_back(path, like) for path in paths)))
 
 
