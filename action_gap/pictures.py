@@ -45,7 +45,8 @@ class Stacking(NamedTuple):
         if not moves.any():
             return None
         shape = left.shape[1:]
-        axis = -1 if len(shape) == 3 and shape[2] < shape[0] and shape[1] != shape[2] else 0
+        is_plane_first = len(shape) == 3 and shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
+        axis = -1 if is_plane_first else 0
         # The rows of one picture may scroll, and are no stack.
         most = _MOST_STACKED if len(shape) > 2 else min(shape[-1] // 4, _MOST_STACKED) * (shape[0] * 4 <= shape[-1])
         for count in range(most, 1, -1):

@@ -46,7 +46,7 @@ def stacked_catch(noise=True):
 
 
 @functools.cache
-def logs(steps, noise=True):
+def logs(steps, noise):
     name = f"{'noisy' if noise else 'plain'}-{steps}"
     sizes = ("--episodes", steps // LENGTH, "--eval-episodes", 0, "--env-kwargs", f'{{"noise": {int(noise)}}}')
     _, seconds, peak = command("gen-dataset", "pictures:stacked_catch", "--name", name, *sizes, PYTHONPATH=str(HERE))
@@ -56,7 +56,7 @@ def logs(steps, noise=True):
 
 @functools.cache
 def fit_peak(steps):
-    summary, seconds, peak = command("fit", logs(steps), "--steps", UPDATES, "--out", f"run-{steps}")
+    summary, seconds, peak = command("fit", logs(steps, True), "--steps", UPDATES, "--out", f"run-{steps}")
     print(f"fit, {steps:,} steps: {seconds:.0f} s, {'streamed' if summary['streamed'] else 'in memory'}")
     return peak
 

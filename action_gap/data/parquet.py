@@ -55,6 +55,7 @@ class Writer:
             # A dictionary of floats that never repeat costs time and saves nothing.
             use_dictionary=[f.name for f in schema if not pa.types.is_floating(f.type) and f.name not in cells],
             compression="zstd" if cells else "snappy",
+            write_batch_size=16 if cells else None,  # a page ends only between batches, and holds at most 2 GB
             write_page_checksum=True,
         )
 

@@ -66,11 +66,11 @@ def from_cells(
     kinds, kind_of = np.unique(stack, return_inverse=True)
     if len(kinds) > 1:  # as when a part of a file saw no movement, and so no stacking
         groups = [np.flatnonzero(kind_of == kind) for kind in range(len(kinds))]
-        found = [
+        parts = [
             from_cells(cells.take(at), next_cells.take(at), episode[at], step[at], stack[at], spec) for at in groups
         ]
         places = np.argsort(np.concatenate(groups))
-        left, reached = pictures.concatenate_columns(found)
+        left, reached = pictures.concatenate_columns(parts)
         return left[places], reached[places]
     stacking = _stacking(kinds[0] if len(kinds) else 1, spec.shape)
     count, size = stacking.count, math.prod(spec.shape) // stacking.count

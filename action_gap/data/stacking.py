@@ -55,7 +55,7 @@ def as_features(columns: Columns) -> Columns:
 
 def as_pictures(columns: Columns, picture: Picture) -> Columns:
     """For features that are the values of such a picture."""
-    known = (columns.observation, pictures.known_or(columns.next_observation, columns.observation))
-    left, reached = pictures.held(*(each.reshape(-1, *picture.shape) for each in known), cast=picture.cast)
+    known, shape = pictures.known_or(columns.next_observation, columns.observation), (-1, *picture.shape)
+    left, reached = pictures.held(columns.observation.reshape(shape), known.reshape(shape), picture.cast)
     reached = pictures.forgotten(reached, pictures.unknown(columns.next_observation))
     return replace(columns, observation=left, next_observation=reached)

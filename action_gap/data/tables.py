@@ -58,11 +58,7 @@ def from_table(table: pa.Table, spec: Spec, masked: bool = False) -> Columns:
     if missing := [name for name in required if name not in present]:
         raise DataError(f"The table lacks the column(s) {listing(missing)}, which this dataset needs.")
     not_extras = {*required, "__index_level_0__"}  # pandas saves the row labels of a filtered frame
-    if spec.picture:
-        placed = (_numbers(table, name) for name in ("episode", "step", STACK))
-        left, reached = picture_cells.from_cells(table["obs_picture"], table["next_obs_picture"], *placed, spec)
-    else:
-        left, reached = (_matrix(table, observation_names(spec, prefix)) for prefix in ("obs_", "next_obs_"))
+    left, reached = _states(table, spec)
     return Columns(
         observation=left,
         action=_matrix(table, action_names(spec)),
@@ -74,6 +70,13 @@ def from_table(table: pa.Table, spec: Spec, masked: bool = False) -> Columns:
         allowed=_matrix(table, mask_names(count)) if masked else None,
         next_allowed=_matrix(table, mask_names(count, "next_allowed_")) if masked else None,
     )
+
+
+def _states(table: pa.Table, spec: Spec) -> tuple[Any, Any]:
+    if not spec.picture:
+        return _matrix(table, observation_names(spec)), _matrix(table, observation_names(spec, "next_obs_"))
+    episode, step, stack = (_numbers(table, name) for name in ("episode", "step", STACK))
+    return picture_cells.from_cells(table["obs_picture"], table["next_obs_picture"], episode, step, stack, spec)
 
 
 def flag_count(names: Sequence[str]) -> int:

@@ -23,6 +23,7 @@ KINDS = {
     "stack": ((9, 8), np.uint8, 4, np.stack),
     "stack of colours": ((6, 6, 3), np.uint8, 3, np.stack),
     "stack of channels first": ((3, 12, 12), np.uint8, 3, np.concatenate),
+    "stack of many channels": ((5, 5, 4), bool, 4, lambda last: np.concatenate(last, axis=-1)),
     "stack of channels last": ((12, 12, 3), np.uint16, 2, lambda last: np.concatenate(last, axis=-1)),
 }
 

@@ -105,6 +105,7 @@ def in_parts(tmp_path, monkeypatch):
     return logs, ag.Dataset(tmp_path / "logs.parquet")
 
 
+@pytest.mark.ci
 def test_streamed_shards_hold_whole_stacks_of_all_but_the_held_out_episodes(in_parts):
     logs, stored = in_parts
     config = learner_config("fqi", {"frames": 3, "irresolution": 2, "batch_size": 8, "gamma": 1 / 2})

@@ -55,7 +55,8 @@ class CompiledLoop:
         self._length, reuse = self.rows, None
         self.kind: Hashable = None
         data, frames, layouts = _taken_apart(data)
-        self._frame_count, self._stacking = (len(frames[0]), layouts[0][1]) if frames else (0, None)
+        self._frame_count = len(frames[0]) if frames else 0
+        self._stacking: Stacking | None = layouts[0][1] if frames else None
         if constants is not None and (variables := _member_variables.get()) is not None:
             self._length = 1 << (self.rows - 1).bit_length()  # as XLA compiles for one shape
             columns = tuple((column.shape[1:], column.dtype.kind) for column in data)

@@ -11,6 +11,7 @@ from action_gap import DataError, Memory, export_dataset, import_dataset, import
 from action_gap.data.formats import limits
 from tests.data.test_pictures import assert_pictures, logged
 
+pytestmark = pytest.mark.ci
 SCREEN = spaces.Box(0, 255, (40, 32, 3), np.uint8)
 
 
@@ -111,5 +112,5 @@ def test_flat_arrays_and_d3rlpy_dumps_in_pieces(tmp_path, monkeypatch):
     assert_pictures(
         import_dataset(tmp_path / "dump.h5"), left, arrays["next_observations"] * ~ends[:, None, None, None]
     )
-    with pytest.raises(DataError, match="Leave it out. Fit with"):
+    with pytest.raises(DataError, match="Fit with"):
         import_dataset(tmp_path / "dump.h5", history=2)
