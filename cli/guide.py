@@ -30,7 +30,7 @@ START = {
 
 _MAIN = "Main options"
 SHARED_GROUPS = {
-    "How the file is written": "sheet encoding separator decimal date-format names",
+    "How the file is written": "sheet encoding separator decimal date-format names totals case",
     "Where it runs": "device backend workers threads gpus scheduler max-memory",
     "Output": "out name force resume checkpoint-seconds json",
     "General": "seed help",

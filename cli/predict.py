@@ -4,6 +4,7 @@ import click
 
 import action_gap
 from action_gap.cli.flags import json_flag, library_command
+from action_gap.cli.notes import print_notes
 from action_gap.cli.output import print_json, say
 from action_gap.results import readable
 from action_gap.spec import listing
@@ -23,8 +24,11 @@ def command(as_json: bool, **options: Any) -> None:
     step, it has q_0, q_1, ..., best_action and gap, in reward units. A run of gaps, or one with members, adds
     gap_low, gap_high, support, verdict, advice (blank keeps the usual action) and finding (its number in the report).
     For continuous actions it has the best action, and the range within --tolerance of it.
+
+    If OUT ends as the table's file does, it is a copy of that file with those columns added, and no cell changed.
     """
     written = action_gap.write_predictions(**options)
+    print_notes([] if as_json else written.get("notes", []), [])
     if as_json:
         print_json(written)
     elif "tolerance" in written and "shortfall" not in written["columns"]:

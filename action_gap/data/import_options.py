@@ -79,7 +79,7 @@ _DATE_FORMAT = Rule(str, _is_date_format, "a strftime format, such as '%d/%m/%Y 
 
 # With --episode-per-file, the column that names the file of each row.
 FILE_COLUMN = "source_file"
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 
 # A row for each unit already says how its episode runs.
 _NOT_WITH_STAGES = (
@@ -159,7 +159,13 @@ class ImportOptions(Options):
     )
     separator: str | None = option(None, one_of(*SEPARATORS), "Between the cells of a text file. Found if left out.")
     names: Names = option(None, _COLUMNS, "Names for the columns of a text file or sheet that has no header.")
-    sheet: str | None = option(None, _NAME, "The sheet of an Excel workbook. [default: the first]")
+    sheet: str | None = option(None, _NAME, "The sheet of an Excel workbook. [default: the one with the columns]")
+    totals: str | None = option(
+        None, one_of("skip", "read"), "Skip the last row as totals, or read every row as data. By default, sums decide."
+    )
+    case: str | None = option(
+        None, one_of("ignore", "keep"), "Whether a and A are one label or two. By default, words such as DRUG are one."
+    )
     trust: Names = option(None, _COLUMNS, "Columns to keep as logged, though they look like a copy or a mistake.")
     reference_returns: tuple[float, float] | None = reference_returns_option()
     like: Any = option(None, _DATASET, "Read with the roles, categories and fills of this dataset, which was imported.")

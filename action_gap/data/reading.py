@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 _PAST = re.compile(r"_lag\d+$")
@@ -28,7 +28,8 @@ class Source:
 
     It holds `width` numbers, or else one of the `labels`, each of which has a 0-or-1 feature. A blank becomes `fill`.
     If `coded`, it has too many labels for that, and is one feature that lists them. In a table with a row for each
-    unit, it is first known at that `stage`.
+    unit, it is first known at that `stage`. Amounts were written with a `unit`, such as $ or %, or "" for none, and the
+    `largest` of their sizes shows whether a later 12% means 12 or 0.12. If it is `cased`, a and A are two labels.
     """
 
     column: str
@@ -38,6 +39,9 @@ class Source:
     fill: tuple[float, ...] | None = None
     coded: bool = False
     stage: int = 0
+    cased: bool = False
+    unit: str | None = None
+    largest: float | None = field(default=None, compare=False)  # of a large table's first piece
 
     @property
     def names(self) -> list[str]:
@@ -51,7 +55,10 @@ class Source:
         return f"{self.stem}_is_missing".lstrip("_")
 
     def indicator(self, label: str) -> str:
-        return f"{self.stem}_{match_key(label)}".lstrip("_")
+        name = f"{self.stem}_{match_key(label)}".lstrip("_")
+        if self.cased and label != label.lower():  # features' names must differ in more than case
+            name += "_" + "".join("u" if letter.isupper() else "l" for letter in label if letter.isalpha())
+        return name
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from action_gap import common_options as common
 from action_gap.backends import choose_backend
 from action_gap.data.conforming import feature_places, has_new_category, picked, recoded
 from action_gap.data.dataset import opened, parts_of
-from action_gap.data.formats.importing import frame_table
-from action_gap.data.formats.tables.files import PARQUET, table_files
+from action_gap.data.formats.tables.files import PARQUET, TEXT, WORKBOOK, table_files
 from action_gap.data.formats.tables.new_rows import warn_of_unknown
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.memory import Memory
@@ -32,7 +30,6 @@ from action_gap.options import LEVEL, USUAL_LEVEL, option
 from action_gap.policy import Policy
 from action_gap.runs.alignment import refuse_other_environment, refuse_without_masks
 from action_gap.runs.results import table_output, write_table
-from action_gap.runs.table_files import write_tables
 from action_gap.spec import outside_categories
 from action_gap.wording import flag_name
 
@@ -41,7 +38,8 @@ if TYPE_CHECKING:
 
 _LEVEL = option(None, LEVEL, f"With members, the confidence of intervals and verdicts. [default: {USUAL_LEVEL}]")
 _with_reading_options = with_options(
-    {"import": ImportOptions}, only=("sheet", "encoding", "decimal", "separator", "names", "date_format")
+    {"import": ImportOptions},
+    only=("sheet", "encoding", "decimal", "separator", "names", "date_format", "totals", "case"),
 )
 
 
@@ -83,16 +81,8 @@ def predict(
     predictor = _predictor(run, tolerance, level, device)
     if _is_dataset(dataset):
         return pd.concat(_of_dataset(predictor, dataset), ignore_index=True)
-    if not isinstance(dataset, str | os.PathLike):
-        return _for_tables(predictor).of_frame(dataset)
-    parts = _for_tables(predictor).of_files(Path(dataset), reading, as_written=False)
-    table = pa.concat_tables(parts, promote_options="permissive")
-    frame = table.to_pandas()
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_integer(column.type) and column.null_count:  # as floats, large ids would change
-            frame[name] = column.to_pandas(types_mapper={column.type: pd.Int64Dtype()}.get)
-    frame.attrs = predictor.facts
-    return frame
+    tables = _for_tables(predictor, reading)
+    return tables.of_files(Path(dataset)) if isinstance(dataset, str | os.PathLike) else tables.of_frame(dataset)
 
 
 @_with_reading_options
@@ -113,7 +103,8 @@ def write_predictions(
     Args:
         run: A run folder or a `Policy`.
         dataset: As for `predict`.
-        out: A .parquet or .csv file or, for a table that is not a dataset, an .xlsx one.
+        out: A .parquet or .csv file or, for a table that is not a dataset, an .xlsx one. If it ends as the table's own
+            file does, it is a copy of that with the new columns added.
 
     Returns:
         What `predict --json` prints.
@@ -126,23 +117,14 @@ def write_predictions(
             "path": str(out),
             **write_table(_of_dataset(_predictor(run, tolerance, level, device), dataset), output),
         }
-    if (suffix := Path(out).suffix.lower()) not in (".parquet", ".csv", ".xlsx"):
+    if Path(out).suffix.lower() not in (*PARQUET, *TEXT, *WORKBOOK):
         raise UsageError(f"A table is written as .parquet, .csv or .xlsx, and {out} ends in none of those.")
     files = table_files(Path(dataset)) if isinstance(dataset, str | os.PathLike) else []
     output = Output(out, force=force, inputs=[run, *files])
-    tables = _for_tables(predictor := _predictor(run, tolerance, level, device))
-    if isinstance(dataset, str | os.PathLike):
-        parts = tables.of_files(Path(dataset), reading, as_written=suffix == ".csv")
-    else:
-        parts = iter([frame_table(_writable(tables.of_frame(dataset)))])
+    tables = _for_tables(_predictor(run, tolerance, level, device), reading)
+    source = Path(dataset) if isinstance(dataset, str | os.PathLike) else dataset
     with output.draft() as draft:
-        return {"path": str(out), **write_tables(parts, draft, predictor.facts)}
-
-
-def _writable(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """Periods and intervals, such as those of `pd.cut`, become the text that pandas shows."""
-    kinds = {name: getattr(kind, "categories", frame[name]).dtype.name for name, kind in frame.dtypes.items()}
-    return frame.astype({name: "string" for name, kind in kinds.items() if kind.startswith(("period", "interval"))})
+        return {"path": str(out), **tables.write(source, draft)}
 
 
 def _is_dataset(source: Any) -> bool:
@@ -175,10 +157,10 @@ def _predictor(run: PathLike | Policy, tolerance: float | None, level: float | N
     return Predictor(subject, level or USUAL_LEVEL, tolerance)
 
 
-def _for_tables(predictor: Predictor) -> TablePredictor:
+def _for_tables(predictor: Predictor, reading: dict[str, Any]) -> TablePredictor:
     if predictor.subject.spec.picture:
         raise DataError(f"{predictor.subject} reads pictures, which a table does not hold. Name a dataset of them.")
-    return TablePredictor(_ready(predictor))
+    return TablePredictor(_ready(predictor), reading)
 
 
 def _ready(predictor: Predictor) -> Predictor:

@@ -19,6 +19,7 @@ from action_gap.data.formats.limits import resumed
 from action_gap.data.formats.minari import storage as minari_storage
 from action_gap.data.formats.tables import arrow_files, files
 from action_gap.data.formats.tables.lerobot import is_lerobot, read_lerobot
+from action_gap.data.formats.tables.mapping import wanted_names
 from action_gap.data.formats.tables.source import Blocking, TableSource
 from action_gap.data.formats.tables.table import read_table
 from action_gap.data.history import with_history
@@ -146,7 +147,8 @@ def _read_path(path: Path, options: ImportOptions, notes: Notes, like: Reading |
 
 
 def _read_tables(found: list[Path], options: ImportOptions, notes: Notes, like: Reading | None) -> Iterator[Memory]:
-    with files.opened_table(found, options, notes, Blocking(usual_decimal=like.decimal if like else None)) as blocks:
+    blocking = Blocking(usual_decimal=like.decimal if like else None, wanted=wanted_names(options))
+    with files.opened_table(found, options, notes, blocking) as blocks:
         if options.episode_per_file:
             options = replace(options, episode=FILE_COLUMN)
         yield from read_table(blocks, options, notes, like)

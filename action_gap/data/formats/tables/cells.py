@@ -13,7 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import check_observation_shape
-from action_gap.data.formats.tables.source import TableSource, blank_cells, is_text
+from action_gap.data.formats.tables import numerals
+from action_gap.data.formats.tables.numerals import has
+from action_gap.data.formats.tables.source import SheetColumn, TableSource, blank_cells, is_text
+from action_gap.data.import_options import ChoiceNeeded
 from action_gap.data.reading import match_key
 from action_gap.data.spelling import bare, plainest, without_stray_breaks
 from action_gap.errors import DataError
@@ -26,8 +29,7 @@ _PLAIN_NUMBER = r"^-?((0|[1-9]\d{0,17})(\.\d+)?([eE][-+]\d+)?|inf)$"
 _WHOLE = r"^-?(0|[1-9]\d{0,17})(\.0+)?$"
 _ANY_NUMBER = r"^\[|^[-+(\x{2212}]?[.,]?\p{Nd}[\p{Nd}.,'\s\p{Zs}]*([eE][-+]?\d+)?[-)]?$"
 _TRUTH = "(?i)^(true|false|yes|no)$"
-# By the declared decimal mark. Until it is declared, only spaces are sure to group digits.
-_THOUSANDS = {None: r"\p{Zs}", ".": r"[,'\p{Zs}]", ",": r"[.'\p{Zs}]"}
+_ZERO = r"^[-+]?[0.,]+$"
 # Those that come along when a value is pasted from a page or a document.
 _INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -69,8 +71,67 @@ class Cells:
     name: str
 
     @property
+    def _stored(self) -> SheetColumn:
+        return self.source.sheet.get(self.name, SheetColumn())
+
+    @cached_property
+    def _parts(self) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+        """The cells' digits and their units."""
+        return numerals.without_units(_without_missing(self.column))
+
+    @property
+    def has_stored_fractions(self) -> bool:
+        """A sheet's own numbers have a point, whatever mark its text has."""
+        return self._stored.has_fractions
+
+    @property
+    def _given_decimal(self) -> str | None:
+        return "." if self.has_stored_fractions else self.source.decimal
+
+    @cached_property
     def decimal(self) -> str | None:
-        return self.source.decimal
+        """The file's decimal mark, or else the one that this column shows."""
+        if self._given_decimal or not is_text(self.column):
+            return self._given_decimal
+        return self.sure_decimal() or self.likely_decimal() if self._doubts_points or self._has_signs else None
+
+    def sure_decimal(self) -> str | None:
+        return numerals.sure_mark(self._parts[0])
+
+    def likely_decimal(self) -> str | None:
+        return numerals.likely_mark(*self._parts, self._doubts_points)
+
+    @property
+    def _doubts_points(self) -> bool:
+        """Euros are mostly written with a decimal comma."""
+        return self.source.doubts_points or (self._has_signs and bool(has(self.column[:64], r"\d\W?€").any()))
+
+    @cached_property
+    def unit(self) -> str:
+        """The sign of the column's currency, or that of percentages, or else nothing."""
+        units = self._parts[1].drop_null() if self._has_signs else []
+        return units[0].as_py() if len(units) else "%" * self._stored.is_percent
+
+    @cached_property
+    def _floats(self) -> np.ndarray | None:
+        """[N], if all the text is numbers as programs write them."""
+        try:
+            self.column[:64].cast(pa.float64())  # Arrow goes on to the end before it fails
+            return self.column.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+
+    @cached_property
+    def _has_signs(self) -> bool:
+        """Whether the cells hold more than digits, as programs write them."""
+        if not is_text(self.column) or self._floats is not None:
+            return False
+        return bool(has(self.column, r"[^-+\d.eE\s]|\d-\s*$|\d \d|\..*\.").any())
+
+    @property
+    def _takes_points(self) -> bool:
+        """Whether a point is surely the decimal mark, so that plain text needs no respelling."""
+        return self._given_decimal == "." or not (self._given_decimal or self._doubts_points)
 
     @property
     def header(self) -> str:
@@ -89,10 +150,22 @@ class Cells:
         """As actions often do. To find them is then quicker than to look at every cell."""
         return len(self.column[:1000].unique()) < 100
 
-    def refuse(self, row: int, advice: str) -> NoReturn:
+    def cell(self, row: int) -> str:
+        """A sentence that says what a row holds."""
         value = self.column[int(row)].as_py()
-        shown = "no value" if value is None else repr(value)[:60]
-        raise DataError(f"Column {self.name} has {shown} at {self.source.where(row)}. {advice}")
+        return (
+            f"Column {self.name} has {'no value' if value is None else repr(value)[:60]} at {self.source.where(row)}."
+        )
+
+    def refuse(self, row: int, advice: str) -> NoReturn:
+        raise DataError(f"{self.cell(row)} {advice}")
+
+    def refuse_unset(self) -> None:
+        if self._stored.unset:
+            raise DataError(
+                f"Cell {self._stored.unset} holds a formula with no stored value. "
+                "Open the workbook in a spreadsheet program and save it, which stores the values."
+            )
 
     def refuse_any(self, bad: np.ndarray, advice: str) -> None:
         """`bad` is [N, ...]."""
@@ -118,6 +191,34 @@ class Cells:
         if values.size != len(values):
             raise DataError(f"Column {self.name} has {values[0].size} values in each row, and must have one.")
         return values.ravel()
+
+    def numbers_or_nan(self) -> np.ndarray:
+        """[N] from text, with NaN for any cell that is not surely a number."""
+        if self._takes_points and self._floats is not None:
+            return np.where(np.isinf(self._floats), np.nan, self._floats)
+        text = self._plain(self.column)
+        return (
+            pc.if_else(has(text, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"), text, None)
+            .cast(pa.float64())
+            .to_numpy()
+        )
+
+    def are_amounts(self) -> np.ndarray:
+        """Which cells [N] of text are numbers, in any country's way and with any currency or percent sign."""
+        return has(self._parts[0], numerals.DIGITS)
+
+    def respelt(self) -> "Cells":
+        """With amounts such as $1,200 written as programs do, if the column holds no other word and has one unit."""
+        if not is_text(self.column) or self.name in self.source.known_text or self.label_codes():
+            return self
+        if not self.seems_numeric() or not (self._has_signs or self._given_decimal == ","):
+            return self
+        is_code = has(self.column, r"(?i)^\s*none\s*$").any() or _all_match(self.column, r"^\s*\(\d\)\s*$")
+        if is_code or self._odd_unit() or (np.isnan(self.numbers_or_nan()) & ~self.missing()).any():
+            return self
+        self._note_spelling()
+        column = pc.coalesce(self._plain(self.column), self.column.cast(pa.string()))
+        return replace(self, source=replace(self.source, columns={self.name: column}, decimal="."))
 
     def flags(self) -> np.ndarray:
         """1 or 0 [N], and NaN where blank."""
@@ -194,7 +295,9 @@ class Cells:
         """Text from a file without types becomes numbers or flags if every cell plainly is one."""
         if not (self.source.untyped and is_text(self.column)) or self.name in self.source.known_text:
             return self.column
-        if _all_match(self._plain(self.column[:64]), f"{_PLAIN_NUMBER}|{_WHOLE}|{_TRUTH}"):
+        if (
+            self.seems_numeric() and not self.holds_lists() and not (self._has_signs and self._odd_unit())
+        ) or not _first(self.column):
             text = self._plain(self.column)
             if _all_match(text, _WHOLE):
                 return pc.replace_substring_regex(text, r"\.0+$", "").cast(pa.int64())
@@ -234,17 +337,42 @@ class Cells:
         """Whether the first rows would do as an observation."""
         if not is_text(self.column):
             return self.holds_lists() or self.column[:1].to_numpy().dtype.kind in "biuf"
-        return bool(_first(self.column)) and _all_match(_without_missing(self.column[:64]), f"{_ANY_NUMBER}|{_TRUTH}")
+        digits = numerals.without_units(_without_missing(self.column[:64]))[0]
+        return bool(_first(self.column)) and _all_match(digits, f"{_ANY_NUMBER}|{_TRUTH}|^-?inf$")
 
     def _plain(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
         """Numbers as programs write them, and null where missing."""
-        text = pc.replace_substring(_without_missing(text), "\N{MINUS SIGN}", "-")
-        mark, thousands = self.decimal or ".", _THOUSANDS[self.decimal]
-        grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{mark}]\d*)?$")
-        if pc.any(grouped).as_py():
-            text = pc.if_else(grouped, pc.replace_substring_regex(text, thousands, ""), text)
-        # Under a decimal comma, any point that is left is spoilt, so that it cannot pass for a decimal one.
-        return text if mark == "." else pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+        parts = self._parts if text is self.column else numerals.without_units(_without_missing(text))
+        return numerals.plain(*parts, self.decimal, self._doubts_points)
+
+    def _odd_unit(self) -> tuple[int, str] | None:
+        """A row whose unit is not the column's, and what to do. A currency's sign may be left out, and 0 needs none."""
+        digits, units = self._parts
+        if units.null_count == len(units):
+            return None
+        if (is_other := pc.fill_null(pc.not_equal(units, self.unit), False).to_numpy()).any():
+            return int(is_other.argmax()), f"Other rows are in {self.unit}. Convert them all to one unit."
+        is_bare = self.are_amounts() & units.is_null().to_numpy() & ~has(digits, _ZERO)
+        if self.unit == "%" and is_bare.any():
+            advice = (
+                "Other rows have a percent sign, so it may be a percentage or a fraction. Give all the sign, or none."
+            )
+            return int(is_bare.argmax()), advice
+        return None
+
+    def _note_spelling(self) -> None:
+        digits, units = self._parts
+        meanings = {
+            "12% is 0.12": has(units, "%").any(),
+            f"amounts are in {self.unit}": has(units, "^[^%]").any(),
+            "brackets mean a minus": has(self.column, r"\(.*\d").any(),
+            "a closing minus is the sign": has(self.column, r"\d.*-\s*$").any(),
+            "commas group thousands": self.decimal == "." and has(digits, r"\d,\d{3}").any(),
+            "points group thousands": self.decimal == "," and has(digits, r"\d\.\d{3}").any(),
+            "the comma is the decimal mark": self.decimal == "," and not self.source.decimal,
+        }
+        if found := [meaning for meaning, holds in meanings.items() if holds]:
+            self.source.notes.append(f"In {self.name}, {'; '.join(found)}.")
 
     def _scalars(self, column: pa.ChunkedArray, advice: str = "", width: int = 1) -> np.ndarray:
         if is_text(column):
@@ -261,15 +389,24 @@ class Cells:
         if codes := self.label_codes():
             numbers = pa.array(map(str, codes.values())).take(pc.index_in(text, pa.array(list(codes), text.type)))
             text = pc.coalesce(numbers.cast(text.type), text)
-        if self.decimal != ",":
-            with suppress(pa.ArrowInvalid):
-                return text.cast(pa.float64()).to_numpy()
-        advice = advice or "That is not a number. Write it without units or words" + (
-            f", and with {self.decimal!r} as its decimal mark."
-            if self.decimal
-            else ". If it has a comma, say which mark is the decimal one: --decimal , or --decimal ."
-        )
+        if text is self.column:
+            if self._takes_points and self._floats is not None:
+                return self._floats
+            self._refuse_doubts()
+            self._note_spelling()
+        mark = f", and with {self.decimal!r} as its decimal mark" if self.decimal else ""
+        advice = advice or f"That is not a number. Write it without units or words{mark}."
         return self._cast(self._plain(text), pa.float64(), advice, width).to_numpy()
+
+    def _refuse_doubts(self) -> None:
+        if odd := self._odd_unit():
+            self.refuse(*odd)
+        for mark, name, other in ((",", "comma", "."), (".", "point", ","))[: 1 + self._doubts_points]:
+            if self.decimal is None and (is_doubtful := has(self._parts[0], numerals.doubtful(mark))).any():
+                raise ChoiceNeeded(
+                    f"{self.cell(int(is_doubtful.argmax()))} Nothing shows what its {name} means.",
+                    {"it groups thousands": {"decimal": other}, "it is the decimal mark": {"decimal": mark}},
+                )
 
     def _cast(self, text: pa.ChunkedArray, wanted: pa.DataType, advice: str, width: int = 1) -> pa.ChunkedArray:
         try:
@@ -330,7 +467,10 @@ def required_cells(source: TableSource, names: Sequence[str], purpose: str) -> l
     by_key = {match_key(name): name for name in source.columns}
     if absent := [name for name in names if match_key(name) not in by_key]:
         refuse_absent(absent, [source.headers.get(name, name) for name in source.columns], purpose)
-    return [Cells(source, by_key[match_key(name)]) for name in names]
+    columns = [Cells(source, by_key[match_key(name)]) for name in names]
+    for cells in columns:
+        cells.refuse_unset()
+    return columns
 
 
 def refuse_absent(absent: Sequence[str], present: Sequence[str], purpose: str) -> NoReturn:

@@ -12,6 +12,7 @@ from action_gap.data.columns import Columns
 from action_gap.data.episodes import episode_starts
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.direction import may_be_clock
+from action_gap.data.formats.tables.labels import in_one_case
 from action_gap.data.formats.tables.mapping import NO_COLUMNS
 from action_gap.data.formats.tables.source import TableSource, is_text
 from action_gap.data.import_options import ImportOptions
@@ -49,11 +50,12 @@ class _Candidate(NamedTuple):
     may_measure: bool
 
 
-def with_cluster_labels(columns: Columns, name: str, notes: Notes) -> Columns:
-    """Labels that differ only in spacing or invisible characters become one, as episodes' ids do."""
+def with_cluster_labels(columns: Columns, name: str, options: ImportOptions, notes: Notes) -> Columns:
+    """Labels that differ only in spacing, invisible characters or a word's case become one, as episodes' ids do."""
     cells = _cells(columns.extras[name], name)
     if is_text(column := cells.column):
-        labels, codes = cells.labels()
+        cells = replace(cells, source=replace(cells.source, case=options.case, notes=notes))
+        labels, codes = in_one_case(cells, *cells.labels(), only_words=True)
         column = pa.chunked_array([labels], pa.string()).take(pa.array(codes, mask=codes < 0))
     blank = column.is_null(nan_is_null=True).to_numpy() & episode_starts(columns)
     notes.tally("The cluster is blank for {count}. Each is a cluster of its own.", blank.sum(), "episode")

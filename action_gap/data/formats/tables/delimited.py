@@ -1,15 +1,15 @@
-"""CSV and TSV. DuckDB splits the lines, and cells stay text until they have a role."""
+"""CSV, TSV and spaced text. DuckDB splits the lines, and cells stay text until they have a role."""
 
 import glob
 import itertools
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,19 @@ import pyarrow.compute as pc
 from action_gap.data.formats import limits
 from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSource, blank_cells
-from action_gap.data.formats.tables.text import line_number, open_text
+from action_gap.data.formats.tables.source import (
+    NOT_DATA,
+    Blocking,
+    EmptyTable,
+    Place,
+    SheetColumn,
+    TableSource,
+    blank_cells,
+    named_among,
+)
+from action_gap.data.formats.tables.spaced import is_spaced, write_spaced_as_csv
+from action_gap.data.formats.tables.summary_rows import TOTAL, with_summary_rows_marked
+from action_gap.data.formats.tables.text import line_number, open_text, records
 from action_gap.data.import_options import SEPARATORS, ImportOptions
 from action_gap.data.notes import Notes, counted
 from action_gap.data.reading import match_key
@@ -30,7 +41,12 @@ _MOST_TITLE_LINES = 20
 TOP_LINES = _MOST_TITLE_LINES + 1
 _MOST_REJECTS = 100_000
 _ROWS_AT_ONCE = 16_384
-_TOTAL = re.compile(r"\s*(grand )?(total|sum|average|mean)s?:?\s*", re.IGNORECASE)
+# Titles may fill the top lines, so more show the separator.
+_SAMPLED_LINES = 100
+# Spaces alone, or a code fence. DuckDB would take either for a row of one cell.
+_UNSEEN_LINE = re.compile(r"(```\w*)? *\n?")
+_MARKS = ",;\t|"
+BLANK_LINE = re.compile(r'[\s\ufeff",;|]*|```\w*\s*')
 _OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -42,11 +58,25 @@ _FILE = """$path, all_varchar = true, header = false, comment = '', quote = '"',
 _READING = f"store_rejects = true, rejects_limit = {_MOST_REJECTS}, buffer_size = {2**22}"
 
 
-def read_delimited(path: Path, options: ImportOptions, notes: Notes, blocking: Blocking) -> Iterator[TableSource]:
+class _Split(NamedTuple):
+    """The `tables` of cells follow the `skipped` ones of the `top` lines. Any `separator` was known beforehand."""
+
+    top: list[str]
+    skipped: int
+    tables: Iterator[pa.Table]
+    separator: str | None
+    length: int
+
+
+def read_delimited(
+    path: Path, options: ImportOptions, notes: Notes, blocking: Blocking, sheet: Sequence[SheetColumn] = ()
+) -> Iterator[TableSource]:
+    """If the text is that of a `sheet`, that knows more of each column."""
     separator = SEPARATORS.get(options.separator or "", "\t" if path.suffix.lower() == ".tsv" else None)
-    with _cells(path, separator, options.encoding, blocking) as (top, skipped, tables):
-        first = next(tables)
-        header = header_row(~np.transpose([blank_cells(c) for c in first[:TOP_LINES].columns]), blocking.least_columns)
+    with _cells(path, separator, options.encoding, blocking, notes) as split:
+        first, skipped = next(split.tables), split.skipped
+        top = list(zip(*(column.to_pylist() for column in first[:TOP_LINES].columns), strict=True))
+        header = header_row(top, blocking)
         names, start = _names(first[header:], options), header + (not options.names)
         if skipped:
             _check_skip(names, skipped, separator)
@@ -56,39 +86,79 @@ def read_delimited(path: Path, options: ImportOptions, notes: Notes, blocking: B
         def line(row: int) -> int | None:
             return line_number(path, options.encoding, start + row, skipped, quoted=True)
 
-        rows = (_named(table, names) for table in itertools.chain([first[start:]], tables))
-        decimal, headers = options.decimal, {match_key(name): name.strip() for name in names if name.strip()}
-        top_line = top[min(skipped + header, len(top) - 1)]
-        for source in TableSource.blocks(rows, line, untyped=True, blocking=blocking):
-            if not blocking.keeps_blank_rows:  # where every row is to come out again, totals mislead nothing
-                _refuse_totals(source)
-            may_have_commas = re.search("[;\t|]", top_line) or blocking.usual_decimal == ","
-            shown = _decimal_mark(source) if decimal is None and may_have_commas else None
-            if shown == ",":
-                decimal = ","
-                notes.append("The decimal mark is a comma, as some numbers can be read in no other way.")
-            decimal = decimal or (blocking.usual_decimal if shown is None else None)
-            if decimal is None and shown is None and ";" in top_line:
-                _refuse_doubtful_points(source)
-            yield replace(source, decimal=decimal, headers=headers)
+        found = split.separator or _separator_of([each for each in split.top[skipped:] if each.strip()], len(names))
+        above = sum(not BLANK_LINE.fullmatch(each) for each in split.top[:skipped]) + sum(
+            map(any, map(filled, top[:start]))
+        )
+        facts: dict[str, Any] = {
+            "headers": {match_key(name): name.strip() for name in names if name.strip()},
+            "sheet": dict(zip(_keys(names), sheet, strict=False)),
+            "place": Place(path, above, not options.names, len(names), found, split.length),
+        }
+        rows = (_named(table, names) for table in itertools.chain([first[start:]], split.tables))
+        read = (replace(block, **facts) for block in TableSource.blocks(rows, line, untyped=True, blocking=blocking))
+        blocks = _with_decimal(read, options.decimal, blocking.usual_decimal, found == ";", notes)
+        count = 0
+        for block in with_summary_rows_marked(blocks, options.totals, notes):
+            if not blocking.keeps_every_row:
+                is_data = ~block.columns[NOT_DATA].to_numpy()
+                block = block.only(name for name in block.columns if name != NOT_DATA)
+                block = block if is_data.all() else block.take(np.flatnonzero(is_data))
+            if len(block):
+                count += len(block)
+                yield block
+        if not count:
+            raise EmptyTable
+
+
+def _with_decimal(
+    blocks: Iterator[TableSource], decimal: str | None, usual: str | None, has_semicolons: bool, notes: Notes
+) -> Iterator[TableSource]:
+    """The mark is the one that columns show, if they agree. Between semicolons, 1.234 is often a thousand and more."""
+    shown: set[str | None] = set()
+    for block in blocks:
+        if decimal is None:
+            head = replace(block, doubts_points=has_semicolons).take(np.arange(min(len(block), _ROWS_AT_ONCE)))
+            texts = [cells for name in head.columns if not (cells := Cells(head, name)).has_stored_fractions]
+            has_commas = any(pc.any(pc.match_substring(cells.column, ",")).as_py() for cells in texts)
+            if has_commas or has_semicolons or usual == ",":
+                shown |= {cells.sure_decimal() for cells in texts} - {None}
+                shown |= set() if shown or usual else {cells.likely_decimal() for cells in texts} - {None}
+            if shown == {","}:
+                notes.append("The decimal mark is a comma, as the numbers show.")
+            if len(shown) == 1 and (has_commas or shown == {","}):
+                decimal = min(shown, key=str)
+            elif not shown or shown == {usual}:
+                decimal = usual
+        yield replace(
+            block, decimal=decimal, doubts_points=not decimal and ("," in shown or (has_semicolons and not shown))
+        )
 
 
 @contextmanager
 def _cells(
-    path: Path, separator: str | None, encoding: str | None, blocking: Blocking
-) -> Iterator[tuple[list[str], int, Iterator[pa.Table]]]:
-    """The first lines, how many of them were skipped, and the cells of the rest."""
+    path: Path, separator: str | None, encoding: str | None, blocking: Blocking, notes: Notes
+) -> Iterator[_Split]:
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table.csv")
+        copy, length = Path(folder, "table.csv"), 0
         with open_text(path, encoding) as file:
-            top = list(itertools.islice(file, TOP_LINES))
+            top = list(itertools.islice(file, _SAMPLED_LINES))
             _check_top(top)
             # DuckDB knows only three encodings without a download, so it gets a UTF-8 copy.
             with copy.open("w", encoding="utf-8", newline="\n") as text:
-                text.writelines(top)
+                text.writelines("\n" if _UNSEEN_LINE.fullmatch(line) else line for line in top)
                 shutil.copyfileobj(file, text, 2**16)
-        with _split(copy, separator, blocking) as (skipped, tables):
-            yield top, skipped, tables
+        if has_spaces := separator == " " or (not separator and is_spaced(top, blocking.wanted)):
+            notes.append("The columns are separated by spaces.")
+            spaced, copy, separator = copy, Path(folder, "spaced.csv"), ","
+            length = write_spaced_as_csv(spaced, copy, top, blocking.wanted)
+        with _split(copy, separator, blocking, notes) as (skipped, tables):
+            yield _Split(top, skipped, tables, " " if has_spaces else separator, length)
+
+
+def _separator_of(lines: list[str], width: int) -> str:
+    """The one that gives the first row that width. Where some line is short, DuckDB's sniffer names another."""
+    return max(_MARKS, key=lambda mark: any(row[2] == width for row in itertools.islice(records(lines, mark), 1)))
 
 
 def _is_small(path: Path, blocking: Blocking) -> bool:
@@ -122,29 +192,14 @@ def _is_number(text: str | None) -> bool:
     return bool(re.fullmatch(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", text or ""))
 
 
-def _decimal_mark(source: TableSource) -> str | None:
-    """1418,86 cannot be thousands. Such a cell shows the mark, unless another has a decimal point."""
-
-    def any_cell(pattern: str, unless: str) -> bool:
-        for column in (column[:_ROWS_AT_ONCE] for column in source.columns.values()):
-            found = pc.and_not(pc.match_substring_regex(column, pattern), pc.match_substring_regex(column, unless))
-            if pc.any(found).as_py() and not pc.any(pc.match_substring_regex(column, r"\d,\d+,\d")).as_py():
-                return True
-        return False
-
-    grouped = r"^\s*[-+\x{{2212}}]?[1-9]\d{{0,2}}{}\d{{3}}\s*$"
-    has_commas = any_cell(r"^\s*[-+\x{2212}]?[\d.\p{Zs}]*,\d+([eE][-+]?\d+)?\s*$", grouped.format(","))
-    return "." if any_cell(r"^\s*-?[\d,]*\.\d+\s*$", grouped.format(r"\.")) else "," if has_commas else None
+def _keys(names: list[str]) -> list[str]:
+    """Names are folded, so that the header's case and spacing make no difference to the dataset."""
+    return [match_key(name) or f"column_{number}" for number, name in enumerate(names, 1)]
 
 
 def _named(cells: pa.Table, names: list[str]) -> pa.Table:
-    """Names are folded, so that the header's case and spacing make no difference to the dataset."""
-    columns = [
-        (match_key(name) or f"column_{number}", column)
-        for number, (name, column) in enumerate(zip(names, cells.columns, strict=True), 1)
-        if name or not blank_cells(column).all()
-    ]
-    return pa.table([column for _, column in columns], names=[name for name, _ in columns])
+    kept = [at for at, name in enumerate(names) if name or not blank_cells(cells.column(at)).all()]
+    return cells.rename_columns(_keys(names)).select(kept)
 
 
 def _check_top(lines: list[str]) -> None:
@@ -153,12 +208,14 @@ def _check_top(lines: list[str]) -> None:
     if "\0" in "".join(lines):
         raise DataError("The file is binary, or text in another encoding. If it is text, try --encoding utf-16-le.")
     # DuckDB's time grows with the square of the width.
-    refuse_above(max(line.count(mark) for line in lines for mark in SEPARATORS.values()) + 1, MAX_COLUMNS, "columns")
+    refuse_above(max(line.count(mark) for line in lines for mark in _MARKS) + 1, MAX_COLUMNS, "columns")
 
 
 @contextmanager
-def _split(path: Path, separator: str | None, blocking: Blocking) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """How many lines were skipped, and the cells of the rest. A line of another width is an error, unless blank."""
+def _split(
+    path: Path, separator: str | None, blocking: Blocking, notes: Notes
+) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+    """How many lines were skipped, and the cells of the rest."""
     import duckdb
 
     def tables() -> Iterator[pa.Table]:
@@ -170,7 +227,7 @@ def _split(path: Path, separator: str | None, blocking: Blocking) -> Iterator[tu
             ready = pa.table(batch)
         if ready is None:
             raise EmptyTable
-        _refuse_rejects(connection, skipped, ready.num_columns)
+        _refuse_rejects(connection, skipped, ready.num_columns, notes)
         yield ready
 
     file = _FILE + (f", delim = '{separator}'" if separator else "")
@@ -187,10 +244,13 @@ def _split(path: Path, separator: str | None, blocking: Blocking) -> Iterator[tu
         ) from error
 
 
-def _refuse_rejects(connection: Any, skipped: int, width: int) -> None:
+def _refuse_rejects(connection: Any, skipped: int, width: int, notes: Notes) -> None:
+    """A line of another width is an error, unless it is blank, or is short and starts as totals do."""
     rejects = connection.sql("SELECT line, error_type, csv_line FROM reject_errors ORDER BY line").fetchall()
     for line, fault, text in rejects:
-        if re.search(r'[^\s",;|]', text) or len(rejects) >= _MOST_REJECTS:
+        if fault == "MISSING COLUMNS" and re.match(f"(?i){TOTAL}[,;|\t]", text):
+            notes.append(f"Passed over line {line}, which is short and holds totals.")
+        elif not BLANK_LINE.fullmatch(text.strip()) or len(rejects) >= _MOST_REJECTS:
             raise DataError(
                 f"Line {line} does not fit the {counted(width, 'column')} of line {skipped + 1} "
                 f"({fault.lower()}): {text.strip()[:60]!r}. Give every line the same number of cells, remove any title "
@@ -208,33 +268,17 @@ def _check_skip(names: list[str], skipped: int, separator: str | None) -> None:
         )
 
 
-def header_row(is_filled: np.ndarray, least: int) -> int:
-    """From the cells [rows, columns] of the top lines. A spreadsheet pads its title, so that arrives as rows."""
-    filled = is_filled.sum(axis=1)
-    is_wide = (filled >= least) & (filled > np.max(filled) / 2)
-    if not is_wide.any():
+def filled(row: Sequence[object]) -> list[bool]:
+    return [value is not None and bool(str(value).strip()) for value in row]
+
+
+def header_row(top: Sequence[Sequence[object]], blocking: Blocking) -> int:
+    """The wide row that has most of the wanted names. A spreadsheet pads its title, so that arrives as rows."""
+    counts, least = [sum(filled(row)) for row in top], blocking.least_columns
+    if not (wide := [at for at, count in enumerate(counts) if count >= least and count > max(counts) / 2]):
         raise DataError(
-            f"There is no header of at least {counted(least, 'name')}, separated by commas, semicolons, tabs or bars. "
-            "If there is, look for a quotation mark that is never closed."
+            f"There is no header of at least {counted(least, 'name')}, separated by commas, semicolons, tabs, bars or "
+            "spaces. If there is, look for a quotation mark that is never closed."
         )
-    return int(np.argmax(is_wide))
-
-
-def _refuse_totals(source: TableSource) -> None:
-    for column in source.columns.values():
-        last = column[-1].as_py() or ""
-        if _TOTAL.fullmatch(last) and column.index(last).as_py() == len(source) - 1:
-            raise DataError(f"The last row, {source.where(len(source) - 1)}, holds totals ({last!r}). Remove it.")
-
-
-def _refuse_doubtful_points(source: TableSource) -> None:
-    """Between semicolons, 1.234 usually means a thousand and more, unless a 0.5 shows otherwise."""
-    doubtful = None
-    for name, column in source.columns.items():
-        grouped = pc.match_substring_regex(column, r"^\s*-?[1-9]\d{0,2}\.\d{3}\s*$")
-        if pc.any(pc.and_not(pc.match_substring_regex(column, r"^\s*-?\d*\.\d+\s*$"), grouped)).as_py():
-            return
-        if doubtful is None and (row := grouped.index(True).as_py()) >= 0:
-            doubtful = Cells(source, name), row
-    if doubtful:
-        doubtful[0].refuse(doubtful[1], "Pass --decimal , if its point groups thousands, or --decimal . if not.")
+    named = [named_among(top[at], blocking.wanted) for at in wide]
+    return wide[named.index(max(named))] if max(named) > 1 else wide[0]

@@ -16,7 +16,7 @@ from action_gap.data.formats.tables import arrow_files
 from action_gap.data.formats.tables.archives import unpacked
 from action_gap.data.formats.tables.delimited import read_delimited
 from action_gap.data.formats.tables.json_lines import read_json_lines
-from action_gap.data.formats.tables.source import Blocking, EmptyTable, TableSource, natural_order
+from action_gap.data.formats.tables.source import NOT_DATA, Blocking, EmptyTable, TableSource, natural_order
 from action_gap.data.formats.tables.stata import read_stata
 from action_gap.data.formats.tables.workbook import write_sheet_as_csv
 from action_gap.data.import_options import FILE_COLUMN, ImportOptions
@@ -62,7 +62,7 @@ def opened_table(
 def _with_progress(blocks: Iterator[TableSource], tables: list[tuple[str, Path]]) -> Iterator[TableSource]:
     """The rows of text are reckoned from its first lines. Other files' are only counted as they come."""
     rows = None
-    if tables and all(path.suffix.lower() in (*TEXT, *JSON) for _, path in tables):
+    if tables and all(path.suffix.lower() in (*TEXT, *JSON) and path.is_file() for _, path in tables):  # not a pipe
         with tables[0][1].open("rb") as file:
             start = file.read(2**20)
         rows = start.count(b"\n") * sum(path.stat().st_size for _, path in tables) // max(len(start), 1)
@@ -94,9 +94,12 @@ def _blocks(
     if suffix not in WORKBOOK:
         return read_delimited(path, options, notes, blocking)
     text = Path(tempfile.mkdtemp(dir=scratch), "sheet.csv")
-    merged = write_sheet_as_csv(path, text, options, blocking.least_columns, notes)
-    blocks = read_delimited(text, replace(options, separator="comma", encoding=None, decimal="."), notes, blocking)
-    return (replace(block, merged=merged) for block in blocks)
+    sheet = write_sheet_as_csv(path, text, options, blocking, notes)
+    blocks = read_delimited(text, replace(options, separator="comma", encoding=None), notes, blocking, sheet.columns)
+    return (
+        replace(block, place=block.place and block.place._replace(path=path, part=sheet.part, sheet_rows=sheet.rows))
+        for block in blocks
+    )
 
 
 def _in_turn(
@@ -106,7 +109,7 @@ def _in_turn(
     firsts: list[int] = []
     origins: list[tuple[str, TableSource]] = []
 
-    def place(row: int) -> str:
+    def row_name(row: int) -> str:
         name, origin = origins[index := bisect.bisect_right(firsts, row) - 1]
         return f"{replace(origin, rows=np.array([row - firsts[index]])).where(0)} of {name}"
 
@@ -115,6 +118,10 @@ def _in_turn(
         first = count
         try:
             for block in _blocks(path, scratch, options, notes, blocking):
+                if blocking.keeps_every_row and NOT_DATA not in block.columns:
+                    block = replace(
+                        block, columns=block.columns | {NOT_DATA: pa.chunked_array([np.zeros(len(block), bool)])}
+                    )
                 names = names or list(block.columns)
                 if differing := sorted(set(names) ^ set(block.columns)):
                     raise DataError(f"Its columns differ from those of {tables[0][0]}, in {listing(differing)}.")
@@ -125,7 +132,7 @@ def _in_turn(
                 if options.episode_per_file:
                     columns[FILE_COLUMN] = pa.chunked_array([pa.repeat(name, len(block))])
                 count = first + int(block.rows[-1]) + 1
-                yield replace(block, columns=columns, rows=first + block.rows, place=place)
+                yield replace(block, columns=columns, rows=first + block.rows, place=None, row_name=row_name)
         except EmptyTable:
             notes.tally("Passed over {count} with no rows, such as {first}.", 1, "file", name)
         except DataError as error:

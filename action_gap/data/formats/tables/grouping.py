@@ -15,7 +15,6 @@ import pyarrow as pa
 from action_gap.data.formats import limits
 from action_gap.data.formats.limits import batches, within_limit
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.ordering import case_key
 from action_gap.data.formats.tables.source import TableSource, natural_order
 from action_gap.data.spelling import bare
 from action_gap.progress import tracked
@@ -97,7 +96,7 @@ def _ids(block: TableSource, column: str) -> tuple[list[str], np.ndarray]:
 
 def _meeting_key(label: str) -> str:
     """Ids that may be one, typed in two cases or broken by a tab, must meet to be told apart."""
-    return case_key(label).replace(" ", "")
+    return label.casefold().replace(" ", "")
 
 
 def _rank(label: str) -> tuple[int, Any]:

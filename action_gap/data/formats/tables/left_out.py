@@ -46,9 +46,7 @@ def without_left_out(
     counts, of_row = np.ones(len(first)), np.empty(len(source), np.int64)
     of_row[found.rows] = episode
     for name in roles.get("count", ()):
-        counts = episode_counts(
-            Cells(replace(source, decimal=source.decimal or options.decimal), name), found.rows, found.starts
-        )
+        counts = episode_counts(Cells(source, name), found.rows, found.starts)
         source = replace(source, columns=source.columns | {name: pa.chunked_array([counts[of_row]])})
         notes.tally("Left out {count} with a count of 0.", np.sum(counts[of_row] == 0), "row")
     is_lost = np.logical_or.reduceat(found.is_incomplete, first) & options.drop_incomplete
@@ -60,7 +58,6 @@ def without_left_out(
 
 def decisions_of(source: TableSource, roles: Roles, options: ImportOptions, known: Reading) -> Decisions:
     """Only the columns that mark the episodes, the actions and the rewards are read."""
-    source = replace(source, decimal=source.decimal or options.decimal)
     cells = {role: [Cells(source, name) for name in names] for role, names in roles.items()}
     if options.stage:
         actions, count = stages.staged_actions(cells["action"], options, known), len(cells["action"])

@@ -67,6 +67,12 @@ _MAY_SHARE = (
 )  # fmt: skip
 
 
+def wanted_names(options: ImportOptions) -> tuple[str, ...]:
+    """The names and globs that the options give, and the names that have a role unasked."""
+    given = [*(getattr(options, role) or () for role in ROLES), *(part for stage in options.stages for part in stage)]
+    return (*(name for patterns in given for name in _split(patterns, {})), *_STANDARD)
+
+
 def given_roles(source: TableSource, options: ImportOptions) -> Roles:
     """Those that the options name, but for the observations, which take what is left."""
     by_key = {match_key(name): name for name in source.columns}

@@ -93,7 +93,7 @@ class RowReader:
     def frame_source(self, frame: "pd.DataFrame") -> TableSource:
         """Only the columns that may be needed, since the others may hold anything."""
         options, features = self.options, self.spec.feature_names
-        columns = [each.column for each in self.reading.sources] if self.reading else features
+        columns = self.wanted
         names: list[Any] = [*columns, *(f"obs_{name}" for name in features), *mask_names(len(self._own_flags) + 1)]
         names += [*(options.allowed or ()), *(options.action or ()), *(getattr(options, r) for r in ORDER_ROLES)]
         names += [action for _, action in options.stages]
@@ -106,9 +106,15 @@ class RowReader:
         if not table.num_columns and columns:
             refuse_absent(columns, list(map(str, frame.columns)), "its features")
         table = table if table.num_columns else pa.table({"": np.zeros(len(frame))})
-        return TableSource.joined(list(TableSource.blocks([table], blocking=Blocking(keeps_blank_rows=True))))
+        return TableSource.joined(list(TableSource.blocks([table], blocking=Blocking(keeps_every_row=True))))
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The names of the columns that hold the features."""
+        return tuple(each.column for each in self.reading.sources) if self.reading else tuple(self.spec.feature_names)
 
     def read(self, source: TableSource) -> NewRows:
+        source = replace(source, case=self.options.case)
         if not (stages := self.spec.stages):
             return self._read(source)
         reader, feature = replace(self, spec=self.spec.without_stage()), self.spec.features[-1]
@@ -170,6 +176,7 @@ class RowReader:
         """A label that training lacked gets a feature whose name no other can have."""
         if not sources:
             return Observed.featureless(len(source))
+        source = replace(source, case=source.case or "ignore")  # two spellings of a new label are alike in being new
         columns = required_cells(source, [each.column for each in sources], "its features")
         coded = {each.stem for each in sources if each.coded}
         ranged = {feature.name for feature in self.spec.features if feature.categories} - coded
@@ -177,7 +184,7 @@ class RowReader:
         worded = [
             cells.name for cells, each in zip(columns, sources, strict=True) if each.labels is not None or each.coded
         ]
-        known = {match_key(each.column): each for each in sources}
+        known = {match_key(each.column): self._with_size(each) for each in sources}
         found = read_observations(columns, [], {c.name: c.name for c in columns}, worded, known, allows_blanks, Notes())
         names = [
             name if label is None or label in (before.labels or ()) else f"{before.column} = {label}"
@@ -186,6 +193,13 @@ class RowReader:
         ]
         states = recoded(found.states, found.features, [each for each in self.spec.features if each.name in coded])
         return replace(found, features=tuple(map(Feature, names)), states=states)
+
+    def _with_size(self, source: Source) -> Source:
+        """The ranges are of all the training rows, and every run has them, imported or not."""
+        if not self.ranges or source.stem not in self.spec.feature_names:
+            return source
+        index = self.spec.feature_names.index(source.stem)
+        return replace(source, largest=max(-self.ranges.low[index], self.ranges.high[index]))
 
     def _at_stages(self, source: TableSource, reading: Reading, stages: np.ndarray) -> history.Named:
         """Columns that no row's stage knows yet may be absent."""
@@ -254,6 +268,7 @@ def _coded(cells: Cells) -> Cells:
         return cells
     is_known = (
         cells.looks_numeric()
+        | cells.are_amounts()
         | pc.match_substring_regex(cells.column, "(?i)^(true|false|yes|no)$").fill_null(True).to_numpy()
     )
     return cells.holding(pc.if_else(is_known, cells.column, "1e30"))

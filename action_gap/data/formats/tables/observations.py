@@ -9,7 +9,7 @@ import numpy as np
 from action_gap.data.episodes import positions
 from action_gap.data.formats.log_to_memory import note_rounding
 from action_gap.data.formats.tables.cells import Cells
-from action_gap.data.formats.tables.labels import distinct_labels
+from action_gap.data.formats.tables.labels import distinct_labels, matching
 from action_gap.data.formats.tables.source import is_text
 from action_gap.data.formats.tables.table_values import (
     FINITE,
@@ -20,7 +20,7 @@ from action_gap.data.formats.tables.table_values import (
 )
 from action_gap.data.notes import Notes
 from action_gap.data.reading import Source, match_key
-from action_gap.data.spelling import label_key, plainest
+from action_gap.data.spelling import bare, label_key, plainest
 from action_gap.errors import DataError
 from action_gap.spec import MAX_CATEGORIES, MAX_FEATURES, Feature, coded_feature, listing, refuse_above
 
@@ -29,6 +29,8 @@ _BLANK = "Fill it in or remove the row, or import with --missing indicate or --m
 _LEAST_FILLED, _SHORT_RANGE, _LARGEST_CODE = 0.05, 32, 2**24
 # A feature for each word takes 8 bytes a word in every row. More words than this are one feature of codes.
 _MOST_INDICATORS = 256
+# Later amounts may be this many times the largest so far. One above 5 is more likely 5% than 500%.
+_FURTHEST, _LARGEST_FRACTION = 1.5, 5
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,9 @@ def read_observations(
             values[cells.name] = np.full((len(cells.source), source.width), np.nan)
         elif (width := values[cells.name][0].size) != source.width:
             raise DataError(f"Column {cells.name} has {width} values in each row, and had {source.width} before.")
+        if cells.name not in worded:
+            factor, source = _scale(cells, values[cells.name], source)
+            values |= {each.name: np.round(values[each.name] * factor, 12) for each in pair if factor != 1}
         is_range = cells.name in categorical and cells.name not in worded
         span = _span(pair, values, source.fill or ()) if is_range else (None, 0)
         features += [coded_feature(name, labels) if source.coded else Feature(name, *span) for name in source.names]
@@ -204,13 +209,44 @@ def _amounts(cells: Cells) -> np.ndarray:
     try:
         return cells.numbers()
     except DataError:
-        if is_text(cells.column) and (is_word := ~cells.looks_numeric()).any() and (is_word | cells.missing()).all():
+        if (
+            is_text(cells.column)
+            and (is_word := ~(cells.looks_numeric() | cells.are_amounts())).any()
+            and (is_word | cells.missing()).all()
+        ):
             cells.refuse(
                 int(is_word.argmax()),
                 "That is not a number. If the column holds categories, name it in --categorical. If it holds "
                 "amounts, write them without units or words.",
             )
         raise
+
+
+def _scale(cells: Cells, values: np.ndarray, before: Source) -> tuple[int, Source]:
+    """The factor that puts amounts in the terms of earlier rows, in which 12% may have been written 12."""
+    if before.largest is None:
+        largest = max(
+            np.fmax.reduce(values, axis=None, initial=0), -float(np.fmin.reduce(values, axis=None, initial=0))
+        )
+        return 1, replace(before, unit=cells.unit, largest=float(largest) if np.isfinite(largest) else None)
+    unit = cells.unit if before.unit is not None or not cells.has_stored_fractions else ""
+    if unit == (before.unit or "") or not len(
+        rows := np.flatnonzero(np.abs(values.reshape(len(values), -1)[:, 0]) > 0)
+    ):
+        return 1, before
+    size, reach = np.median(np.abs(values[rows])), _FURTHEST * before.largest
+    if unit and before.unit:
+        cells.refuse(rows[0], f"Earlier rows were in {before.unit}. Convert these to that unit.")
+    if before.unit == "%" and size > max(reach, 1):
+        cells.refuse(rows[0], "Earlier rows were percentages. Write these with the sign too, as in 12%, or as 0.12.")
+    if unit != "%" or 100 * size > reach:
+        return 1, before
+    if before.largest <= _LARGEST_FRACTION:
+        cells.refuse(
+            rows[0], "Earlier rows had no percent sign, and may have had 1% as 1 or as 0.01. Write these as they were."
+        )
+    cells.source.notes.append(f"Earlier rows had {cells.name} in percent, with no sign, so there 12% is 12.")
+    return 100, before
 
 
 def _is_worded(pair: Sequence[Cells], before: Source | None) -> bool:
@@ -221,6 +257,7 @@ def _are_labels(pair: Sequence[Cells]) -> bool:
     """Whether categories are words, or numbers that are only names, as opposed to a range of small whole numbers."""
     if pair[0].holds_lists():
         return False
+    pair = [cells.respelt() for cells in pair]
     if (is_text(pair[0].column) and not pair[0].looks_numeric().all()) or pair[0].merged_as_numbers():
         return True
     codes = np.unique(np.concatenate([cells.scalars().astype(np.float64) for cells in pair]))
@@ -234,15 +271,24 @@ def _worded(source: Source, pair: Sequence[Cells], is_new: bool) -> tuple[Source
     """The labels, and each row's index [N] among them or -1. Only a column that `is_new` can become one of codes."""
     found = [distinct_labels(cells, MAX_FEATURES, "categories", True, source.labels or ()) for cells in pair]
     spellings = [*plainest(label for own, _ in found for label in own).values(), *(source.labels or ())]
-    labels = sorted({label_key(label): label for label in spellings}.values())
+    key = matching(pair[0])
+    labels = sorted({key(label): label for label in spellings}.values())
     refuse_above(len(labels), MAX_FEATURES, f"categories in column {pair[0].name}")
     if not labels and is_new:
         raise DataError(f"Column {pair[0].name} is blank on every row. Leave it out of --obs.")
-    place = {label_key(label): index for index, label in enumerate(labels)}
-    codes = [np.array([*(place[label_key(label)] for label in own), -1])[indices] for own, indices in found]
+    place = {key(label): index for index, label in enumerate(labels)}
+    codes = [np.array([*(place[key(label)] for label in own), -1])[indices] for own, indices in found]
     if source.coded or (is_new and len(labels) > _MOST_INDICATORS):
+        if len(set(map(label_key, labels))) < len(labels):
+            raise DataError(
+                f"Over {_MOST_INDICATORS} categories in {pair[0].name} cannot differ by case alone. Rename some."
+            )
         return replace(source, coded=True), labels or [""], codes
-    return replace(source, labels=tuple(labels)), labels, codes
+    return (
+        replace(source, labels=tuple(labels), cased=source.cased or (key is bare and not source.labels)),
+        labels,
+        codes,
+    )
 
 
 def _marked(codes: np.ndarray, labels: Sequence[str], coded: bool) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.dates import read_times
+from action_gap.data.formats.tables.labels import ask_about_case, in_one_case, is_typed, is_word, note_merged, renamed
 from action_gap.data.formats.tables.source import natural_order
 from action_gap.data.import_options import ImportOptions
 from action_gap.data.notes import Notes
@@ -17,6 +18,8 @@ from action_gap.data.tables import extra_column
 from action_gap.errors import DataError, UsageError
 
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0+)?")
+_GROUPED = re.compile(r"[0-9]{1,3}([.,' ][0-9]{3})*")
+_COUNT = re.compile(r"[0-9]{1,3}")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]{2}")
 # Times count as steps if this share of them are one usual interval apart, and the rest nearly a multiple of it.
 _REGULAR, _JITTER = 0.85, 0.1
@@ -84,6 +87,12 @@ def episode_ids(cells: Cells, steps: Sequence[Cells], notes: Notes) -> tuple[np.
             return values.astype(np.int64), pa.chunked_array([values.astype(np.int64)])
     labels, codes = cells.labels()
     cells.refuse_any(codes < 0, "Every row needs its episode.")
+    if all(map(_GROUPED.fullmatch, labels)) and not all(map(str.isdigit, labels)):
+        labels, codes = whole if all(map(str.isdigit, (whole := cells.respelt().labels())[0])) else (labels, codes)
+    if len(set(map(str.casefold, labels))) < len(labels):
+        labels, codes = (
+            in_one_case(cells, labels, codes) if cells.source.case else _without_case_slips(cells, labels, codes, steps)
+        )
     texts = list(map(bare, labels))
     if all(map(_WHOLE.fullmatch, texts)):
         numbers = np.array([int(text.partition(".")[0]) for text in texts])
@@ -95,32 +104,47 @@ def episode_ids(cells: Cells, steps: Sequence[Cells], notes: Notes) -> tuple[np.
         if _ROUNDED.fullmatch(label):
             cells.refuse(int(np.argmax(codes == code)), "A spreadsheet has rounded this id. Export the ids as text.")
     ranks = np.argsort(sorted(range(len(labels)), key=lambda code: natural_order(texts[code])))
-    if len(set(map(str.casefold, texts))) < len(texts):
-        _refuse_case_slips(cells, texts, codes, steps)
     notes.append(f"Episodes are numbered from 0 in the sorted order of {cells.name}.")
     return ranks[codes], pa.chunked_array([labels]).take(codes)
 
 
-def case_key(text: str) -> str:
-    """Alike for ann, Ann and ANN, as people type them. Programs make ids such as aBc, in which the case counts."""
-    return text.casefold() if text in (text.lower(), text.upper(), text.title(), text.capitalize()) else text
+def _without_case_slips(
+    cells: Cells, labels: list[str], codes: np.ndarray, steps: Sequence[Cells]
+) -> tuple[list[str], np.ndarray]:
+    """Ids such as ann and Ann are two episodes if they have a step in common or, without steps, lie apart.
 
-
-def _refuse_case_slips(cells: Cells, texts: list[str], codes: np.ndarray, steps: Sequence[Cells]) -> None:
-    """Two such ids are two episodes if they have a step in common or, without steps, if their rows lie apart."""
-    _, kinds, counts = np.unique(list(map(case_key, texts)), return_inverse=True, return_counts=True)
+    Otherwise they are one if they are words, if one stands amid the other's rows, if their steps count on, or if most
+    ids have no twin and are all in one case.
+    """
+    keys = [bare(label).casefold() if is_typed(label) else label for label in labels]
+    _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    kind = kinds[codes]
+    rows = np.flatnonzero(counts[kind] > 1)
     if steps:
-        rows = np.flatnonzero(counts[kinds][codes] > 1)
-        pairs, repeats = np.unique([kinds[codes[rows]], steps[0].labels()[1][rows]], axis=1, return_counts=True)
-        doubtful = rows[~np.isin(kinds[codes[rows]], pairs[0, repeats > 1])]
+        pairs, repeats = np.unique([kind[rows], steps[0].labels()[1][rows]], axis=1, return_counts=True)
+        doubtful = rows[~np.isin(kind[rows], pairs[0, repeats > 1])]
     else:
-        doubtful = np.flatnonzero((np.diff(kinds[codes]) == 0) & (np.diff(codes) != 0))
-        doubtful = doubtful[np.diff(cells.source.rows)[doubtful] ** 2 == 1]
-    if len(doubtful):
-        code = codes[doubtful[0]]
-        other = next(texts[each] for each in np.flatnonzero(kinds == kinds[code]) if each != code)
-        advice = "Use one spelling if they are one episode. If they are two, give one of them another id."
-        cells.refuse(doubtful[0], f"It is also written {other!r}. {advice}")
+        doubtful = np.flatnonzero((np.diff(kind) == 0) & (np.diff(codes) != 0) & (np.diff(cells.source.rows) ** 2 == 1))
+    if not len(doubtful):
+        return labels, codes
+    rows = rows[np.argsort(kind[rows], kind="stable")]
+    runs = 1 + np.count_nonzero(np.diff(codes[rows]))
+    is_amid, counts_on = (
+        runs > len(np.unique(codes[rows])),
+        bool(steps) and all(map(_COUNT.fullmatch, steps[0].labels()[0])),
+    )
+    spellings: dict[int, list[str]] = {each: [] for each in kind[doubtful].tolist()}
+    for code in np.argsort(-np.bincount(codes), kind="stable").tolist():
+        spellings.get(kinds[code], []).append(labels[code])
+    others = [label for label, each in zip(labels, kinds, strict=True) if counts[each] == 1]
+    is_one_case = len(others) > len(spellings) and (all(map(str.islower, others)) or all(map(str.isupper, others)))
+    is_shown = is_amid or counts_on or is_one_case or all(map(is_word, spellings.values()))
+    are_slips = is_shown and len(spellings) == np.sum(counts > 1)
+    if not are_slips:
+        row = doubtful[0]
+        ask_about_case(cells, row, next(each for each in spellings[kind[row]] if each != labels[codes[row]]))
+    note_merged(cells)
+    return renamed([spellings.get(each, [label])[0] for each, label in zip(kinds.tolist(), labels, strict=True)], codes)
 
 
 def order_by_time(

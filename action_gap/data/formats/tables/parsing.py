@@ -48,6 +48,8 @@ _READING_OPTIONS = {
     "separator",
     "categorical",
     "sheet",
+    "totals",
+    "case",
     "history",
     "cluster",
 }
@@ -69,7 +71,7 @@ class Parsed(NamedTuple):
 
 
 def parsed(source: TableSource, options: ImportOptions, known: Reading, notes: Notes) -> Parsed:
-    layout, source = own_layout(source), replace(source, decimal=source.decimal or options.decimal)
+    layout = own_layout(source)
     is_own = bool(layout) and set(options.given()) <= _READING_OPTIONS
     if layout and source.untyped:
         source = without_text_marks(source)
@@ -118,10 +120,7 @@ def parsed(source: TableSource, options: ImportOptions, known: Reading, notes: N
 
 
 def logged_actions(source: TableSource, roles: Roles, options: ImportOptions, known: Reading) -> LoggedActions:
-    source, discrete = (
-        replace(source, decimal=source.decimal or options.decimal),
-        False if options.bounds else options.discrete,
-    )
+    discrete = False if options.bounds else options.discrete
     columns = [Cells(source, name) for name in roles["action"]]
     columns = [cells.answered() for cells in columns] if options.drop_incomplete else columns
     return read_actions(columns, roles["action"], discrete, known.action_labels)

@@ -1,21 +1,25 @@
 """A foreign table, as its reader hands it over."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
-from typing import NamedTuple, Self
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from action_gap.data.formats.limits import MAX_COLUMNS, batches
+from action_gap.data.notes import Notes
 from action_gap.data.reading import match_key
 from action_gap.errors import DataError, brief
 from action_gap.spec import refuse_above
 
 _DIGITS = re.compile("([0-9]{1,18})")
+# Where every row is kept, the column that flags those of totals, units or notes. No header can spell it.
+NOT_DATA = " not data "
 
 
 class EmptyTable(DataError):
@@ -29,11 +33,44 @@ class Blocking:
 
     size: int | None = None
     rows: int | None = None
-    keeps_blank_rows: bool = False
+    keeps_every_row: bool = False
     # An observation, an action and a reward. A row with fewer cells cannot be the header.
     least_columns: int = 3
     # That of earlier files. It holds unless the numbers show another.
     usual_decimal: str | None = None
+    # Names or globs of the columns that are needed, by which the sheet and its header are found.
+    wanted: tuple[str, ...] = ()
+
+
+class SheetColumn(NamedTuple):
+    """What a sheet knows of a column beyond its text.
+
+    Its cells are all of one `type`, if that is set. It `has_fractions` that are stored as numbers, and `is_percent` if
+    its format shows them so. `merged` is a range of several rows, and `unset` a formula with no stored value.
+    """
+
+    type: pa.DataType | None = None
+    has_fractions: bool = False
+    is_percent: bool = False
+    merged: str = ""
+    unset: str = ""
+
+
+class Place(NamedTuple):
+    """Where a table's data lie in the file at `path`: under the filled rows `above`, the last if it `has_header`.
+
+    Text has a `separator` between its `width` cells, or else is aligned with spaces to `length` characters. A workbook
+    has the table in its member `part`, whose filled rows have the numbers `sheet_rows`.
+    """
+
+    path: Path
+    above: int
+    has_header: bool
+    width: int
+    separator: str
+    length: int = 0
+    part: str = ""
+    sheet_rows: Sequence[int] = ()
 
 
 class ValueLabels(NamedTuple):
@@ -53,6 +90,12 @@ def blank_cells(column: pa.ChunkedArray) -> np.ndarray:
     return pc.is_null(column, nan_is_null=True).to_numpy()
 
 
+def named_among(cells: Iterable[object], wanted: Sequence[str]) -> int:
+    """How many of the `wanted` names or globs are in a row."""
+    keys = {match_key(cell) for cell in cells if isinstance(cell, str)}
+    return sum(key in keys or ("*" in key and bool(fnmatch.filter(keys, key))) for key in set(map(match_key, wanted)))
+
+
 def natural_order(name: str | PurePath) -> list[str | int]:
     """A sort key under which part-2 comes before part-10."""
     pieces = _DIGITS.split(str(name))
@@ -65,9 +108,10 @@ class TableSource:
     """Columns by name. `rows` are their rows' numbers in the whole table, and `line` finds one in a text file.
 
     `untyped` says that the file has no types, so that text may stand for numbers, save in the columns `known_text`.
-    Those numbers have the `decimal` mark, if it is known. `headers` has the names as they were written, where they
-    differ, and `place` names a row of a table that is several files. For each column in which a sheet has merged the
-    cells of several rows, `merged` has one such range. A Stata file's columns may have `value_labels`.
+    Those numbers have the `decimal` mark, if it is known. If not, and the file `doubts_points`, 1.234 may be thousands.
+    `case` is the import's option, and `notes` gets what is decided about cells. `headers` has the names as they were
+    written, where they differ. A table is at one `place` in a file, or else is several files, and then `row_name` names
+    a row. A workbook knows more of its `sheet` columns, and a Stata file's may have `value_labels`.
     """
 
     columns: dict[str, pa.ChunkedArray]
@@ -76,9 +120,13 @@ class TableSource:
     untyped: bool = False
     known_text: frozenset[str] = frozenset()
     decimal: str | None = None
+    doubts_points: bool = False
+    case: str | None = None
+    notes: Notes = field(default_factory=Notes)
     headers: dict[str, str] = field(default_factory=dict)
-    place: Callable[[int], str] | None = None
-    merged: dict[str, str] = field(default_factory=dict)
+    place: Place | None = None
+    row_name: Callable[[int], str] | None = None
+    sheet: dict[str, SheetColumn] = field(default_factory=dict)
     value_labels: dict[str, ValueLabels] = field(default_factory=dict)
 
     @classmethod
@@ -93,7 +141,7 @@ class TableSource:
         first, any_rows, blocking = 0, False, blocking or Blocking()
         for batch in batches(tables, limit=blocking.size):
             table = cls._flat(joined_tables(batch))
-            if len(kept := np.arange(len(table)) if blocking.keeps_blank_rows and not untyped else _filled_rows(table)):
+            if len(kept := np.arange(len(table)) if blocking.keeps_every_row and not untyped else _filled_rows(table)):
                 filled, any_rows = table.take(kept) if len(kept) < len(table) else table, True
                 yield cls(dict(zip(table.column_names, filled.columns, strict=True)), first + kept, line, untyped)
             first += len(table)
@@ -106,8 +154,12 @@ class TableSource:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         decimal = next((source.decimal for source in sources if source.decimal), None)
         rows = np.concatenate([each.rows for each in sources])
-        merged = {name: cells for source in sources for name, cells in source.merged.items()}
-        return replace(sources[0], columns=columns, rows=rows, decimal=decimal, merged=merged)
+        sheet: dict[str, SheetColumn] = {}
+        for name, column in {(name, each): None for source in sources for name, each in source.sheet.items()}:
+            pairs: Iterable[Any] = zip(column[1:], sheet.get(name, column)[1:], strict=True)
+            sheet[name] = SheetColumn(None, *(own or earlier for own, earlier in pairs))
+        doubts = any(source.doubts_points for source in sources)
+        return replace(sources[0], columns=columns, rows=rows, decimal=decimal, doubts_points=doubts, sheet=sheet)
 
     @staticmethod
     def _flat(table: pa.Table) -> pa.Table:
@@ -137,8 +189,8 @@ class TableSource:
 
     def where(self, row: int) -> str:
         """A row as the user would find it."""
-        if self.place:
-            return self.place(int(self.rows[row]))
+        if self.row_name:
+            return self.row_name(int(self.rows[row]))
         number = self.line(int(self.rows[row])) if self.line else None
         return f"row {self.rows[row]}" + (f" (line {number})" if number else "")
 

@@ -13,7 +13,7 @@ from action_gap.data.formats.tables import ordering
 from action_gap.data.formats.tables.cells import Cells
 from action_gap.data.formats.tables.observations import Observed, as_known_at, read_observations
 from action_gap.data.formats.tables.rewards import read_rewards
-from action_gap.data.formats.tables.source import TableSource, blank_cells
+from action_gap.data.formats.tables.source import SheetColumn, TableSource, blank_cells
 from action_gap.data.formats.tables.table_values import FINITE, LoggedActions, read_actions, too_large
 from action_gap.data.import_options import ChoiceNeeded, ImportOptions
 from action_gap.data.notes import Notes
@@ -35,7 +35,8 @@ def stacked(columns: Sequence[Cells]) -> Cells:
     turns = np.arange(len(source) * len(columns)).reshape(len(columns), -1).T.ravel()
     name = " or ".join(cells.name for cells in columns)
     column = pa.chunked_array([chunk for array in arrays for chunk in array.chunks], arrays[0].type).take(turns)
-    return Cells(replace(source, columns={name: column}, rows=np.repeat(source.rows, len(columns))), name)
+    sheet = {name: SheetColumn(has_fractions=any(cells.has_stored_fractions for cells in columns))}
+    return Cells(replace(source, columns={name: column}, rows=np.repeat(source.rows, len(columns)), sheet=sheet), name)
 
 
 def staged_actions(columns: Sequence[Cells], options: ImportOptions, known: Reading) -> LoggedActions:

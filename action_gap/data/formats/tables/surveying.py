@@ -27,7 +27,7 @@ def surveyed(
     blocks: Iterator[TableSource], roles: Roles, options: ImportOptions, known: Reading, notes: Notes
 ) -> Iterator[tuple[Iterator[TableSource], Reading]]:
     """The blocks with their oldest rows first, and what is `known` with the whole table's labels and fills."""
-    blocks = (_without_merged_amounts(block, roles) for block in blocks)
+    blocks = (_with_usable_cells(block, roles) for block in blocks)
     read = list(itertools.islice(blocks, 2))
     if options.stage:  # a row for each unit is small enough to read whole, and in any order
         yield iter([TableSource.joined(list(within_limit(resumed(read, blocks))))]), known
@@ -51,12 +51,14 @@ def surveyed(
         yield backwards if is_reversed else iter(table), known
 
 
-def _without_merged_amounts(block: TableSource, roles: Roles) -> TableSource:
+def _with_usable_cells(block: TableSource, roles: Roles) -> TableSource:
+    for name in (name for names in roles.values() for name in names if name in block.sheet):
+        Cells(block, name).refuse_unset()
     for name in (name for role in ("reward", "cost", "duration") for name in roles.get(role, ())):
-        if name in block.merged:
+        if name in block.sheet and block.sheet[name].merged:
             raise DataError(
-                f"The cells {block.merged[name]} of {name} are merged, so their amount could be each row's or their "
-                "total. Unmerge them, and write each row's own."
+                f"The cells {block.sheet[name].merged} of {name} are merged, so their amount could be each row's or "
+                "their total. Unmerge them, and write each row's own."
                 + (" If it is the episode's result, pass it as --outcome." if name in roles.get("reward", ()) else "")
             )
     return block
@@ -75,7 +77,7 @@ def _with_sources(table: Shelf, roles: Roles, options: ImportOptions, known: Rea
     for name, stem in zip(roles["obs"], stems(list(roles["obs"].values()), OBSERVATION_PREFIX), strict=True):
         if name in categorical or options.allows_blanks:
             source = table.columns([name, partners[name]] if name in partners and name in categorical else [name])
-            pair = [Cells(replace(source, decimal=source.decimal or options.decimal), each) for each in source.columns]
+            pair = [Cells(source, each) for each in source.columns]
             before = sources.get(match_key(name))
             sources[match_key(name)] = surveyed_source(pair, stem, name in categorical, before, options.allows_blanks)
     return replace(known, sources=tuple(sources.values()))

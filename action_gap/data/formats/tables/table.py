@@ -54,7 +54,7 @@ from action_gap.options import plain_json
 from action_gap.spec import ContinuousActions, DiscreteActions, Spec
 
 _NOTHING_KNOWN = Reading((), {})
-_FOR_ONE_FILE = {"like", "sheet", "decimal", "separator"}
+_FOR_ONE_FILE = {"like", "sheet", "decimal", "separator", "totals"}
 
 Actions = DiscreteActions | ContinuousActions
 
@@ -63,6 +63,7 @@ def read_table(
     blocks: Iterator[TableSource], options: ImportOptions, notes: Notes, like: Reading | None = None
 ) -> Iterator[Memory]:
     """`blocks` are the table's rows in order. Each Memory holds whole episodes, and is read `like` those before it."""
+    blocks = (replace(each, decimal=each.decimal or options.decimal, case=options.case, notes=notes) for each in blocks)
     read = list(itertools.islice(blocks, 2))
     roles, known = _roles_or_advice(read[0], options), like or _NOTHING_KNOWN
     is_small = len(read) == 1
@@ -157,7 +158,7 @@ def _memory(source: TableSource, options: ImportOptions, known: Reading, notes: 
         reading = _with_findings(reading, source, found, replace(options, cluster=cluster), space, known)
         metadata = replace(metadata, reading=reading)
     if cluster and cluster != NO_COLUMNS:
-        columns, metadata = with_cluster_labels(columns, cluster, notes), replace(metadata, cluster=cluster)
+        columns, metadata = with_cluster_labels(columns, cluster, options, notes), replace(metadata, cluster=cluster)
     if options.resample:
         columns = in_regular_steps(columns, notes)
     elif log.duration is not None:
@@ -174,7 +175,7 @@ def _with_findings(
         reading,
         options=plain_json({name: value for name, value in options.given().items() if name not in _FOR_ONE_FILE}),
         actions=values,
-        decimal=source.decimal or options.decimal,
+        decimal=source.decimal,
         first_step=found.order.first_step(),
         tick=found.order.tick if jumps_are_gaps(found.log, options) else None,
     )

@@ -16,7 +16,7 @@ from action_gap.errors import DataError
 from action_gap.spec import MAX_ACTIONS, listing, refuse_above
 
 _LARGEST = float(np.finfo(np.float32).max)
-_FEW = 64
+_FEW, _FEW_OFFERS = 64, 12
 FINITE = "It must be a finite number that fits in float32. Correct or remove the row."
 OBSERVATION_PREFIX = re.compile(r"^(obs|observations?)([_.]|$)", re.IGNORECASE)
 _ACTION_PREFIX = re.compile(r"^actions?([_.]|$)", re.IGNORECASE)
@@ -40,6 +40,7 @@ def read_actions(
     columns: Sequence[Cells], names: Mapping[str, str], discrete: bool | None, known: Sequence[str] = ()
 ) -> LoggedActions:
     """Where earlier rows had `known` labels, these have labels too, whatever they look like."""
+    columns = columns if known else [_as_action(cells, discrete) for cells in columns]
     if discrete is not False and (known or any(_are_words(cells, discrete) for cells in columns)):
         return _labelled(columns, known)
     parts = [cells.numbers() for cells in columns]
@@ -51,6 +52,15 @@ def read_actions(
     names_of = stems(list(names.values()), _ACTION_PREFIX)
     numbered = [numbered_names(stem, part[0].size) for stem, part in zip(names_of, parts, strict=True)]
     return LoggedActions(values, missing, [name for own in numbered for name in own])
+
+
+def _as_action(cells: Cells, discrete: bool | None) -> Cells:
+    """A few offers such as 10% and 20% stay labels: as plain fractions, they would pass for a continuous action."""
+    if discrete is None and is_text(cells.column) and cells.seems_numeric() and cells.unit:
+        count, values = len(cells.labels()[0]), cells.numbers_or_nan()
+        if count <= min(_FEW_OFFERS, len(values) / 2) and np.nansum(values % 1):
+            return cells
+    return cells.respelt()
 
 
 def _labelled(columns: Sequence[Cells], known: Sequence[str]) -> LoggedActions:
@@ -112,6 +122,8 @@ def _are_words(cells: Cells, discrete: bool | None) -> bool:
         return False
     labels, _ = cells.labels()
     if {label.lower() for label in labels} <= {"true", "false"}:
+        return False
+    if len(labels) > _FEW and not discrete and cells.are_amounts().mean() > 0.5:
         return False
     is_number = cells.looks_numeric()
     if is_number.all():

@@ -1,6 +1,7 @@
-"""Opening a text file, and finding a row's line in it again."""
+"""Opening a text file, and finding its rows' lines again."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -19,6 +20,27 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
             f"The file is not {encoding or 'UTF-8'} text. Name its encoding: Excel on Windows often writes "
             "--encoding cp1252, and --encoding utf-16 for Unicode Text."
         ) from error
+
+
+def records(lines: Iterable[str], separator: str) -> Iterator[tuple[str, str, int | None]]:
+    """Each row's text, its line end and how many cells it has, unless spaces split it. A quoted cell may span lines."""
+    opening = re.compile(f'(?:^\ufeff?|(?<={re.escape(separator)})) ?"')
+    quoted = re.compile(opening.pattern + '(?:[^"]++|"")*+"')
+    held: list[str] = []
+    width = 1
+    for line in lines:
+        text = line.rstrip("\r\n")
+        rest, is_open = f'"{text}' if held else text, False
+        if separator != " " and '"' in rest:
+            rest = quoted.sub("", rest)
+            if '"' in rest and (unclosed := opening.search(rest)):
+                is_open, rest = True, rest[: unclosed.start()]
+        width += rest.count(separator)
+        if is_open:
+            held.append(line)
+        else:
+            yield "".join([*held, text]), line[len(text) :], None if separator == " " else width
+            held, width = [], 1
 
 
 def line_number(path: Path, encoding: str | None, record: int, skipped: int = 0, quoted: bool = False) -> int | None:

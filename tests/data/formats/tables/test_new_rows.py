@@ -73,14 +73,14 @@ def test_rows_unlike_any_in_training_are_unsupported_with_one_warning(plant, rol
         action_gap.predict(fitted[0], new.assign(**{"wear (%)": np.nan}))
 
 
-def test_ids_come_back_as_they_went_in_and_are_never_formulas(cli, fitted):
+def test_ids_come_back_as_they_went_in_and_never_become_formulas(cli, fitted):
     ids = ["007", "=A1", "1.10", "12345678901234567890"]
     Path("new.csv").write_text("Id,Wear (%),Site,gap\n" + "".join(f"{each},-1.50,South,x\n" for each in ids))
     for name in ("out.parquet", "out.csv", "out.xlsx"):
-        assert "come out as input_gap" in cli("predict", fitted[0], "new.csv", name).err
+        assert "come out as gap_2" in cli("predict", fitted[0], "new.csv", name).err
     assert pd.read_parquet("out.parquet")[["Id", "Wear (%)"]].to_dict("list") == {"Id": ids, "Wear (%)": [-1.5] * 4}
     as_text = pd.read_csv("out.csv", dtype=str)
-    assert as_text.Id.tolist() == ["007", "'=A1", *ids[2:]] and as_text["Wear (%)"][0] == "-1.50"
+    assert as_text.Id.tolist() == ids and as_text["Wear (%)"][0] == "-1.50"
     cells = openpyxl.load_workbook("out.xlsx").active["A"][1:]
     assert [(cell.value, cell.data_type) for cell in cells] == [(each, "s") for each in ids]
     assert cli("predict", fitted[0], "new.csv", "new.csv", "--force").status != 0

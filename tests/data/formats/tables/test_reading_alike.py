@@ -128,8 +128,12 @@ def test_ids_that_really_differ_stay_apart():
     assert read(LOG.assign(who=ids), **BY_ID).episode_count == 12
     assert read(LOG.assign(who=np.sort(np.char.swapcase(ids)), step=ROWS % 4), **BY_ID).episode_count == 12
     for step in ({}, {"step": ROWS % 4}):
-        with pytest.raises(DataError, match="It is also written 'P1'"):
-            read(LOG.assign(who=LOG.who.mask(ROWS == 7, "P1"), **step), **BY_ID)
+        slipped = read(LOG.assign(who=LOG.who.mask(ROWS == 7, "P1"), **step), **BY_ID)
+        assert episodes(slipped) == ROWS.reshape(-1, 4).tolist()
+    paired = LOG.assign(who=np.repeat([*"aAbBcCdDeEfF"], 4))
+    with pytest.raises(DataError, match="It is also written 'A'"):
+        read(paired, **BY_ID)
+    assert [read(paired, **BY_ID, case=case).episode_count for case in ("ignore", "keep")] == [6, 12]
 
 
 def shop(items, repeats=2):

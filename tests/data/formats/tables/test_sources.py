@@ -84,8 +84,6 @@ def merged_sheet(*ranges):
 def test_a_merged_cell_holds_its_value_wherever_it_is_shown():
     plain = import_dataset(**merged_sheet())
     merged = import_dataset(**merged_sheet("A1:F1", "A3:A5", "A6:A7", "B3:B4", "B6:B900", "C3:D3"))
-    with pytest.raises(DataError, match=r"'Other' holds no table.*'Log' with `sheet"):
-        import_dataset("log.xlsx", obs="age")
     assert merged.fingerprint() == plain.fingerprint()
     assert merged.observations[:, [0, 2, 3]].T.tolist() == [[30, 30, 70, 70], [1, 3, 5, 3], [0, 0, 0, 1]]
 

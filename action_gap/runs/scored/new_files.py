@@ -1,4 +1,4 @@
-"""Writing a table that holds users' text, a part at a time. No text becomes a formula in a spreadsheet."""
+"""Writing a table that holds users' text as a new file, a part at a time. No text becomes a formula."""
 
 import datetime
 import json
@@ -10,36 +10,30 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from action_gap.data.formats.tables.files import PARQUET
 from action_gap.data.formats.tables.spreadsheet import printable, write_text_safely
-from action_gap.errors import DataError
+from action_gap.errors import DataError, UsageError
 
 _SHEET_ROWS, _CELL_CHARACTERS, _CELL_DIGITS = 1_048_576, 32_767, 15
 
 
-def write_tables(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -> dict[str, Any]:
+def write_tables(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -> None:
     """In the format of the path's suffix. Parquet also keeps the `facts`, which are known once there is a part."""
-    found: dict[str, Any] = {"rows": 0}
-
-    def counted() -> Iterator[pa.Table]:
-        for part in parts:
-            found.update(rows=found["rows"] + len(part), columns=part.column_names)
-            yield part
-
-    if (suffix := path.suffix.lower()) == ".parquet":
-        _write_parquet(counted(), path, facts)
+    if (suffix := path.suffix.lower()) in PARQUET:
+        write_parquet((part.replace_schema_metadata({"PANDAS_ATTRS": json.dumps(facts)}) for part in parts), path)
     elif suffix == ".csv":
-        write_text_safely(counted(), path, as_written=True)
+        write_text_safely(parts, path, as_written=True)
+    elif suffix == ".xlsx":
+        _write_sheet(parts, path)
     else:
-        _write_sheet(counted(), path)
-    return found | facts
+        raise UsageError(f"Only one {suffix} file can be scored into another. Write .parquet, .csv or .xlsx instead.")
 
 
-def _write_parquet(parts: Iterator[pa.Table], path: Path, facts: dict[str, Any]) -> None:
+def write_parquet(parts: Iterator[pa.Table], path: Path) -> None:
     with ExitStack() as stack:
         writer = None
         for part in parts:
-            schema = part.schema.with_metadata({"PANDAS_ATTRS": json.dumps(facts)})
-            writer = writer or stack.enter_context(pq.ParquetWriter(path, schema))
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, part.schema))
             try:
                 writer.write_table(part.cast(writer.schema))
             except (pa.ArrowException, ValueError) as error:
