@@ -100,6 +100,11 @@ def write_predictions(
 ) -> dict[str, Any]:
     """Write the table of `predict`, a part at a time, so that the rows need not fit in memory.
 
+    Into a table's own format, it is a copy of that file with the new columns. Into another, a workbook's columns keep
+    their types, and a text file's become numbers only if every cell plainly is one. A sheet is held in memory, up to 50
+    million cells. A new `12%` is read as 12 or as 0.12, whichever the training range shows, and is refused if that
+    cannot tell.
+
     Args:
         run: A run folder or a `Policy`.
         dataset: As for `predict`.

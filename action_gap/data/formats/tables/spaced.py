@@ -9,8 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.source import named_among
+from action_gap.data.formats.tables.summary_rows import TOTAL
 from action_gap.errors import DataError
+from action_gap.spec import refuse_above
 
 _QUOTED = r'"(?:[^"]|"")*"'
 # A comma may also be part of a number.
@@ -36,6 +39,7 @@ def is_row(line: str) -> bool:
 def write_spaced_as_csv(path: Path, out: Path, top: Sequence[str], wanted: Sequence[str]) -> int:
     """Returns the width to which the lines are aligned, or 0 if one space stands between every two cells."""
     counts = [len(_words(line)) * is_row(line) for line in top]
+    refuse_above(max(counts), MAX_COLUMNS, "columns")
     usual = Counter(filter(None, counts)).most_common(1)[0][0] if any(counts) else 0
     header = max(
         range(len(top)),
@@ -56,7 +60,9 @@ def write_spaced_as_csv(path: Path, out: Path, top: Sequence[str], wanted: Seque
         writer = csv.writer(file, lineterminator="\n")
         for number, line in enumerate(lines()):
             cells = [] if not is_row(line) else [line] if number < header else list(map(_unquoted, split(line)))
-            if number > header and cells and len(cells) != width:
+            if 0 < len(cells) < width and re.fullmatch(f"(?i){TOTAL}", cells[0]):
+                cells = cells[:1]  # which sum is whose cannot be told, and none is needed
+            elif number > header and cells and len(cells) != width:
                 raise DataError(
                     f"Line {number + 1} has {len(cells)} cells between its spaces, and the header has {width}. "
                     'Put cells that hold a space in quotes, and write a blank one as "". If spaces do not separate the '

@@ -221,13 +221,13 @@ class _Sums:
                 has_large_sum and not row.is_usual and (row.is_plain or row.gaps > 0)
             )
             is_sure |= row.is_plain and not row.has_words and row.gaps > (not np.isnan(row.values).all())
-            is_possible = row.is_plain and not row.is_usual and (row.gaps > 0 or is_large.any())
+            is_possible = row.is_plain and not row.is_usual and (row.gaps > 0 or is_large.any() or is_whole)
         else:
-            is_long = np.abs(row.values - np.round(row.values)) > 0
-            is_sure = is_whole and (is_sum & (is_large | is_long)).any() and row.gaps + is_sum.sum() > 2
-            is_sure = (is_sure and not row.has_words) or (np.sum(is_sum & is_large) > 1 and not row.is_usual)
-            is_possible = (has_large_sum and not row.is_usual) or (is_whole and is_sum.any() and not row.has_words)
-            is_possible &= row.gaps > 0
+            is_wordless_sum = is_whole and not row.has_words and is_sum.any()
+            has_large_sums = np.sum(is_sum & is_large) > 1 and not row.is_usual
+            is_unlikely = (is_sum & (is_large | (row.values % 1 > 0))).any() and row.gaps + is_sum.sum() > 2
+            is_sure = (is_wordless_sum and (is_unlikely or has_large_sums)) or (has_large_sums and row.gaps > 0)
+            is_possible = has_large_sums or (row.gaps > 0 and (is_wordless_sum or (has_large_sum and not row.is_usual)))
         if is_sure or (self._choice == "skip" and (is_possible or place == len(block) - 1)):
             return True
         if is_possible:

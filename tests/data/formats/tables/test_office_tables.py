@@ -247,12 +247,14 @@ def test_a_real_row_is_never_taken_for_totals_or_units(rows):
     assert len(import_dataset(path, obs="x", horizon=1, missing="indicate")) == len(rows)
 
 
-def test_a_last_row_in_doubt_has_two_readings():
-    path = saved([["name", "x", "action", "reward"], ["BP", 1, 0, 1], ["Eni", 2, 1, 2], ["Total", 9, 0, 1]], "csv")
+@pytest.mark.parametrize("last", [["Total", 9, 0, 1], ["Total", 2, 0.33, 2], ["Repsol", 6, 1, 6]])
+def test_a_last_row_in_doubt_has_two_readings(last):
+    rows = [["name", "x", "action", "reward"], ["BP", 1, 0, 1], ["Eni", 2, 1, 2], ["Shell", 3, 0, 3], last]
+    path = saved(rows, "csv")
     with pytest.raises(DataError, match="data or totals") as doubt:
         import_dataset(path, obs="x", horizon=1)
     ways = doubt.value.__cause__.readings.values()
-    assert [len(import_dataset(path, obs="x", horizon=1, **way)) for way in ways] == [2, 3]
+    assert [len(import_dataset(path, obs="x", horizon=1, **way)) for way in ways] == [3, 4]
 
 
 def test_totals_are_of_all_the_blocks(clean, monkeypatch):

@@ -68,6 +68,7 @@ VARIANTS = {
     "blank rows": (CLEAN.replace("\nbob,1", "\n\n,,,,,,,\nbob,1") + "\n\n", {}),
     "totals": (CLEAN + "Total,,,,,2,,\n", {}),
     "short totals": (CLEAN + "Total,2\n", {}),
+    "spaces": (CLEAN.replace(",", " ") + "Total 2\n", {}),
     "code fence": (f"```csv\n{CLEAN}```\n", {}),
     "capital flags": (CLEAN.replace("true", "TRUE").replace("false", "FALSE"), {}),
     "yes and no": (CLEAN.replace("true", "Yes").replace("false", "no"), {}),
