@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist
 # Which tests `make test` runs, by their marks.
 MARKS := not ci and not slow
 
-.PHONY: demo test test-slow lint bench api
+.PHONY: demo test test-slow lint bench api site docs
 
 demo: .venv/installed
 	$(BIN)/actiongap demo --force
@@ -25,6 +25,13 @@ lint: .venv/installed-dev
 api: .venv/installed
 	$(BIN)/python docs/make_api.py
 
+# Strict, so that a broken link or anchor fails it.
+site: .venv/installed-docs
+	$(BIN)/zensical build --strict --clean
+
+docs: site
+	$(BIN)/zensical serve
+
 # Every script runs, and the status says whether any missed a target.
 bench: .venv/installed-dev
 	status=0; for script in speed.py agents_speed.py "narrow_data.py speed" importing.py scale.py "gaps_speed.py large"; do \
@@ -38,6 +45,10 @@ $(BIN)/python:
 	$(PIP) --constraint constraints.txt --editable .
 	touch $@
 
+.venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --constraint constraints.txt --editable ".[docs]"
+	touch $@ .venv/installed
+
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --constraint constraints.txt --editable ".[dev]"
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-docs

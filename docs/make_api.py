@@ -10,10 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import click
+import gymnasium
+
+from action_gap.cli.guide import COMMANDS
+from action_gap.cli.main import actiongap
+from action_gap.envs.tasks import SHORT_NAMES
 from action_gap.keywords import config_keywords
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = ("", ".metrics", ".tabular", ".offline.operators", ".agents.pieces", ".options")
+# For the commands that do not name the function that they call.
+CALLS = {"info": "Memory.info", "check": "check_dataset", "merge": "Memory.merge"}
 # Members and keyword-only fields that only the package itself uses. Members without a docstring are left out too.
 INTERNAL = {
     "CategoricalValuePolicy.output_count",
@@ -34,20 +42,26 @@ INTERNAL = {
     "Objective.predictions_and_targets",
     "Objective.scale",
     "Objective.slack",
+    "Picture.cast",
+    "Picture.of",
+    "Picture.span",
+    "Picture.stack_of",
+    "Pictures.__init__",
     "Run.newest",
     "SoftHot.from_data",
+    "Spec.flattened",
     "Train.__call__",
     "Train.__init__",
     "Train.behaviour",
     "Train.remember",
 }
 INTRODUCTION = """\
-# API reference
+# Reference
 
 <!-- Generated from the docstrings by `make api`. Edit those, and not this page. -->
 
 This page lists the public interface, which keeps working in later releases. Anything that it leaves out is internal.
-[Python](python.md) is the guide, and the [glossary](glossary.md) defines the terms.
+Besides Python's names, it has the [commands](#commands) and the [built-in tasks](#built-in-tasks).
 
 Square brackets give an array's shape: B is the rows of a batch, N those of a dataset, D the features, A the discrete
 actions or the dimensions of a continuous one, S the states, E the episodes and T the time steps. In formulas, V(s) is
@@ -62,22 +76,62 @@ def page() -> str:
         module = importlib.import_module("action_gap" + suffix)
         prefix = f"{suffix.split('.')[-1]}." if suffix else ""
         names = sorted(module.__all__, key=str.lower)
-        contents.append(f"- `{module.__name__}`: {', '.join(_links(prefix, names))}")
+        # `Train` and `train` would share an anchor, and each renderer tells such twins apart in its own way.
+        headings = {name: prefix + name + " (class)" * (name.istitle() and name.lower() in names) for name in names}
+        contents.append(f"- `{module.__name__}`: {', '.join(_link(*each) for each in headings.items())}")
         sections.append(f"## {module.__name__}")
-        for name in names:
-            sections += _entries(prefix + name, getattr(module, name))
-    return "\n\n".join([INTRODUCTION.strip(), "\n".join(contents), *sections]) + "\n"
+        for name, heading in headings.items():
+            sections += [f"### {heading}", *_entries(prefix + name, getattr(module, name))]
+    return "\n\n".join([INTRODUCTION.strip(), "\n".join(contents), *_commands(), *_tasks(), *sections]) + "\n"
 
 
-def _links(prefix: str, names: list[str]) -> Iterator[str]:
-    anchors = [(prefix + name).replace(".", "").lower() for name in names]
-    for index, (name, anchor) in enumerate(zip(names, anchors, strict=True)):
-        repeats = anchors[:index].count(anchor)  # `Train` and `train` differ only in case
-        yield f"[{name}](#{anchor}{f'-{repeats}' if repeats else ''})"
+def _link(text: str, heading: str) -> str:
+    return f"[{text}](#{re.sub(r'[.()]', '', heading).replace(' ', '-').lower()})"
+
+
+def _commands() -> Iterator[str]:
+    yield "## Commands"
+    yield "`--help` explains a command's options. So does its Python call, which spells them with underscores."
+    root, lines = click.Context(actiongap), []
+    for name, guide in COMMANDS.items():
+        command: Any = actiongap.get_command(root, name)
+        options = [each for each in command.get_params(click.Context(command, root)) if isinstance(each, click.Option)]
+        flags = sorted(flag for each in options if each.name != "help" for flag in _flags(each, root))
+        call = CALLS.get(name) or getattr(command, "calls", None)
+        sentences = [
+            guide.summary,
+            call and f"In Python it is {_link(call, call)}.",
+            flags and f"Options: {', '.join(f'`{flag}`' for flag in flags)}.",
+        ]
+        lines.append(f"- **{name}**: {' '.join(filter(None, sentences))}")
+    yield "\n".join(lines)
+
+
+def _flags(option: click.Option, context: click.Context) -> list[str]:
+    """With its choices, if it has some."""
+    metavar = option.make_metavar(context)
+    choices = metavar.strip("[]") if "|" in metavar else ""
+    return [f"{flag} {choices}".strip() for flag in option.opts + option.secondary_opts]
+
+
+def _tasks() -> Iterator[str]:
+    yield "## Built-in tasks"
+    yield "The arguments are their `env_kwargs`. `gymnasium.make` takes `action_gap.envs.tasks:` followed by the id."
+    for name, env_id in SHORT_NAMES.items():
+        if env_id.startswith("actiongap/"):
+            spec = gymnasium.spec(env_id)
+            task = gymnasium.envs.registration.load_env_creator(str(spec.entry_point))
+            yield f"### {name}"
+            yield _call(name + str(inspect.Signature(_parameters(task))))
+            yield f"Its id is `{env_id}`, and its time limit is {spec.max_episode_steps} steps."
+            yield from _prose(task.__doc__, {})
+
+
+def _call(text: str) -> str:
+    return f"```text\n{textwrap.fill(text, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
 
 
 def _entries(name: str, thing: Any) -> Iterator[str]:
-    yield f"### {name}"
     if not callable(thing):
         yield f"The rule for an option that is {thing.wanted}."
         return
@@ -109,7 +163,7 @@ def _described(name: str, thing: Any) -> Iterator[str]:
         if missing := [p.name for p in parameters if not re.search(rf"^    {p.name}: \S", text, re.MULTILINE)]:
             raise ValueError(f"The docstring of {name} does not explain {', '.join(missing)}.")
         call = name + str(inspect.Signature(parameters)) + (f" -> {types['return']}" if "return" in types else "")
-        yield f"```text\n{textwrap.fill(call, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
+        yield _call(call)
     if bases := [base for base in getattr(thing, "__bases__", ()) if base.__name__ in ("ActionGapError", "Policy")]:
         yield f"Derived from [{bases[0].__name__}](#{bases[0].__name__.lower()})."
     yield from _prose(text, types)

@@ -22,7 +22,7 @@ def code_blocks(page, language):
 
 
 def doc_commands(page):
-    """The arguments of each `actiongap` line in the sh blocks of a page, such as "docs/tutorial.md"."""
+    """The arguments of each `actiongap` line in the sh blocks of a page, such as "docs/index.md"."""
     lines = "".join(code_blocks(page, "sh")).replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("actiongap ")]
 

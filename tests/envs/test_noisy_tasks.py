@@ -8,7 +8,6 @@ from functools import cache
 import gymnasium as gym
 import numpy as np
 import pytest
-from builders import code_blocks
 from gymnasium.utils.env_checker import check_env
 from scipy.linalg import solve_discrete_are
 
@@ -164,10 +163,11 @@ def test_an_oracle_says_what_it_cannot_give(name, options, message, tmp_path):
         action_gap.oracle(name, out=tmp_path / "run", **options)
 
 
-def test_the_manuals_example_goes_on_from_the_state_that_it_sets():
-    names = {}
-    exec("".join(code_blocks("docs/noisy-tasks.md", "python")), names)
-    assert names["observation"][2:].tolist() == [4, 2]
+def test_a_task_goes_on_from_the_state_that_is_set():
+    env = gym.make("action_gap.envs.tasks:actiongap/Inventory-v0", capacity=12)
+    env.reset(seed=0)
+    env.unwrapped.state = env.unwrapped.state_of([0, 2, 4, 4])
+    assert env.step(2)[0][2:].tolist() == [4, 2]
 
 
 def test_only_the_noisy_tasks_have_a_usual_behaviour():

@@ -22,7 +22,7 @@ from action_gap.tabular import max_q_iteration
 from action_gap.tabular.table import TablePolicy
 
 PAGE = "docs/extending.md"
-MODULE, PROGRAM = code_blocks(PAGE, "python")
+MODULE, PROGRAM = code_blocks(PAGE, "python")[:2]
 REGISTRIES = (LEARNERS, POLICY_KINDS, REFERENCES)
 
 

@@ -1,167 +1,105 @@
-"""The docs' examples run as they stand, but briefly."""
+"""The manual's examples run, and print what it says. `.ci/check-installs` runs those of the README."""
 
 import re
 import runpy
 import shutil
-from collections import Counter
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import tensorflow as tf
-from builders import PROJECT, code_blocks, doc_commands
+from builders import PROJECT, code_blocks
+from project.manual import follow
 
-import action_gap
+from action_gap.evaluation.references.choosing import REFERENCES
+from action_gap.offline import LEARNERS
+from action_gap.runs.storage import POLICY_KINDS
 
-PAGES = sorted([PROJECT / "README.md", PROJECT / "datasets/README.md", *PROJECT.glob("docs/*.md")])
-# A later flag overrides an earlier one, so these are added to the end of a command.
-BRIEF = {
-    "gen-dataset": "--episodes 6 --eval-episodes 2",
-    "oracle": "--grid 16",
-    "train": "--update-ratio 0.125 --hidden 8 --eval-episodes 0",
-    "eval": "--episodes 2 --no-plots",
-    "gaps": "--algo trees --members 2 --workers 1",
-}
-FEW_STEPS, FEW_TREES = "--steps 40 --hidden 8", "--rounds 1 --trees 3"
-BRIEF_FIT = {"planner": f"{FEW_STEPS} --support 500", "trees": FEW_TREES, "auto": "--learners trees"}
+# In the README's order, since a page may use the files that an earlier one made.
+PAGES = re.findall(r"^\| \[.*\]\((docs/(?!api).*)\) \|", (PROJECT / "README.md").read_text(), re.MULTILINE)
+OTHERS = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "datasets/README.md"]
 
-pytestmark = [
-    pytest.mark.usefixtures("blank_plots"),
-    pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 
 
-def shortened(command):
-    algo = command[command.index("--algo") + 1] if "--algo" in command else None
-    flags = BRIEF_FIT.get(algo, FEW_STEPS) if command[0] == "fit" else BRIEF.get(command[0], "")
-    return [*command, *flags.split()]
+@pytest.fixture
+def reader(tmp_path, monkeypatch, blank_plots):
+    """What the examples import and register is forgotten afterwards."""
+    monkeypatch.syspath_prepend(tmp_path)
+    for registry in (LEARNERS, POLICY_KINDS, REFERENCES):
+        monkeypatch.setattr(registry, "registered", {})
+    yield
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
 
 
-def run_python(page):
-    names = {}
-    exec("".join(code_blocks(page, "python")), names)
-    return names
-
-
-def succeed(cli, commands):
-    for command in commands:
-        outcome = cli(*command)
-        assert outcome.status == 0, f"{command}: {outcome.err}"
+def test_the_readme_and_the_site_list_every_page():
+    pages = {path.name for path in PROJECT.glob("docs/*.md")}
+    assert {Path(page).name for page in PAGES} == pages - {"api.md"}
+    assert set(re.findall(r"[\w-]+\.md", (PROJECT / "zensical.toml").read_text())) == pages
 
 
 @pytest.mark.ci
-def test_the_tutorial_runs(cli):
-    """Each evaluation would solve a fine oracle. The first gets the coarse one of another page, and the rest none."""
-    succeed(cli, map(shortened, doc_commands("docs/action-gaps.md")))
-    for command in doc_commands("docs/tutorial.md"):
-        if command == ["eval"]:
-            succeed(cli, [["eval", "--episodes", "2", "--oracle", "runs/oracle"]])
-        else:
-            succeed(cli, [shortened(command) + (["--oracle", "none"] if command[0] == "eval" else [])])
-    run_python("docs/tutorial.md")
-    assert len(pd.read_csv("values.csv")) == 400
-    assert len(list(Path("runs").glob("*/plots/*/gap_maps.png"))) == 1
-    whole, coarse = (action_gap.Memory.load(f"other/{name}.parquet") for name in ("whole", "coarse"))
-    assert sorted(whole.episode_returns()) == sorted(coarse.episode_returns())
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/noisy-tasks.md",
-        *(pytest.param(page, marks=pytest.mark.slow) for page in ("docs/noisy-logs.md", "docs/evaluation.md")),
-    ],
-)
-def test_a_pages_commands_end_in_a_run_that_is_judged_against_the_truth(cli, page):
-    more = {"gen-dataset": ["--episodes", "12"]}  # enough for members
-    outcomes = {each[0]: cli(*shortened(each), *more.get(each[0], []), "--json").json for each in doc_commands(page)}
-    assert outcomes["eval"][0]["regret"] >= 0
-
-
-@pytest.mark.ci
-def test_the_sureness_page_runs(cli):
-    more = {"gen-dataset": ["--episodes", "12"], "fit": ["--members", "2"]}
-    run_python("docs/own-logs.md")
-    first, *others = doc_commands("docs/sureness.md")
-    succeed(cli, [doc_commands("docs/own-logs.md")[0], first])
-    succeed(cli, (shortened(command) + more.get(command[0], []) for command in others))
-    assert run_python("docs/sureness.md")["doses"].tolist() == [20, 0]
-    assert len(pd.read_csv("verdicts.csv").verdict) == 100
-
-
-def test_the_noisy_tasks_page_steps_an_environment():
-    assert len(run_python("docs/noisy-tasks.md")["info"]["action_mask"]) == 9
-
-
-def test_the_evaluation_pages_reference_runs():
-    assert run_python("docs/evaluation.md")["result"]["truth"] == "Payoffs"
+@pytest.mark.tensorflow
+def test_each_page_opens_with_an_example_that_runs(reader):
+    for page in PAGES:
+        opening = (PROJECT / page).read_text().partition("\n## ")[0]
+        assert re.search("^```(sh|python)", opening, re.MULTILINE), page
+        follow(opening, {})
+    assert pd.read_csv("scored.csv").advice.fillna(-1).tolist() == [20, 0, -1]
 
 
 @pytest.mark.slow
-def test_the_python_page_runs():
-    names = run_python("docs/python.md")
-    assert names["values"].shape == (4000, 2)
-    assert set(names["torques"].ravel()) <= {-2, 2}
+@pytest.mark.tensorflow
+def test_every_example_runs(reader):
+    names = {Path(page).stem: {} for page in PAGES}
+    for page in PAGES:
+        follow((PROJECT / page).read_text(), names[Path(page).stem])
+    assert set(names["index"]["pushes"].ravel()) <= {-2, 2}
+    assert names["new-rows"]["doses"].tolist() == [20, 0]
+    assert names["new-rows"]["served"].shape[0] == 3
+    assert names["experiments"]["run"].summary["stopped_at"] < 20_000
+    assert set(pd.read_parquet("runs/study/results.parquet").status) == {"done"}
+
+
+def test_an_output_that_is_misquoted_fails():
+    page = "```python\nprint('a gap of 2.5')\n```\n```text\n{}\n```"
+    follow(page.format("a gap of -31"), {})
+    with pytest.raises(AssertionError, match="a lead"):
+        follow(page.format("a lead of 2.5"), {})
 
 
 @pytest.mark.slow
-def test_the_guide_goes_from_a_csv_file_to_a_policy_that_beats_the_logs(cli):
-    run_python("docs/own-logs.md")
-    *before, choose, export = doc_commands("docs/own-logs.md")
-    succeed(
-        cli, ([*command, "--steps", "500", "--hidden", "16"] if command[0] == "fit" else command for command in before)
-    )
-    fqi, _, clone = cli(*choose, "--no-plots", "--json").json
-    assert fqi["fqe_value"] > clone["fqe_value"]
-    succeed(cli, [export])
-    model = tf.saved_model.load("dosing-model")
-    doses = model.serve(tf.constant([[105.0], [125.0], [160.0]]))["action"]
-    assert doses.numpy().ravel().tolist() == [0, 10, 20]
+def test_the_readmes_stata_file_gives_the_known_effect(reader, public_data):
+    shutil.copy(public_data / "studies/nhefs.dta", ".")
+    follow(f"```sh\n{code_blocks('README.md', 'text')[0]}```", {})
+    assert re.search(r"<(b|strong)>3\.[2-6]", Path("runs/nhefs-gaps/report.html").read_text())
 
 
 @pytest.mark.slow
-def test_the_guide_goes_from_a_public_file_to_scored_rows(cli, public_data):
+def test_the_public_log_gives_a_finding(reader, public_data):
     shutil.copy(public_data / "csv/coach_acrobot_dataset.csv", "acrobot_dataset.csv")
-    succeed(cli, doc_commands("docs/real-data.md"))
-    scored, logged = run_python("docs/real-data.md")["scored"], pd.read_csv("acrobot_dataset.csv")
-    pd.testing.assert_frame_equal(scored[logged.columns], logged)
-    assert set(scored.advice.dropna()) == {0} and "The findings" in Path("runs/acrobot/report.html").read_text()
+    follow(f"```sh\n{code_blocks('docs/logs.md', 'text')[1]}```\n```text\nFinding 1: where state_feature_\n```", {})
 
 
-@pytest.mark.slow
-def test_the_agents_page_runs(cli):
-    succeed(cli, map(shortened, doc_commands("docs/agents.md")))
-    rows = {path.stem: len(pd.read_parquet(path)) for path in Path("datasets").glob("*.parquet")}
-    assert [rows[name] for name in ("replay", "random_train", "medium_train", "expert_train")] == [6000, *[1200] * 3]
-    assert run_python("docs/agents.md")["run"].summary["steps"] == 400
+def test_the_shipped_studies_are_valid(cli):
+    for study, cells in {"irresolution": 100, "learners": 140, "noisy-irresolution": 32}.items():
+        assert cli("sweep", PROJECT / f"studies/{study}.toml", "--dry-run", "--json").json["missing"] == cells
 
 
-def test_the_studies_are_valid(cli):
-    Path("study.toml").write_text(*code_blocks("docs/studies.md", "toml"))
-    cells = {"study.toml": 13, PROJECT / "studies/irresolution.toml": 100, PROJECT / "studies/learners.toml": 140}
-    cells[PROJECT / "studies/noisy-irresolution.toml"] = 32
-    for study, count in cells.items():
-        assert cli("sweep", study, "--dry-run", "--json").json["missing"] == count
-
-
-def test_the_api_reference_is_current():
+def test_the_reference_is_current():
     """Making the page also fails if a docstring leaves an argument unexplained."""
     made = runpy.run_path(str(PROJECT / "docs/make_api.py"))["page"]()
     assert made == (PROJECT / "docs/api.md").read_text(), "Run `make api`."
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", OTHERS)
+def test_links_from_outside_the_site_lead_somewhere(page):
+    """`make site` checks the site's own."""
+    page = PROJECT / page
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
-            counts = Counter(re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)
-            assert anchor in [f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)]
-
-
-def test_the_allowed_actions_page_runs():
-    names = run_python("docs/allowed-actions.md")
-    assert names["logs"].allowed[range(len(names["logs"])), names["actions"]].all()
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

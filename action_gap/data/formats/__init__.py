@@ -62,6 +62,13 @@ def import_dataset(source: "PathLike | pd.DataFrame", **options: Any) -> Memory:
     first. One that must be read whole may have 16 GB. A table may have 16,384 columns. An archive that would expand
     past 128 MB and 200 times its size is refused.
 
+    In a text file or a sheet, `2,325` is thousands if a cell such as `0.5`, `1,200.5` or `870`, or a sign such as `$`,
+    shows it. Subtotals need a label, and a last row of totals needs none. A footnote with no totals above it is an
+    error. Letter case may count in short codes, such as `Aa` and `aa`, so those stop the import unless one is rare.
+    Episode ids such as `ann` and `Ann` stay two if they have a step in common or, without `step`, their rows lie apart.
+    Up to 12 repeated actions such as `10%` and `20%` stay labels. In Stata, a feature whose values all have labels is a
+    category, unless `trust` names it.
+
     Args:
         source: A DataFrame, the path of a table or of another tool's dataset, or a pattern for several tables.
     """
