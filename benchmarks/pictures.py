@@ -8,10 +8,8 @@ import numpy as np
 from common import HERE, command, report, run_parts
 
 SIDE, STACK, LENGTH, STEPS = 84, 4, 1000, 100_000
-# Enough to go through several shards. Memory does not grow with more.
+# Enough to go through several shards.
 UPDATES = 600
-# Two fits of one dataset differ by about this much, as their reading threads are not in step.
-NOISE = 1.05
 
 
 class Catch(gym.Env):
@@ -71,7 +69,7 @@ def memory():
 
 
 def ten_times():
-    yield report("Peak GB at ten times the steps", fit_peak(10 * STEPS), most=min(2.5, NOISE * fit_peak(STEPS)))
+    yield report("Peak GB at ten times the steps", fit_peak(10 * STEPS), most=fit_peak(STEPS))
 
 
 if __name__ == "__main__":
