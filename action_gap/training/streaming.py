@@ -24,8 +24,8 @@ from action_gap.training.pool import PARTS_AT_ONCE, PicturePool, Pool, Slice
 DEFAULT_GIGABYTES = 2.0
 # A fit holds the columns, the transitions made of them, and the device's copy.
 _COPIES, _CELL_BYTES = 3, 8
-# Frames are read, joined, parted from those held out, and put on the device.
-_PICTURE_COPIES = 4
+# Frames are read, joined and put on the device. The rest leaves room for a convolutional network's activations.
+_PICTURE_COPIES = 5
 _USUAL_BATCH = 32
 
 
