@@ -18,10 +18,11 @@ from typing import Any
 
 from action_gap.data.memory import Memory
 from action_gap.data.transitions import Transitions
+from action_gap.nn.actor_critic import Actor
 from action_gap.nn.constraint import LeaningValues
 from action_gap.nn.network_policy import NetworkPolicy
 from action_gap.nn.value_policy import CategoricalValuePolicy
-from action_gap.offline.bc import cloned_behaviour
+from action_gap.offline.bc import chances_by, cloned_behaviour
 from action_gap.offline.bootstrap import BootstrapLearner, Restraints, next_value_bounds, run_updates, value_scale
 from action_gap.offline.configs import BcConfig, BootstrapConfig
 from action_gap.offline.earnings import Earnings
@@ -33,6 +34,8 @@ from action_gap.offline.value_networks import build_model
 MakeLearner = Callable[[Any, CategoricalValuePolicy, Restraints], BootstrapLearner]
 
 _MOST_CLONING_EPOCHS = 200
+# Over fewer steps than this, a few wrongly broken ties cost little.
+_LONG = 12
 _PENALISED = "include a penalty on actions that the logs seldom take, so the gaps are not estimates of the true gaps."
 _CAVEATS = {
     "n_step": "With --n-step, values count on the logs' own behaviour for all but the first of those steps, so the "
@@ -64,9 +67,11 @@ def fit_values(
     try:
         check = partial(attempts.check, fitted) if is_checked else None
         run_updates(learner, config, memory, train, phase, fitted, check, attempts.constants_of(learner))
+        if is_checked and memory.spec.picture:
+            attempts.check_by_clone(fitted)
     except RunawayError:
         return attempts.after_runaway(fitted)
-    if not is_checked or not (needed := train.remember(lambda: attempts.leaning_needed_by(fitted))):
+    if not is_checked or not (needed := attempts.leaning_needed_by(fitted)):
         return fitted
     strength, is_guessing = needed
     return attempts.firm("guesses", math.inf, strength) if is_guessing else attempts.with_ties_broken(fitted, strength)
@@ -101,8 +106,6 @@ class _Attempts:
 
     def after_runaway(self, fitted: Fitted) -> Fitted:
         """Narrow logs vouch only for their own rule, and broad ones for whatever their rewards bear out."""
-        if self.memory.spec.picture:
-            return self.firm("runaway", math.inf, 0.0)
         ceiling = self._habits.ceiling()
         if self._habits.is_narrow:
             return self.firm("runaway", ceiling, 0.0)
@@ -126,12 +129,15 @@ class _Attempts:
         return fitted
 
     def leaning_needed_by(self, fitted: Fitted) -> Leaning | None:
-        policy = fitted.policy
-        assert isinstance(policy, NetworkPolicy) and fitted.objective is not None
+        policy, objective = fitted.policy, fitted.objective
+        assert isinstance(policy, NetworkPolicy) and objective is not None
         # Any other model keeps to the logs already.
         if self._trusts_extrapolation or not isinstance(policy.model, CategoricalValuePolicy):
             return None
-        return self._habits.leaning(policy, fitted.objective, self.train.held_out)
+        if self._lookahead < _LONG:
+            return None
+        habits = self._habits  # it may train a clone, which `remember` does not allow
+        return self.train.remember(lambda: habits.leaning(policy, objective, self.train.held_out))
 
     def with_ties_broken(self, fitted: Fitted, strength: float) -> Fitted:
         assert isinstance(fitted.policy, NetworkPolicy)
@@ -142,20 +148,37 @@ class _Attempts:
 
     def check(self, fitted: Fitted, step: int) -> None:
         """Values start near 0, and are judged once they have had the time to take in all the steps that count."""
-        policy: Any = fitted.policy
-        lookaheads = step * self.config.polyak / self._lookahead
-        is_last, yet_to_add = step == self.config.steps, math.exp(-lookaheads / 2)
-        if lookaheads < 1 and not is_last:
+        is_last = step == self.config.steps
+        if self._lookaheads(step) < 1 and not is_last:
             return
-        claim = self._earnings.claim(policy)
+        claim = self._earnings.claim(fitted.policy)
         # Only a finished policy's departures from the logs are fit to be judged.
-        is_judged = is_last and lookaheads >= 1 and not self._trusts_extrapolation
-        if (claim and claim.has_run_away) or (is_judged and self._habits.promises_too_much(policy, yet_to_add)):
+        is_judged = is_last and self._judges_promises and not self.memory.spec.picture
+        if (claim and claim.has_run_away) or (is_judged and self._promises_too_much(self._habits, fitted)):
             raise RunawayError(f"The values ran away by step {step:,}.")
 
+    def check_by_clone(self, fitted: Fitted) -> None:
+        """For pictures, a clone tells the logs' usual actions, and it can be trained only between phases."""
+        if self._judges_promises and self.train.remember(partial(self._promises_too_much, self._habits, fitted)):
+            raise RunawayError("The values ran away.")
+
+    def _promises_too_much(self, habits: Habits, fitted: Fitted) -> bool:
+        policy: Any = fitted.policy
+        return bool(habits.promises_too_much(policy, math.exp(-self._lookaheads(self.config.steps) / 2)))
+
+    def _lookaheads(self, steps: int) -> float:
+        return steps * self.config.polyak / self._lookahead
+
+    @property
+    def _judges_promises(self) -> bool:
+        return self._lookaheads(self.config.steps) >= 1 and not self._trusts_extrapolation
+
     def _leaning(self, model: CategoricalValuePolicy) -> LeaningValues:
-        clone = cloned_behaviour(self.config, self.memory, self.train, BcConfig.hidden, _MOST_CLONING_EPOCHS)
-        return LeaningValues(model, clone)
+        return LeaningValues(model, self._clone)
+
+    @cached_property
+    def _clone(self) -> Actor:
+        return cloned_behaviour(self.config, self.memory, self.train, BcConfig.hidden, _MOST_CLONING_EPOCHS)
 
     def _model(self) -> CategoricalValuePolicy:
         scale = value_scale(self._scaling_data)
@@ -170,7 +193,7 @@ class _Attempts:
 
     @property
     def _trusts_extrapolation(self) -> bool:
-        return self.config.min_support == 0 or bool(self.memory.spec.picture)
+        return self.config.min_support == 0
 
     @cached_property
     def _data(self) -> Transitions:
@@ -200,7 +223,8 @@ class _Attempts:
 
     @cached_property
     def _habits(self) -> Habits:
-        return Habits(self._earnings, self.train.behaviour, self._lookahead)
+        chances = chances_by(self._clone) if self.memory.spec.picture else self.train.behaviour.probabilities
+        return Habits(self._earnings, chances, self._lookahead)
 
 
 def _penalised(fitted: Fitted, cause: str) -> Fitted:

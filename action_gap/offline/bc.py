@@ -1,16 +1,20 @@
 """Behaviour cloning: the likeliest logged action if discrete, and the mean one if continuous. Rewards play no part."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from keras import ops
 
 from action_gap.data.memory import Memory
+from action_gap.inference.behaviour import among
 from action_gap.nn.actor_critic import CATEGORICAL, Actor
 from action_gap.nn.actor_policy import ActorPolicy
 from action_gap.nn.distributions import categorical_log_likelihood, masked_logits
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
+from action_gap.nn.runtime.compiling import numpy_function
+from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.offline.actors import build_actor, decaying_adam
 from action_gap.offline.configs import BcConfig, TrainingConfig
@@ -60,6 +64,15 @@ def cloned_behaviour(
 
     train("cloning", cloning_loop(cloning, behaviour, *choices(memory)), cloning.steps, rows=choices)
     return behaviour
+
+
+def chances_by(clone: Actor) -> Callable[[np.ndarray, np.ndarray | None], np.ndarray]:
+    """From states and any allowed actions to the clone's chances [B, A]."""
+    widest = max(max(weight.shape) for weight in clone.weights)
+    chances = numpy_function(
+        lambda states: ops.softmax(clone.outputs_at(states)), clone.spec.shape, widest, device_of(clone)
+    )
+    return lambda states, allowed: among(chances(states), allowed)
 
 
 def _choices(episodes: Memory) -> tuple[Any, ...]:

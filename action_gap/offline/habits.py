@@ -1,5 +1,6 @@
 """Whether a fit should lean towards the logs' usual actions: the evidence from logs that mostly follow one rule."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from action_gap.data.memory import Memory
 from action_gap.inference.estimate import clustered_mean
 from action_gap.inference.folds import folds, some_rows, stretches
 from action_gap.inference.outcome import expected
-from action_gap.inference.overlap import Support
 from action_gap.offline.earnings import Earnings, state_values
 from action_gap.offline.objective import Objective, known_errors, states_at
 from action_gap.policy import ValuePolicy, best_allowed
@@ -22,8 +22,6 @@ _LEAST_CHANCE = 0.01
 _SIGNIFICANT = 2.0
 # Values may pass the best episode's return by this share of it, as fits err.
 _BEYOND_THE_BEST = 0.2
-# Over fewer steps than this, a few wrongly broken ties cost little.
-_LONG = 12
 # A tie, in standard errors of a mean return. Breaking ties is worth losing the true gaps if it changes enough choices.
 _TIE, _ENOUGH_CHOICES = 3.0, 0.05
 # A fit that errs this many times more on rows set aside has learned its rows by heart, and guesses at the rest.
@@ -39,9 +37,12 @@ class Leaning(NamedTuple):
 
 
 class Habits:
-    """`behaviour` is a model of the `earnings`' rows, in which about `lookahead` steps count towards a value."""
+    """About `lookahead` steps count towards a value in the `earnings`' rows.
 
-    def __init__(self, earnings: Earnings, behaviour: Support, lookahead: float) -> None:
+    `behaviour` gives their chances [B, A] at states, among any allowed actions.
+    """
+
+    def __init__(self, earnings: Earnings, behaviour: Callable[..., np.ndarray], lookahead: float) -> None:
         self._earnings, self._behaviour, self._lookahead = earnings, behaviour, lookahead
         self._sample = earnings.sample(_MOST_STATES)
 
@@ -73,7 +74,7 @@ class Habits:
 
     def leaning(self, policy: ValuePolicy, objective: Objective, set_aside: Memory | None) -> Leaning | None:
         """What is needed where a good rule's logs leave the choice of action to the fit's errors."""
-        if self._lookahead < _LONG or not self.is_narrow:
+        if not self.is_narrow:
             return None
         values, rows = policy.q_values(*states_at(self._earnings.rows, self._sample)), self._earnings.rows
         shortfalls = np.ma.masked_invalid(values).max(axis=1, keepdims=True) - np.ma.masked_invalid(values)
@@ -117,11 +118,11 @@ class Habits:
         tested, returns = decisions_of(earnings.rows, 1.0).select(rows), earnings.returns[rows]
         split = folds(tested.clusters, earnings.seed, 2)
         surprises = returns - expected(tested, split, returns, tested.steps[:, None], earnings.seed)
-        return rows, self._behaviour.probabilities(*states_at(self._earnings.rows, rows)), surprises
+        return rows, self._behaviour(*states_at(self._earnings.rows, rows)), surprises
 
     @cached_property
     def _chances(self) -> np.ndarray:
-        return self._behaviour.probabilities(*states_at(self._earnings.rows, self._sample))
+        return self._behaviour(*states_at(self._earnings.rows, self._sample))
 
     @cached_property
     def is_narrow(self) -> bool:

@@ -82,7 +82,9 @@ def test_any_learner_whose_values_ran_away_fails(monkeypatch):
 
 
 def habits_of(logs):
-    return Habits(Earnings(logs, 0.95), overlap_of(logs, FitConfig(gamma=0.9, min_support=0)).support, lookahead=20)
+    return Habits(
+        Earnings(logs, 0.95), overlap_of(logs, FitConfig(gamma=0.9, min_support=0)).support.probabilities, lookahead=20
+    )
 
 
 @pytest.mark.parametrize(
@@ -97,7 +99,9 @@ def test_a_promise_to_beat_the_best_episode_needs_departures_that_paid(rewards, 
 
 def test_a_rule_is_worth_more_than_its_best_episode_once_its_slips_are_gone():
     logs = lever_logs([1, -1], [0.7, 0.3], length=200)
-    habits = Habits(Earnings(logs, 0.99), overlap_of(logs, FitConfig(gamma=0.9, min_support=0)).support, lookahead=100)
+    habits = Habits(
+        Earnings(logs, 0.99), overlap_of(logs, FitConfig(gamma=0.9, min_support=0)).support.probabilities, lookahead=100
+    )
     assert Earnings(logs, 0.99).of_rows.max() < 70 and 90 < habits.ceiling() < 130  # it is worth 100
     assert not habits.promises_too_much(Table(logs, [[100, 98]] * 2), 0.0)
 
