@@ -111,6 +111,19 @@ def test_a_workbook_keeps_every_cell(policy, xs, data):
         assert [name for name in old.namelist() if old.read(name) != new.read(name)] == ["xl/worksheets/sheet2.xml"]
 
 
+def test_an_excel_table_takes_in_the_new_columns_so_that_sorting_moves_them_too(policy):
+    book = openpyxl.Workbook()
+    for row in (["code", "x"], ["a", 0], ["b", 1]):
+        book.active.append(row)
+    book.active.add_table(openpyxl.worksheet.table.Table(displayName="Cases", ref="A1:B3"))
+    book.save("in.xlsx")
+    action_gap.write_predictions(policy, "in.xlsx", "out.xlsx")
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    table = sheet.tables["Cases"]
+    assert table.ref == table.autoFilter.ref == sheet.dimensions != "A1:B3"
+    assert [(column.id, column.name) for column in table.tableColumns] == [(c.column, c.value) for c in sheet[1]]
+
+
 TYPED = [
     (TEXTS, pa.string()),
     (TEXTS, pa.dictionary(pa.int32(), pa.string())),

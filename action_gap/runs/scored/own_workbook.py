@@ -1,7 +1,7 @@
 """A copy of a workbook, in which one sheet's rows have more cells.
 
 openpyxl would drop the formulas' stored values, and charts. So the cells are spliced into the sheet's XML, and every
-other part is copied as it is.
+other part is copied as it is, but for the range of a table.
 """
 
 import itertools
@@ -23,6 +23,7 @@ from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.source import Place
 from action_gap.errors import DataError
 from action_gap.runs.scored.own_text import OUT_OF_STEP
+from action_gap.runs.scored.table_ranges import widened_ranges
 from action_gap.spec import refuse_above
 
 _CHUNK = 2**20
@@ -80,19 +81,28 @@ def extend_workbook(place: Place, added: Iterator[pa.Table], out: Path) -> None:
     with zipfile.ZipFile(place.path) as book, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as copy:
         with book.open(place.part) as xml:
             layout = _Layout(xml, numbers[0])
+        first = next(added)
+        ranges = widened_ranges(book, place.part, (numbers[0], layout.last), first.column_names)
         for member in dict.fromkeys(book.namelist()):
             is_huge = book.getinfo(member).file_size > 2**26  # with the added cells, it may pass zip's 2 GB
             with book.open(member) as part, copy.open(member, "w", force_zip64=is_huge) as new:
                 if member == place.part:
-                    _splice(part, new, layout, list(numbers), added, place.has_header)
+                    _splice(part, new, layout, list(numbers), first, added, place.has_header)
+                elif member in ranges:
+                    new.write(ranges[member])
                 else:
                     shutil.copyfileobj(part, new)
 
 
 def _splice(
-    xml: IO[bytes], out: IO[bytes], layout: _Layout, numbers: list[int], added: Iterator[pa.Table], has_header: bool
+    xml: IO[bytes],
+    out: IO[bytes],
+    layout: _Layout,
+    numbers: list[int],
+    first: pa.Table,
+    added: Iterator[pa.Table],
+    has_header: bool,
 ) -> None:
-    first = next(added)
     left, right = layout.last + 1, layout.last + first.num_columns
     refuse_above(right, MAX_COLUMNS, "columns in the sheet")
     letters = [get_column_letter(column) for column in range(left, right + 1)]
