@@ -152,7 +152,10 @@ class Memory:
         try:
             files = parquet.RowGroups(source)
             spec, metadata = from_json(files.stored)
-            return cls(tables.from_table(files.read(0, files.rows), spec, has_masks(files.stored)), spec, metadata)
+            columns = tables.from_table(files.read(0, files.rows), spec, has_masks(files.stored))
+            if spec.picture:  # or Arrow would keep the room of a second copy of the frames
+                pa.default_memory_pool().release_unused()
+            return cls(columns, spec, metadata)
         except DataError as error:
             if isinstance(source, bytes):
                 raise
