@@ -28,6 +28,7 @@ from action_gap.metrics import compare_gaps
 from action_gap.offline import LEARNERS
 from action_gap.offline.configs import FqiConfig
 from action_gap.runs.storage import on_device
+from action_gap.training.choices import learner_and_config
 
 MEMBERS = 16
 # Each task's learner, which is the one that `auto` keeps there, and its episodes.
@@ -64,6 +65,19 @@ def seconds_an_update(members, device, updates):
     return sum(recording.seconds for recording in recordings) / updates
 
 
+def picture_updates_a_second(device, updates):
+    """Of the default fit, on pictures of the size of MinAtar's Breakout."""
+    rng, rows = np.random.default_rng(0), 2000
+    pictures, ends = rng.random((rows, 10, 10, 4)) < 0.1, np.arange(rows) % 50 == 49
+    logs = action_gap.Memory.from_arrays(pictures, rng.integers(3, size=rows), rng.random(rows), terminated=ends)
+    config, loops = learner_and_config(logs, "fqi", {"guards": False})[1], []
+    LEARNERS["fqi"]._function()(config, logs, lambda phase, loop, *_, **__: loops.append(loop))
+    for count in (0, updates):
+        loops[0].run(count)
+    assert loops[0].device == device
+    return 1 / loops[0].seconds_an_update
+
+
 def members_fit(most_together, device, steps):
     """The seconds of a whole fit with members, with building, compiling and checks, and the members' values."""
     os.environ["ACTIONGAP_TOGETHER"] = str(most_together)
@@ -87,6 +101,9 @@ def measure(device, is_trial):
     print(f"An update at 128 x 128, batch 256: {alone * 1e3:.3g} ms alone, {together * 1e3:.3g} ms for {members}")
     yield report("  Times as long", together / alone, most=3 if is_real else None)
     yield report("  Member-updates a second", members / together, least=500_000 if is_real else None)
+
+    found["breakout_updates_per_second"] = picture_updates_a_second(device, updates)
+    yield report("Updates a second on pictures of Breakout's size, batch 32", found["breakout_updates_per_second"])
 
     if not is_trial:
         # Together comes first, so that it is the one to pay for the programs that both need.
