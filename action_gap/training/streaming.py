@@ -24,8 +24,8 @@ from action_gap.training.pool import PARTS_AT_ONCE, PicturePool, Pool, Slice
 DEFAULT_GIGABYTES = 2.0
 # A fit holds the columns, the transitions made of them, and the device's copy.
 _COPIES, _CELL_BYTES = 3, 8
-# Frames are read, joined and put on the device. The rest leaves room for a convolutional network's activations.
-_PICTURE_COPIES = 5
+# Frames are held three times on their way to the device. The rest is room for a convolutional network at work.
+_PICTURE_COPIES = 7
 _USUAL_BATCH = 32
 
 
