@@ -96,7 +96,7 @@ def _commands() -> Iterator[str]:
     for name, guide in COMMANDS.items():
         command: Any = actiongap.get_command(root, name)
         options = [each for each in command.get_params(click.Context(command, root)) if isinstance(each, click.Option)]
-        flags = sorted(flag for each in options if each.name != "help" for flag in _flags(each, root))
+        flags = sorted(flag for each in options if "--help" not in each.opts for flag in _flags(each, root))
         call = CALLS.get(name) or getattr(command, "calls", None)
         sentences = [
             guide.summary,

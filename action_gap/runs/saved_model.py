@@ -47,6 +47,9 @@ def export_policy(
     features in order, with the `labels` of any that hold codes. `q_values` is float64 if a large constant was taken out
     of the rewards. An ONNX model is written only if onnxruntime agrees with TensorFlow at 500 states.
 
+    For pictures, `observations` are [B, *spec.shape], unscaled and in their own type, and the description's `picture`
+    says how to stack them.
+
     Args:
         run: A run folder.
         out: The folder to write or, for ONNX, the file.

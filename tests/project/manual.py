@@ -21,8 +21,13 @@ BRIEF = {
     "sweep": "--workers 1",
 }
 FEW_STEPS = "--steps 40 --hidden 8"
-BRIEF_FIT = {"planner": f"{FEW_STEPS} --support 500", "trees": "--rounds 1 --trees 3"}
-SMALLER = {"--members 8": "--members 2 --workers 1", "steps = 5000": "steps = 40", "[0, 1, 2]": "[0, 1]"}
+BRIEF_FIT = {"planner": f"{FEW_STEPS} --support 500", "trees": "--rounds 1 --trees 3", "ridge": ""}
+SMALLER = {
+    "--members 8": "--members 2 --workers 1",
+    "--steps 200000": "--steps 2000",
+    "steps = 5000": "steps = 40",
+    "[0, 1, 2]": "[0, 1]",
+}
 # `eval` has no option for the grid of the oracle that it solves.
 COARSE_ORACLE = mock.patch(
     "action_gap.evaluation.references.oracles.OracleProblem", functools.partial(OracleProblem, grid=16)

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch, blank_plots):
+def reader(tmp_path, monkeypatch):
     """What the examples import and register is forgotten afterwards."""
     monkeypatch.syspath_prepend(tmp_path)
     for registry in (LEARNERS, POLICY_KINDS, REFERENCES):
@@ -41,7 +41,7 @@ def test_the_readme_and_the_site_list_every_page():
 
 @pytest.mark.ci
 @pytest.mark.tensorflow
-def test_each_page_opens_with_an_example_that_runs(reader):
+def test_each_page_opens_with_an_example_that_runs(reader, blank_plots):
     for page in PAGES:
         opening = (PROJECT / page).read_text().partition("\n## ")[0]
         assert re.search("^```(sh|python)", opening, re.MULTILINE), page
