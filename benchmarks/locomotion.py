@@ -33,8 +33,8 @@ def logs(env):
     return ours, theirs
 
 
-def peer(env, algo, updates, hidden, actor):
-    arguments = logs(env)[1], algo, 0, updates, ",".join(map(str, hidden)), actor
+def peer(env, algo, updates, hidden, *last):
+    arguments = logs(env)[1], algo, 0, updates, ",".join(map(str, hidden)), *last
     return run_peer(peer_python("d3rlpy"), "d3rlpy_continuous.py", *arguments)
 
 
@@ -44,7 +44,7 @@ def played(env, algo, seed):
     if not kept.exists():
         if seed == "d3rlpy":
             if not (actor := kept.with_suffix(".npz")).exists():
-                peer(env, algo, UPDATES, ActorCriticConfig.hidden, actor)
+                peer(env, algo, UPDATES, ActorCriticConfig.hidden, actor, "untimed")
             act = saved_actor(actor)
         else:
             act = action_gap.fit(logs(env)[0], algo=algo, steps=UPDATES, seed=seed, holdout=0).policy().act

@@ -1,4 +1,4 @@
-"""Learners beside `bc`, with their defaults, on Pendulum's logs in which a fifth of the episodes are a good policy's."""
+"""Learners beside `bc`, on logs of Pendulum in which a good policy played one episode in five."""
 
 import statistics
 
@@ -22,14 +22,17 @@ def beside_cloning(logs, *learners):
     cloned = None
     for options in ({"algo": "bc"}, *learners):
         returns = [mean_return(action_gap.learn(logs, **options, seed=seed).act, ENV, EPISODES) for seed in SEEDS]
-        name, shown = " ".join(map(str, options.values())), ", ".join(f"{value:.0f}" for value in returns)
+        name, shown = (
+            " ".join(f"{name}={value}" for name, value in options.items()),
+            ", ".join(f"{value:.0f}" for value in returns),
+        )
         yield report(f"{name}, mean return ({shown})", statistics.mean(returns), least=cloned)
         cloned = cloned or statistics.mean(returns)
 
 
 def continuous():
     logs = mixed(action_gap.train("sac", ENV, steps=10_000, eval_episodes=0), None, noise=0.2)
-    return beside_cloning(logs, {"algo": "cql"}, {"algo": "rebrac"})
+    return beside_cloning(logs, {"algo": "cql", "steps": 3_000}, {"algo": "rebrac"})
 
 
 def discrete():

@@ -3,7 +3,7 @@
 A learner that has a folder keeps its own options in the `config.py` there.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -33,6 +33,8 @@ from action_gap.wording import flag_name
 MEMBERS = whole(2, 200)
 _LAYERS = several(whole(1, 16_384), 32)
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
+_POLYAK = real(lambda rate: 0 < rate <= 1, "above 0 and at most 1")
+_SLOWER = "Past 10,000 steps the default falls in proportion, to a tenth."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,7 @@ class FitConfig(Options):
         return {}
 
     @classmethod
-    def _defaults_for_actions(cls, discrete: bool, given: Collection[str]) -> dict[str, Any]:
+    def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
         """The same for a kind of action. Any `given` option that is for the other kind is refused."""
         return {}
 
@@ -126,9 +128,7 @@ class BootstrapConfig(ValueConfig):
     hidden: Any = option(
         None, _LAYERS, "Units in each hidden layer. [default: 64,64,64, and a fourth layer where rows are plentiful]"
     )
-    polyak: float = option(
-        0.05, real(lambda rate: 0 < rate <= 1, "above 0 and at most 1"), "Step of the target network per update."
-    )
+    polyak: float = option(0.05, _POLYAK, "Step of the target network per update.")
     double: bool = option(False, FLAG, "Double Q: the online network picks the next action.")
     n_step: int = option(1, whole(1, 1000), "Logged rewards that a target sums before it turns to a state's value.")
 
@@ -199,8 +199,15 @@ class BcqConfig(BootstrapConfig):
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(BcConfig):
     steps: int = with_default("steps", 10_000)
-    polyak: float = with_default("polyak", 0.05)
+    lr: float = option(3e-3, POSITIVE, f"Adam's learning rate at the start. {_SLOWER}")
+    polyak: float = option(0.05, _POLYAK, f"Step of the target networks per update. {_SLOWER}")
     n_step: int = with_default("n_step", 1)
+
+    @classmethod
+    def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Our rates suit a brief fit. A long one gets the papers' own, which are a tenth of them."""
+        slower = min(max(COUNT.check("--steps", given.get("steps", cls.steps)) / cls.steps, 1), 10)
+        return {"lr": cls.lr / slower, "polyak": cls.polyak / slower}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,14 +235,18 @@ class EitherActionsConfig(BootstrapConfig):
 
     steps: int = option(TrainingConfig.steps, COUNT, "Gradient updates. Continuous actions get td3bc's default.")
     lr: float = option(TrainingConfig.lr, POSITIVE, "Adam's first rate. Continuous actions get td3bc's default.")
+    polyak: float = option(0.05, _POLYAK, "Step of the target networks. Continuous actions get td3bc's default.")
     hidden: Any = option(None, _LAYERS, "Units in each hidden layer. [default: fqi's, or td3bc's if continuous]")
 
     @classmethod
-    def _defaults_for_actions(cls, discrete: bool, given: Collection[str]) -> dict[str, Any]:
+    def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
         unused, kind = (cls._CONTINUOUS_ONLY, "continuous") if discrete else (cls._DISCRETE_ONLY, "discrete")
         if name := next((name for name in unused if name in given), None):
             raise UsageError(f"With this learner, {flag_name(name)} applies only to {kind} actions. Leave it out.")
-        return {} if discrete else {name: getattr(ActorCriticConfig, name) for name in ("steps", "lr", "hidden")}
+        if discrete:
+            return {}
+        rates = ActorCriticConfig._defaults_for_actions(discrete, given)
+        return {"steps": ActorCriticConfig.steps, "hidden": ActorCriticConfig.hidden, **rates}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -268,7 +279,8 @@ class IqlConfig(EitherActionsConfig):
         "Inverse temperature, per typical advantage; 0 is cloning alone. "
         "[default: 3; discrete actions are chosen by value alone]",
     )
-    max_weight: float = option(100.0, POSITIVE, "The most that one row counts in the actor's loss.")
+    # The paper's 100 gives half of all the weight to the one row in a hundred whose advantage is noisiest.
+    max_weight: float = option(10.0, POSITIVE, "The most that one row counts in the actor's loss.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -276,7 +288,7 @@ class IqlConfig(EitherActionsConfig):
             raise UsageError("iql picks no next action, so --double does not apply. Leave it out.")
 
     @classmethod
-    def _defaults_for_actions(cls, discrete: bool, given: Collection[str]) -> dict[str, Any]:
+    def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
         return super()._defaults_for_actions(discrete, given) | ({} if discrete else {"beta": 3.0})
 
 

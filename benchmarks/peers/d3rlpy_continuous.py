@@ -1,4 +1,4 @@
-"""d3rlpy's TD3+BC or IQL on logs with continuous actions: FILE ALGO SEED UPDATES HIDDEN ACTOR.
+"""d3rlpy's TD3+BC or IQL on logs with continuous actions: FILE ALGO SEED UPDATES HIDDEN ACTOR [untimed].
 
 FILE is d3rlpy 1's, or else D4RL's layout. d3rlpy has its default settings and scales observations. On its own files it
 scales actions too, and on D4RL's its IQL gets the reward scaler and the schedule of its reproduction script. It prints
@@ -33,6 +33,21 @@ def logs_and_settings(path: str, algo: str, updates: int) -> tuple[d3rlpy.datase
     return d3rlpy.dataset.MDPDataset(**arrays), for_iql if algo == "iql" else {}
 
 
+def sample_at_once(data: d3rlpy.dataset.ReplayBuffer) -> None:
+    """Draw the very batches that d3rlpy would, without its loop over rows. That shortens a run that is not timed."""
+    every = [data.transition_picker(*data.buffer[index]) for index in range(data.transition_count)]
+    columns = vars(d3rlpy.dataset.TransitionMiniBatch.from_transitions(every))
+    del columns["transitions"]
+
+    def sample(size: int) -> d3rlpy.dataset.TransitionMiniBatch:
+        rows = np.random.randint(data.transition_count, size=size)  # noqa: NPY002  (d3rlpy's own generator)
+        return d3rlpy.dataset.TransitionMiniBatch(
+            **{name: each[rows] for name, each in columns.items()}, transitions=[]
+        )
+
+    data.sample_transition_batch = sample
+
+
 def save_actor(learner: d3rlpy.algos.QLearningAlgoBase, states: np.ndarray, path: str) -> None:
     """With d3rlpy's own actions at some states, which the reader checks its own against."""
     layers = [value.numpy() for name, value in learner.impl.policy.state_dict().items() if "logstd" not in name]
@@ -42,9 +57,11 @@ def save_actor(learner: d3rlpy.algos.QLearningAlgoBase, states: np.ndarray, path
     np.savez(path, *layers, **scaling, states=states, actions=learner.predict(states))
 
 
-def main(path: str, algo: str, seed: str, updates: str, hidden: str, actor: str) -> None:
+def main(path: str, algo: str, seed: str, updates: str, hidden: str, actor: str, untimed: str = "") -> None:
     d3rlpy.seed(int(seed))
     data, settings = logs_and_settings(path, algo, int(updates))
+    if untimed:
+        sample_at_once(data)
     encoder = d3rlpy.models.VectorEncoderFactory([int(units) for units in hidden.split(",")])
     networks = ("actor", "critic", "value") if algo == "iql" else ("actor", "critic")
     learner = {"td3bc": d3rlpy.algos.TD3PlusBCConfig, "iql": d3rlpy.algos.IQLConfig}[algo](
@@ -56,7 +73,7 @@ def main(path: str, algo: str, seed: str, updates: str, hidden: str, actor: str)
     learner.fit(
         data,
         n_steps=int(updates),
-        n_steps_per_epoch=int(updates),
+        n_steps_per_epoch=min(int(updates), 1000),
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
         show_progress=False,
         callback=lambda *_: times.append(time.perf_counter()),

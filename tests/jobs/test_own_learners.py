@@ -197,7 +197,7 @@ def test_unsuitable_data_is_refused_with_the_learners_that_suit_it(pendulum):
     for data, algo, message in [
         (uneven, "plain", r"1 rows inside episodes do not last 1 steps\. Use `algo='fqi'`, or one of regression"),
         (pendulum, "tabular", r"not whole numbers\. Use `algo='fqi'`, .*plain"),
-        (continuous, "fqi", r"`bins=N`\. Use `algo='model'`, or one of .*bc, td3bc, iql"),
+        (continuous, "fqi", r"`bins=N`\. Use `algo='model'`, or one of .*bc, cql, td3bc, iql"),
     ]:
         with pytest.raises(DataError, match=message) as refusal:
             action_gap.learn(data, algo=algo)

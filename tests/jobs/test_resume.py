@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from builders import risky_walk, small_logs
 
-from action_gap import ActionGapWarning, DataError, DivergenceError, Learner, Memory, Run, fit, train
+from action_gap import ActionGapWarning, DataError, DivergenceError, Learner, Memory, Run, fit, generate, train
 from action_gap.offline import LEARNERS
 from action_gap.runs.workspace import Workspace
 
@@ -53,6 +53,7 @@ def assert_same_weights(first, second):
     [
         pytest.param({"algo": "al"}, 17, id="al"),
         pytest.param({"algo": "bcq"}, 30, id="two phases", marks=pytest.mark.slow),
+        pytest.param({"algo": "iql", "beta": 1, "n_step": 2}, 30, id="iql", marks=pytest.mark.slow),
     ],
 )
 def test_a_fit(stopped, pendulum_files, options, saves):
@@ -64,6 +65,15 @@ def test_a_fit(stopped, pendulum_files, options, saves):
     assert resumed.metrics.equals(whole.metrics)
     assert resumed.summary["steps"] == whole.summary["steps"]
     assert list(Path("runs").iterdir()) == [resumed.path]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["cql", "rebrac"])
+def test_an_actor_and_its_critics(stopped, algo):
+    logs = generate("lqr", 5)
+    whole = fit(logs, algo=algo, **FIT, out="whole")
+    stopped(17, fit, logs, algo=algo, **FIT, out="run")
+    assert_same_weights(fit(logs, algo=algo, **FIT, out="run", resume=True), whole)
 
 
 @pytest.mark.slow

@@ -24,8 +24,8 @@ LEARNERS = {
     "bc": SMALL,
     "planner": SMALL | {"support": 100, "noise": False, "reduce": False},
     "model": SMALL,
-    "td3bc": CONTINUOUS,
-    "iql": CONTINUOUS,
+    **dict.fromkeys(("td3bc", "iql", "rebrac", "cql continuous"), CONTINUOUS),
+    "iql discrete": VALUES | {"beta": 1.0, "n_step": 2},
 }
 PLAYING = {"hidden": (8,), "batch_size": 16, "lr": 1e-3, "eval_episodes": 0, "eval_every": 1000}
 REPLAY = PLAYING | {"steps": 140, "warmup": 40, "rollout": 10, "update_ratio": 1.0}
@@ -107,7 +107,8 @@ def fit(name, folder):
         if name in AGENTS:
             run = action_gap.train(name, "cartpole" if name == "dqn" else "pendulum", out=folder / name, **AGENTS[name])
         else:
-            run = action_gap.fit(logs(LEARNERS[name] is CONTINUOUS), algo=name, out=folder / name, **LEARNERS[name])
+            options = LEARNERS[name]
+            run = action_gap.fit(logs(options is CONTINUOUS), algo=name.split()[0], out=folder / name, **options)
     np.save(folder / f"{name}.npy", answers(run))
 
 

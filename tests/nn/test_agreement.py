@@ -15,7 +15,8 @@ pytestmark = pytest.mark.tensorflow
 
 
 def test_every_learner_and_agent_is_compared():
-    assert set(every_fit.LEARNERS) == {name for name in LEARNERS.built_in if LEARNERS[name].neural} - {"auto"}
+    compared = {name.split()[0] for name in every_fit.LEARNERS}
+    assert compared == {name for name in LEARNERS.built_in if LEARNERS[name].neural} - {"auto"}
     assert set(every_fit.AGENTS) == set(AGENTS)
 
 

@@ -9,7 +9,8 @@ from scipy import stats
 
 import action_gap
 from action_gap import DataError, Memory, fit, tabular
-from action_gap.offline.iql import advantage_weights, expectile_loss
+from action_gap.nn.descent import expectile_loss
+from action_gap.offline.iql import advantage_weights
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -81,9 +82,9 @@ def test_advantage_weights_ignore_units_and_are_capped():
 
 def test_a_learner_for_the_other_kind_of_action_is_refused():
     with pytest.raises(DataError, match="needs continuous actions"):
-        fit(RARELY_BEST, algo="iql")
+        fit(RARELY_BEST, algo="rebrac")
     with pytest.raises(DataError, match="`bins"):
-        fit(bandit([0.5, 1.5], [0.0, 1]), algo="cql")
+        fit(bandit([0.5, 1.5], [0.0, 1]), algo="bcq")
 
 
 @pytest.mark.slow
