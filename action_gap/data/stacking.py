@@ -19,11 +19,16 @@ def stacked(columns: Columns, given: Picture, wanted: Picture, irresolution: int
         return columns
     left, reached = columns.observation, columns.next_observation
     if given.frames > 1:
-        left, reached = pictures.restacked([left, reached], Stacking(given.frames))
+        if left.stacking.axis or left.stacking.count % given.frames:
+            left, reached = pictures.restacked([left, reached], Stacking(given.frames))
+        # A shorter stack is cut from a longer one, and so needs no other row.
+        kept = wanted.frames if wanted.frames < given.frames and wanted.every == given.every else 1
+        count = left.stacking.count // given.frames * kept
+        shape = (kept, *given.shape) if kept > 1 else given.shape
         left, reached = (
-            Pictures(each.frames, each.numbers[:, -1:], Stacking(), given.shape) for each in (left, reached)
+            Pictures(each.frames, each.numbers[:, -count:], Stacking(count), shape) for each in (left, reached)
         )
-    if wanted.frames > 1:
+    if wanted.frames > 1 and left.each_shape == wanted.shape:
         if wanted.every % irresolution:
             raise DataError(
                 f"The model stacks pictures that are {wanted.every} step(s) apart, and the dataset's irresolution is "

@@ -67,8 +67,12 @@ def in_columns(values: np.ndarray, columns: np.ndarray, width: int) -> np.ndarra
     return wide
 
 
+def _shown(reference: Reference, rows: Memory) -> Memory:
+    return rows if reference._reads else rows.conform(rows.spec.unstacked())
+
+
 def _discrete(subject: Subject, reference: Reference, rows: Memory) -> Comparison:
-    true = answer_of(reference, reference.values, rows)
+    true = answer_of(reference, reference.values, _shown(reference, rows))
     columns = action_columns(subject, _actions_valued(subject, reference, rows, true.shape), reference)
     if np.isposinf(true).any():
         raise DataError(f"The reference {reference} holds +inf. A forbidden action is null or -inf.")
@@ -135,7 +139,7 @@ def _meanings(actions: tuple[Any, ...]) -> list[Any]:
 
 def _continuous(subject: Subject, reference: Reference, rows: Memory) -> Comparison:
     def true_shortfalls(actions: np.ndarray) -> np.ndarray:
-        shortfalls = answer_of(reference, reference.shortfalls, rows, actions)
+        shortfalls = answer_of(reference, reference.shortfalls, _shown(reference, rows), actions)
         if shortfalls.shape != (len(rows),):
             raise DataError(f"The reference {reference} must give a shortfall for each row, not {shortfalls.shape}.")
         return shortfalls

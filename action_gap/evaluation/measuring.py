@@ -34,7 +34,7 @@ from action_gap.metrics import l1_l2, mean_interval
 from action_gap.options import USUAL_LEVEL, plain_json
 from action_gap.policy import ContinuousValuePolicy, ValuePolicy
 from action_gap.runs import sources
-from action_gap.runs.alignment import held_windows, refuse_other_environment, window_starts
+from action_gap.runs.alignment import held_windows, refuse_other_environment, window_starts, with_deepest_stacks
 from action_gap.runs.record import Record
 from action_gap.runs.sources import DatasetSource
 
@@ -317,6 +317,7 @@ class Measurements:
             if not subject.spec.discrete:
                 self.notes.append("There are no logged actions, so no shortfalls or regret. Name some with --dataset.")
             return GapReport()
+        memory = with_deepest_stacks(memory, subject.spec, self.reference._reads if self.reference else None)
         rows = memory if decides.all() else memory.select(decides)
         is_required = request.truth.is_named and not self.oracle
         return gap_report(subject, rows, self.reference, is_required, request.tolerance)

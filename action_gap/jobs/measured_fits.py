@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from action_gap.errors import UsageError
 from action_gap.evaluation.curve import CurveMeter
 from action_gap.evaluation.measuring import Request
@@ -30,6 +32,11 @@ def meter_for(algo: str, config: FitConfig, data: Prepared, request: Request) ->
 
 def _training_states(data: Prepared) -> DatasetSource:
     rows = data.traced["train"] if data.feed else data.source.memory
-    if len(rows) > _MOST_TRAINING_STATES:
-        rows = rows.select(some_rows(len(rows), _MOST_TRAINING_STATES, seed=0))
-    return DatasetSource(rows)
+    if len(rows) <= _MOST_TRAINING_STATES:
+        return DatasetSource(rows)
+    if not rows.spec.picture:
+        return DatasetSource(rows.select(some_rows(len(rows), _MOST_TRAINING_STATES, seed=0)))
+    # Episodes from their starts, as a stack needs the rows before it.
+    episodes = np.unique(rows.episode_ids, return_inverse=True)[1]
+    turns = np.random.default_rng(0).permutation(rows.episode_count)[episodes]
+    return DatasetSource(rows.select(np.sort(np.argsort(turns, kind="stable")[:_MOST_TRAINING_STATES])))

@@ -1,6 +1,7 @@
 """Reading a dataset in a policy's terms: its features, its actions and its irresolution."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,12 @@ def aligned(memory: Memory, spec: Spec, environment: str | None, binned: bool) -
     if binned and isinstance(spec.actions, DiscreteActions) and not memory.spec.discrete:
         memory = memory.discretize(spec.actions)
     return with_stage_for(memory, spec).conform(spec)
+
+
+def with_deepest_stacks(memory: Memory, *specs: Spec | None) -> Memory:
+    """`memory` with stacks from which each of the `specs` can cut its own, even after rows have been picked out."""
+    depths = {spec.picture.frames: spec for spec in specs if spec and spec.picture and spec.picture.frames > 1}
+    return memory.conform(replace(depths[max(depths)], actions=memory.spec.actions)) if depths else memory
 
 
 def refuse_other_environment(metadata: Metadata, environment: str | None) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
+from action_gap.spec import Spec
 
 
 class NoTruth(DataError):
@@ -53,6 +54,7 @@ class Reference:
 
     _actions: tuple[Any, ...] | None = None  # what each column of `values` means, if not the dataset's actions
     _horizon: float | None = None  # set if values are sums of the logged behaviour's rewards, as a regression's are
+    _reads: Spec | None = None  # set if it takes stacks of pictures as that policy does, and not single ones
     _logged_only = False  # whether `shortfalls` knows only the rows' own actions
     _follows_policy = False  # whether values are those of the judged policy, and shortfalls are from its action
 

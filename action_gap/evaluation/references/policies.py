@@ -25,7 +25,7 @@ class PolicyReference(Reference):
     """
 
     def __init__(self, judge: Subject, judged: Spec, order: np.ndarray) -> None:
-        self.judge, self._judged, self._order = judge, judged, order
+        self.judge, self._judged, self._order, self._reads = judge, judged, order, judge.spec
         self.gamma, self.irresolution = judge.record.gamma if judge.states_gamma else None, judge.irresolution
         self._horizon = judge.objective.horizon if judge.objective else None
         if isinstance(judge.spec.actions, DiscreteActions):

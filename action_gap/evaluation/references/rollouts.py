@@ -77,7 +77,7 @@ class Rollouts(Reference):
     def __init__(self, subject: Subject, task: Task | None, rollouts: int | None, states: int, seed: int) -> None:
         if task is None:
             raise NoTruth(f"--truth rollouts needs an environment, and {subject} has none. {subject.how_to_name()}")
-        self.gamma, self.irresolution = subject.record.gamma, subject.irresolution
+        self.gamma, self.irresolution, self._reads = subject.record.gamma, subject.irresolution, subject.spec
         self._subject, self._task, self._states, self._seed = subject, task, states, seed
         self._fewest, self._most = rollouts or DEFAULT_ROLLOUTS, rollouts or _MOST_ROLLOUTS
         self._order, self._batch = check_fit(subject.spec, task), Branches(task)
