@@ -119,10 +119,10 @@ def _named_held_out(
     data = opened(given)
     if isinstance(data, Memory) or not data.spec.picture or needed_gigabytes(data) <= gigabytes / 4:
         return DatasetSource.of(given)
-    survey = Survey(data, config.gamma)
+    survey = Survey(data, config)
     for part in survey.parts():
-        survey.keep(part)
-    return DatasetSource(survey.sample(), data.path, survey.fingerprint, len(data))
+        survey.keep(_stacked(part, config))
+    return DatasetSource(survey.sample(is_fair=True), data.path, survey.fingerprint, len(data))
 
 
 def _streamed(
@@ -142,7 +142,7 @@ def _streamed(
     def shaped(part: Memory) -> Memory:
         return _stacked(part.discretize(levels) if levels else part, config)
 
-    survey = Survey(data, config.gamma)
+    survey = Survey(data, config)
     for part in downsampled(map(shaped, survey.parts()), windows):
         survey.keep(part)
     sample = training = survey.sample()

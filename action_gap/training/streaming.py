@@ -15,7 +15,7 @@ from action_gap.data.dataset import Dataset, part_count, read_part
 from action_gap.data.memory import Memory
 from action_gap.errors import DataError
 from action_gap.inference.folds import some_rows
-from action_gap.offline.configs import FitConfig
+from action_gap.offline.configs import FitConfig, RegressionConfig
 from action_gap.offline.interface import Rows
 from action_gap.offline.setting_aside import extreme_rows
 from action_gap.progress import progress_bar
@@ -43,17 +43,24 @@ def refuse_large_pictures(data: Memory | Dataset, config: FitConfig, gigabytes: 
     what, way = f"A batch of {batch:,} pictures of {picture.describe()}", "lower --batch-size"
     if isinstance(data, Dataset) and needed_gigabytes(data) > gigabytes:
         longest = int(np.unique(np.concatenate([*data._files.column("episode")]), return_counts=True)[1].max())
-        if (episode := longest * data._files.picture_bytes / len(data) * _COPIES / 1e9) > need:
-            need, what, way = (
-                episode,
-                f"An episode of {longest:,} pictures of {picture.describe()}",
-                "log shorter episodes",
-            )
+        each = data._files.picture_bytes / len(data) * _COPIES / 1e9
+        summed = min(min(_rows_ahead(config), longest) * PARTS_AT_ONCE, len(data))
+        need, what, way = max(
+            (need, what, way),
+            (longest * each, f"An episode of {longest:,} pictures of {picture.describe()}", "log shorter episodes"),
+            (summed * each, f"Regression on episodes of up to {longest:,} pictures", "lower --horizon"),
+            key=lambda cause: cause[0],
+        )
     if need > gigabytes:
         raise DataError(
             f"{what} needs {need:.2g} GB, and --max-memory is {gigabytes:g}. Raise that, {way}, or shrink the "
             "pictures, as Gymnasium's ResizeObservation and GrayscaleObservation do."
         )
+
+
+def _rows_ahead(config: FitConfig) -> float:
+    """How many later rows a row's target needs."""
+    return config.horizon - 1 if isinstance(config, RegressionConfig) else 0
 
 
 def _pooled_share(dataset: Dataset) -> float:
@@ -73,11 +80,11 @@ class Survey:
 
     Learners take bounds on values and actions from the sample, and give no value to an action that it lacks.
     `draws` says what each part gave, by its index. Pictures take so much room that many a part gives none, and a long
-    episode only a stretch.
+    episode only a stretch, with any later rows that its targets need.
     """
 
-    def __init__(self, dataset: Dataset, gamma: float) -> None:
-        self._dataset, self._gamma = dataset, gamma
+    def __init__(self, dataset: Dataset, config: FitConfig) -> None:
+        self._dataset, self._gamma, self._ahead = dataset, config.gamma, _rows_ahead(config)
         self._fingerprint = Fingerprint()
         self._extremes: dict[Any, tuple[float, Columns]] = {}
         self._drawn: list[Columns] = []
@@ -123,10 +130,11 @@ class Survey:
             math.ceil(len(self._dataset) * _pooled_share(self._dataset) / PARTS_AT_ONCE) if part.spec.picture else end
         )
         first = max(min(row - most // 2, end - most), first)
-        return np.arange(first, min(first + most, end))
+        return np.arange(first, int(min(first + most + self._ahead, end)))
 
-    def sample(self) -> Memory:
-        extremes = {(rows.episode[0], rows.step[0]): rows for _, rows in self._extremes.values()}
+    def sample(self, is_fair: bool = False) -> Memory:
+        """If it `is_fair`, it has only the random episodes."""
+        extremes = {(rows.episode[0], rows.step[0]): rows for _, rows in self._extremes.values() if not is_fair}
         rows = Columns.concatenate([*self._drawn, *extremes.values()])
         order = np.lexsort((rows.step, rows.episode))
         is_new = np.append(True, (np.diff(rows.episode[order]) != 0) | (np.diff(rows.step[order]) != 0))

@@ -159,3 +159,39 @@ def test_what_cannot_be_done_with_pictures_is_said_first(in_parts):
     ):
         with pytest.raises(ag.ActionGapError, match=message):
             prepare(data, "fqi", learner_config("fqi", {"gamma": 0.9, "irresolution": 1} | options), None, None, limit)
+
+
+@pytest.fixture
+def long_episodes(tmp_path, monkeypatch):
+    """Each is cut off after 200 steps, and a stream's sample has room for about 10 of those."""
+    monkeypatch.setattr(datasets, "PART_PICTURE_BYTES", 400)
+    monkeypatch.setattr(picture_cells, "GROUP_BYTES", 500)
+    rng, episode = np.random.default_rng(0), np.arange(4000) // 200
+    screens, rewards = rng.integers(256, size=(4000, 6, 6), dtype=np.uint8), rng.random(4000)
+    rewards[2450] = 1000
+    logs = ag.Memory.from_arrays(screens, rng.integers(2, size=4000), rewards, episode=episode)
+    logs.save(tmp_path / "logs.parquet")
+    return logs, ag.Dataset(tmp_path / "logs.parquet")
+
+
+@pytest.mark.parametrize("horizon", [30, np.inf])
+def test_a_streamed_regression_knows_the_returns_of_each_stretch_of_its_sample(long_episodes, horizon):
+    logs, stored = long_episodes
+    config = learner_config("regression", {"irresolution": 1, "batch_size": 8, "gamma": 0.9, "horizon": horizon})
+    sample = prepare(stored, "regression", config, None, 0, 5e-4).traced["train"]
+    returns, places = sample.returns(0.9, horizon), 200 * sample.episode_ids + sample.steps
+    known = ~np.isnan(returns)
+    assert set(sample.episode_ids[known]) == set(sample.episode_ids)
+    np.testing.assert_allclose(returns[known], logs.returns(0.9, horizon)[places[known]])
+    assert 2450 in places[known]
+    with pytest.raises(ag.DataError, match=r"Regression on episodes .* lower `horizon`"):
+        prepare(stored, "regression", config, None, 0, 2.4e-5)
+
+
+def test_a_sample_of_held_out_pictures_has_real_stacks_and_no_episode_for_being_extreme(long_episodes):
+    logs, stored = long_episodes
+    config = learner_config("fqi", {"irresolution": 1, "frames": 3, "batch_size": 8, "gamma": 0.9})
+    sample = prepare(logs, "fqi", config, stored.path, None, 5e-4).traced["held_out"]
+    assert len(sample) < 200 and sample.rewards.max() < 1
+    whole = logs.conform(sample.spec).observations
+    np.testing.assert_array_equal(sample.observations, whole[200 * sample.episode_ids + sample.steps])
