@@ -9,7 +9,8 @@ import pyarrow as pa
 from action_gap.data import picture_cells
 from action_gap.data.columns import STACK, Columns, action_names, mask_names, observation_names, required_names
 from action_gap.data.episodes import episode_starts
-from action_gap.errors import DataError, brief
+from action_gap.errors import DataError, brief, warn
+from action_gap.pictures import unknown
 from action_gap.spec import Spec, listing
 
 
@@ -76,7 +77,15 @@ def _states(table: pa.Table, spec: Spec) -> tuple[Any, Any]:
     if not spec.picture:
         return _matrix(table, observation_names(spec)), _matrix(table, observation_names(spec, "next_obs_"))
     episode, step, stack = (_numbers(table, name) for name in ("episode", "step", STACK))
-    return picture_cells.from_cells(table["obs_picture"], table["next_obs_picture"], episode, step, stack, spec)
+    cells, next_cells = table["obs_picture"], table["next_obs_picture"]
+    left, reached = picture_cells.from_cells(cells, next_cells, episode, step, stack, spec)
+    is_end = (_numbers(table, "terminated") != 0) | (_numbers(table, "truncated") != 0)
+    if (unknown(reached) & ~is_end & next_cells.is_null().to_numpy()).any():
+        warn(
+            "Rows are missing from some episodes, and held the next pictures of the rows before them, which now have "
+            "no Bellman target. Filter a table of pictures by whole episodes, or pick rows with Memory.select."
+        )
+    return left, reached
 
 
 def flag_count(names: Sequence[str]) -> int:

@@ -221,3 +221,13 @@ def test_bad_pictures_are_refused():
     ):
         with pytest.raises(ag.DataError, match=message):
             attempt()
+
+
+def test_a_table_that_lost_next_pictures_with_its_rows_says_so(recwarn):
+    logs = ag.Memory.from_arrays(**logged("grey")[0])
+    table = logs.to_pandas()
+    ag.Memory.from_pandas(table[table.episode != 2])
+    ag.Memory.from_pandas(logs.select(logs.steps != 3).to_pandas())
+    assert not recwarn
+    with pytest.warns(ag.ActionGapWarning, match="Filter a table of pictures by whole episodes"):
+        assert (~ag.Memory.from_pandas(table[table.step != 3]).usable).sum() == 3
