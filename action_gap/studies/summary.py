@@ -1,5 +1,6 @@
 """From a study's rows to one estimate over seeds for each task, series, irresolution and measure."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,25 +47,40 @@ def summarise(results: "pd.DataFrame") -> "pd.DataFrame":
 def differences(results: "pd.DataFrame", versus: str) -> "pd.DataFrame":
     """Each other series minus that one, at each task and irresolution: the mean over the seeds that both have.
 
+    Where a setting splits that one into several series, each other is set against the one with its own setting.
     Cells of one seed may share their first weights and their batches, so the interval is that of paired samples.
     """
     import pandas as pd
 
     rows = []
     for (task, irresolution), cells in seeds_of(results).groupby(["task", "irresolution"], sort=False):
-        usual = cells[cells.series == versus].set_index("seed")
-        for name, runs in cells[cells.series != versus].set_index("seed").groupby("series", sort=False):
+        for runs, usual in _pairs(cells.set_index("seed"), versus, _settings(results)):
             if (seeds := runs.index.intersection(usual.index)).empty:
                 continue
-            row = {"task": task, "series": name, "irresolution": irresolution, "seeds": len(seeds)}
+            row = {"task": task, "series": runs.series.iloc[0], "versus": usual.series.iloc[0]}
+            row |= {"irresolution": irresolution, "seeds": len(seeds)}
             for measure in COMPARED:
                 if is_whole(runs, measure) and is_whole(usual, measure):
                     lead = plain_mean((runs[measure] - usual[measure])[seeds].to_numpy(float))
                     row |= zip(_columns(measure), (lead.value, *(lead.interval(0.95) or (None, None))), strict=True)
             rows.append(row)
     numbers = [column for measure in COMPARED for column in _columns(measure)]
-    table = pd.DataFrame(rows, columns=["task", "series", "irresolution", "seeds", *numbers])
+    table = pd.DataFrame(rows, columns=["task", "series", "versus", "irresolution", "seeds", *numbers])
     return table.astype(dict.fromkeys(numbers, float))
+
+
+def _pairs(cells: "pd.DataFrame", versus: str, settings: list[str]) -> Iterator[tuple["pd.DataFrame", "pd.DataFrame"]]:
+    """Each other series with each of that label's that has the same settings or, if none has, with all of those."""
+    is_usual = cells.series == versus if (cells.series == versus).any() else cells.label == versus
+    varying = [key for key in settings if cells[is_usual][key].nunique(dropna=False) > 1]
+    usual = [runs for _, runs in cells[is_usual].groupby("series", sort=False)]
+    for _, runs in cells[~is_usual].groupby("series", sort=False):
+        alike = [each for each in usual if each[varying].iloc[0].equals(runs[varying].iloc[0])]
+        yield from ((runs, each) for each in alike or usual)
+
+
+def _settings(results: "pd.DataFrame") -> list[str]:
+    return ["learner", "dataset", *results.attrs["study"]["options"]]
 
 
 def seeds_of(results: "pd.DataFrame") -> "pd.DataFrame":
@@ -76,7 +92,7 @@ def seeds_of(results: "pd.DataFrame") -> "pd.DataFrame":
 
     # A study that an earlier release ran lacks the newer measures.
     done = results[results.status == "done"].assign(**{name: np.nan for name in MEASURES if name not in results})
-    settings = ["learner", "dataset", *results.attrs["study"]["options"]]
+    settings = _settings(results)
     done = done.assign(
         task=done.env.astype(object).fillna(done.dataset).fillna(""),
         survivor=_survivors(results, settings),

@@ -152,3 +152,17 @@ def test_differences_pair_the_seeds_within_a_task_and_leave_out_a_point_that_los
     wanted = stats.ttest_rel([2, 7, 2.5], [1, 5, 2]).confidence_interval()
     assert (first.return_mean_low, first.return_mean_high) == pytest.approx(wanted)
     assert np.isnan(second.return_mean)
+
+
+@pytest.mark.parametrize(("key", "values"), [("lr", (0.1, 0.5)), ("dataset", ("few", "many"))])
+def test_where_a_setting_splits_the_baseline_each_series_is_set_against_its_like(key, values):
+    rows = [
+        {"label": name, "learner": name, "dataset": "d", "lr": None, key: value, "return_mean": level * factor}
+        for name, factor in (("fqi", 1), ("al", 3))
+        for value, level in zip(values, (1, 10), strict=True)
+    ]
+    results = pd.DataFrame(rows).assign(status="done", env="e", irresolution=1, seed=0)
+    results.attrs["study"] = {"options": ["lr"]}
+    assert differences(results, "fqi")[["series", "versus", "return_mean"]].to_numpy().tolist() == [
+        [f"al, {key} {value}", f"fqi, {key} {value}", lead] for value, lead in zip(values, (2, 20), strict=True)
+    ]
