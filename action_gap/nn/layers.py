@@ -111,7 +111,8 @@ def _picture_scale(spec: Spec, pictures: np.ndarray) -> Standardize:
         layout = Layout.of(spec)
         axes = {*range(1 + len(spec.shape) - len(spec.unstacked().shape))}
         axes |= {layout.plane + 1, layout.plane + 2} if layout else set()
-    return Standardize(*(each(sample, tuple(axes), np.float64, keepdims=True)[0] for each in (np.mean, np.std)))
+    over = tuple(axes)
+    return Standardize(sample.mean(over, np.float64, keepdims=True)[0], sample.std(over, np.float64, keepdims=True)[0])
 
 
 def embed(features: Tensor, spec: Spec, embedding: keras.layers.Layer | None) -> Tensor:

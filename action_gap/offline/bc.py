@@ -55,7 +55,11 @@ def cloned_behaviour(
     actions = memory.actions[memory.usable]
     by_epochs = max(most_epochs * len(actions) // config.batch_size, _FEWEST_CLONING_STEPS)
     steps = min(config.steps // _CLONING_SHARE + 1, by_epochs, BcConfig.steps)
-    settings = {"hidden": hidden} | BcConfig._defaults_for(memory.spec) | {"batch_size": config.batch_size}
+    settings: dict[str, Any] = {
+        "hidden": hidden,
+        **BcConfig._defaults_for(memory.spec),
+        "batch_size": config.batch_size,
+    }
     cloning = BcConfig(steps=steps, seed=config.seed, **settings)
     behaviour = build_actor(cloning, memory, actions)
 

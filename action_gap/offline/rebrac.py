@@ -35,7 +35,7 @@ class Sarsa(NamedTuple):
 def sarsa_rows(memory: Memory, gamma: float, n_step: int) -> Sarsa:
     data, final = over_steps(memory.transitions(gamma), n_step)
     last = data.last[final]
-    return Sarsa(*data._replace(last=last), data.action[np.where(last, final, final + 1)])  # type: ignore[call-arg]
+    return Sarsa(*data._replace(last=last), data.action[np.where(last, final, final + 1)])
 
 
 class Rebrac(DeterministicActorCritic):

@@ -18,7 +18,7 @@ _SPANS_DECADES = ("gap_median", "regret", "relative_regret", "gap_error")
 def against_irresolution(summary: Any, measures: Mapping[str, str], title: str) -> Figure:
     """A panel for each task and each of `measures` that it has. They map columns of the summary to their names."""
     tasks = list(summary.groupby("task", sort=False))
-    shown = [(*task, measure) for measure in measures for task in tasks if task[1][measure].notna().any()]
+    shown = [(task, rows, measure) for measure in measures for task, rows in tasks if rows[measure].notna().any()]
     figure, panels = _panels(title, len(shown), len(tasks) if len(tasks) > 1 else 2)
     learners, entries = list(dict.fromkeys(summary.series[~summary.oracle])), {}
     for panel, (task, points, measure) in zip(panels, shown, strict=True):

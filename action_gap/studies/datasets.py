@@ -43,7 +43,7 @@ class Datasets:
         for name, settings in self._study.datasets.items():
             # The training file is moved into place last, so it stands for both.
             if name in used and not self.path(name).exists():
-                place = {"out": self._out / "datasets", "name": self._recipes[name], "force": True}
+                place: dict[str, Any] = {"out": self._out / "datasets", "name": self._recipes[name], "force": True}
                 settings = settings | self._envs.found(settings) | place
                 if isinstance(settings.get("behaviour"), dict):
                     run = self._out / "runs" / f"behaviour-{self._recipes[name]}"
@@ -91,4 +91,5 @@ def _agent(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _logged(settings: dict[str, Any], run: Path, backend: str, device: str) -> None:
     choose_backend(backend, device)
-    generate_dataset(**settings | {"behaviour": resumed(train, run, **_agent(settings), device=device)})
+    trained: dict[str, Any] = {"behaviour": resumed(train, run, **_agent(settings), device=device)}
+    generate_dataset(**settings | trained)

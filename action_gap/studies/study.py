@@ -127,7 +127,8 @@ def _at_each_irresolution(
                 raise UsageError(f"[datasets.{name}] holds as long as the irresolution, which cannot then be {hold}.")
             if f"{name}-k{hold}" in datasets:
                 raise UsageError(f"[datasets.{name}] makes a dataset named {name}-k{hold}. Rename the other one.")
-            made[f"{name}-k{hold}"] = settings = datasets[name] | {"hold": hold}
+            made[f"{name}-k{hold}"] = settings = dict(datasets[name])
+            settings["hold"] = hold
             if isinstance(settings.get("behaviour"), dict):
                 settings["behaviour"] = {"irresolution": hold} | settings["behaviour"]
         names = {key: f"{name}-k{hold}" for key, name in written.items()}

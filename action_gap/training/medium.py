@@ -54,7 +54,8 @@ def generate_medium_dataset(env: Environment, **options: Any) -> dict[Path, Data
             "not known. Give them with --reference-returns LOW,HIGH."
         )
     options.setdefault("epsilon" if task.spec.discrete else "noise", _EXPLORATION)
-    behaviour = _medium_run(task, *options["reference_returns"], options.get("seed", 0))
+    low, high = options["reference_returns"]
+    behaviour = _medium_run(task, low, high, options.get("seed", 0))
     return generate_dataset(env, behaviour=behaviour, **options)
 
 
