@@ -52,8 +52,8 @@ class AgentConfig(Options):
     rollout: int = option(8, _ROWS, "Decisions in each copy between rounds of learning.")
     hidden: tuple[int, ...] = option((64, 64), _HIDDEN, "Units in each hidden layer.")
     activation: str = option("relu", _ACTIVATION, "The hidden layers' activation.")
-    batch_size: int = option(128, _ROWS, "Rows per gradient step.")
-    lr: float = option(3e-3, POSITIVE, "Adam's learning rate at the start.")
+    batch_size: int = option(128, _ROWS, "Rows per gradient step. Pictures get 32.")
+    lr: float = option(3e-3, POSITIVE, "Adam's learning rate at the start. Pictures get 0.001.")
     schedule: str = option("linear", one_of("linear", "constant"), "Whether the learning rate falls to 0.")
     scale_observations: bool = option(
         False, FLAG, "Standardise real features: as they come for ppo and trpo, else as in the warm-up."
@@ -81,7 +81,7 @@ class OffPolicyConfig(AgentConfig):
         None, COUNT, "Steps of uniform actions before learning. [default: 1,000, or a quarter of a short run]"
     )
     replay_size: int = option(1_000_000, COUNT, "Most decisions to keep for replay.")
-    update_ratio: float = option(1.0, POSITIVE, "Gradient updates per decision.")
+    update_ratio: float = option(1.0, POSITIVE, "Gradient updates per decision. Pictures get 0.25.")
     polyak: float = option(0.02, _SHARE, "Step of the target networks per update.")
     value_scale: float | None = option(
         None, POSITIVE, "Critics are fitted to values times this. [default: from the warm-up's rewards]"

@@ -89,8 +89,8 @@ class FitConfig(Options):
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig(FitConfig):
     steps: int = option(20_000, COUNT, "Gradient updates.")
-    batch_size: int = option(256, whole(1, 2**20), "Rows per update, drawn with replacement.")
-    lr: float = option(5e-3, POSITIVE, "Adam's learning rate at the start.")
+    batch_size: int = option(256, whole(1, 2**20), "Rows per update, drawn with replacement. Pictures get 32.")
+    lr: float = option(5e-3, POSITIVE, "Adam's learning rate at the start. Pictures get 0.001.")
     hidden: tuple[int, ...] = option((64, 64, 64), _LAYERS, "Units in each hidden layer.")
 
     @classmethod
