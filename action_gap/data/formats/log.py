@@ -213,6 +213,8 @@ def _without_closing_rows(
     """Fold each row that only reports the outcome of the one before it into that row."""
     has_next, reward = continued(columns), columns.reward
     hint = "If each reward is logged on the row after its action, pass --shift-rewards."
+    if not has_next.any():  # no episode has a row after its action
+        hint = "Fill it in, or remove the row."
     if options.pays_late:
         notes.append("Each reward is moved up one row, to the action that earned it.")
         if (unearned := np.flatnonzero(~np.roll(has_next, 1) & (np.nan_to_num(reward) != 0))).size:

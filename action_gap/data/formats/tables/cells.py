@@ -99,7 +99,7 @@ class Cells:
         return numerals.sure_mark(self._parts[0])
 
     def likely_decimal(self) -> str | None:
-        return numerals.likely_mark(*self._parts, self._doubts_points)
+        return numerals.likely_mark(*self._parts, self._doubts_points, self.name in self.source.sheet)
 
     @property
     def _doubts_points(self) -> bool:
@@ -126,7 +126,7 @@ class Cells:
         """Whether the cells hold more than digits, as programs write them."""
         if not is_text(self.column) or self._floats is not None:
             return False
-        return bool(has(self.column, r"[^-+\d.eE\s]|\d-\s*$|\d \d|\..*\.").any())
+        return bool(has(self._texts, r"[^-+\d.eE\s]|\d-\s*$|\d \d|\..*\.").any())
 
     @property
     def _takes_points(self) -> bool:
@@ -146,9 +146,11 @@ class Cells:
         """The different texts as written, and each row's index among them."""
         return self.column.cast(pa.large_string()).dictionary_encode().combine_chunks()
 
-    def _has_few_values(self) -> bool:
-        """As actions often do. To find them is then quicker than to look at every cell."""
-        return len(self.column[:1000].unique()) < 100
+    @cached_property
+    def _texts(self) -> pa.ChunkedArray:
+        """Every text at least once. Where they are few, as actions are, to find them is quicker than to search all."""
+        has_few = len(self.column[:1000].unique()) < 100
+        return pa.chunked_array([self._encoded.dictionary]) if has_few else self.column
 
     def cell(self, row: int) -> str:
         """A sentence that says what a row holds."""
@@ -308,16 +310,16 @@ class Cells:
         return _trimmed(self.column)
 
     def are_plain_numbers(self) -> bool:
-        texts = pa.chunked_array([self._encoded.dictionary]) if self._has_few_values() else self.column
-        return _all_match(texts, _PLAIN_NUMBER)
+        return _all_match(self._texts, _PLAIN_NUMBER)
 
     def merged_as_numbers(self) -> tuple[str, str] | None:
         """Two cells that differ, and would be one as floats: 1.1 and 1.10, or ids past 2**53. 20 and 20.0 are alike."""
         if pa.types.is_integer(self.column.type):
             column = self.column.unique().drop_null().cast(pa.large_string())
         elif is_text(self.column) and not self.holds_lists():
-            distinct = self._encoded.dictionary if self._has_few_values() else self.column.unique()
-            column = self._plain(pa.chunked_array([distinct])).drop_null().combine_chunks()
+            if not has(self._texts, r"\d|(?i:inf)").any():
+                return None
+            column = self._plain(pa.chunked_array([self._texts.unique()])).drop_null().combine_chunks()
         else:
             return None
         texts = pc.replace_substring_regex(column, r"^\+|\.0*$", "").unique()
@@ -342,6 +344,8 @@ class Cells:
 
     def _plain(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
         """Numbers as programs write them, and null where missing."""
+        if text is self.column and self._takes_points and self._floats is not None:
+            return _without_missing(text).cast(pa.string())
         parts = self._parts if text is self.column else numerals.without_units(_without_missing(text))
         return numerals.plain(*parts, self.decimal, self._doubts_points)
 

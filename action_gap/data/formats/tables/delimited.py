@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from action_gap.data.formats import limits
 from action_gap.data.formats.limits import MAX_COLUMNS
 from action_gap.data.formats.tables.cells import Cells
+from action_gap.data.formats.tables.numerals import has
 from action_gap.data.formats.tables.source import (
     NOT_DATA,
     Blocking,
@@ -29,7 +30,7 @@ from action_gap.data.formats.tables.source import (
     named_among,
 )
 from action_gap.data.formats.tables.spaced import is_spaced, write_spaced_as_csv
-from action_gap.data.formats.tables.summary_rows import TOTAL, with_summary_rows_marked
+from action_gap.data.formats.tables.summary_rows import FOOTNOTE, TOTAL, with_summary_rows_marked
 from action_gap.data.formats.tables.text import line_number, open_text, records
 from action_gap.data.import_options import SEPARATORS, ImportOptions
 from action_gap.data.notes import Notes, counted
@@ -97,7 +98,7 @@ def read_delimited(
         }
         rows = (_named(table, names) for table in itertools.chain([first[start:]], split.tables))
         read = (replace(block, **facts) for block in TableSource.blocks(rows, line, untyped=True, blocking=blocking))
-        blocks = _with_decimal(read, options.decimal, blocking.usual_decimal, found == ";", notes)
+        blocks = _with_decimal(read, options.decimal, blocking, found == ";", notes)
         count = 0
         for block in with_summary_rows_marked(blocks, options.totals, notes):
             if not blocking.keeps_every_row:
@@ -112,10 +113,11 @@ def read_delimited(
 
 
 def _with_decimal(
-    blocks: Iterator[TableSource], decimal: str | None, usual: str | None, has_semicolons: bool, notes: Notes
+    blocks: Iterator[TableSource], decimal: str | None, blocking: Blocking, has_semicolons: bool, notes: Notes
 ) -> Iterator[TableSource]:
     """The mark is the one that columns show, if they agree. Between semicolons, 1.234 is often a thousand and more."""
     shown: set[str | None] = set()
+    usual = blocking.usual_decimal
     for block in blocks:
         if decimal is None:
             head = replace(block, doubts_points=has_semicolons).take(np.arange(min(len(block), _ROWS_AT_ONCE)))
@@ -124,15 +126,24 @@ def _with_decimal(
             if has_commas or has_semicolons or usual == ",":
                 shown |= {cells.sure_decimal() for cells in texts} - {None}
                 shown |= set() if shown or usual else {cells.likely_decimal() for cells in texts} - {None}
-            if shown == {","}:
+            if shown == {","} and (has_semicolons or not _may_be_lists(texts, blocking.wanted)):
                 notes.append("The decimal mark is a comma, as the numbers show.")
-            if len(shown) == 1 and (has_commas or shown == {","}):
-                decimal = min(shown, key=str)
+                decimal = ","
+            elif shown == {"."} and has_commas:
+                decimal = "."
             elif not shown or shown == {usual}:
                 decimal = usual
         yield replace(
             block, decimal=decimal, doubts_points=not decimal and ("," in shown or (has_semicolons and not shown))
         )
+
+
+def _may_be_lists(columns: Sequence[Cells], wanted: Sequence[str]) -> bool:
+    """Whether commas show only in unused columns of choices such as 1,2. Those must not make 1.125 a thousand."""
+    showing = [cells for cells in columns if cells.sure_decimal() == ","]
+    return bool(wanted and showing) and not any(
+        named_among([cells.name], wanted) or has(cells.column, r"^0,|,\d{3}|[^\d,]").any() for cells in showing
+    )
 
 
 @contextmanager
@@ -227,7 +238,7 @@ def _split(
             ready = pa.table(batch)
         if ready is None:
             raise EmptyTable
-        _refuse_rejects(connection, skipped, ready.num_columns, notes)
+        _refuse_rejects(connection, path, skipped, ready.num_columns, notes)
         yield ready
 
     file = _FILE + (f", delim = '{separator}'" if separator else "")
@@ -244,18 +255,32 @@ def _split(
         ) from error
 
 
-def _refuse_rejects(connection: Any, skipped: int, width: int, notes: Notes) -> None:
-    """A line of another width is an error, unless it is blank, or is short and starts as totals do."""
+def _refuse_rejects(connection: Any, path: Path, skipped: int, width: int, notes: Notes) -> None:
+    """A line of another width is an error, unless it is blank, or is short and holds totals or a footnote."""
     rejects = connection.sql("SELECT line, error_type, csv_line FROM reject_errors ORDER BY line").fetchall()
+    footnotes = _footnotes(path, {text.strip() for _, fault, text in rejects if fault == "MISSING COLUMNS"})
     for line, fault, text in rejects:
         if fault == "MISSING COLUMNS" and re.match(f"(?i){TOTAL}[,;|\t]", text):
             notes.append(f"Passed over line {line}, which is short and holds totals.")
+        elif text.strip() in footnotes:
+            notes.append(f"Passed over line {line}, as a footnote.")
         elif not BLANK_LINE.fullmatch(text.strip()) or len(rejects) >= _MOST_REJECTS:
             raise DataError(
                 f"Line {line} does not fit the {counted(width, 'column')} of line {skipped + 1} "
                 f"({fault.lower()}): {text.strip()[:60]!r}. Give every line the same number of cells, remove any title "
                 "or footer, and put cells that hold the separator in quotes."
             )
+
+
+def _footnotes(path: Path, short: set[str]) -> set[str]:
+    """Of the `short` lines that end the file, the first whose first cell reads as a note, and those after it."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 2**14, 0))
+        lines = [line.strip() for line in file.read().decode(errors="replace").split("\n")]
+    closing = [*itertools.takewhile(lambda line: line in short or BLANK_LINE.fullmatch(line), reversed(lines))][::-1]
+    starts = (re.split(f"[{_MARKS}]", line)[0].strip('"') for line in closing)
+    first = next((at for at, start in enumerate(starts) if re.search(FOOTNOTE, start)), len(closing))
+    return {line for line in closing[first:] if not BLANK_LINE.fullmatch(line)}
 
 
 def _check_skip(names: list[str], skipped: int, separator: str | None) -> None:

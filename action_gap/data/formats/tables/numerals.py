@@ -69,12 +69,12 @@ def sure_mark(digits: pa.ChunkedArray) -> str | None:
     return None if point.sum() == comma.sum() or is_list.any() else "." if point.sum() > comma.sum() else ","
 
 
-def likely_mark(digits: pa.ChunkedArray, units: pa.ChunkedArray, doubts_points: bool) -> str | None:
+def likely_mark(digits: pa.ChunkedArray, units: pa.ChunkedArray, doubts_points: bool, in_sheet: bool) -> str | None:
     """For a column in which every cell fits both marks. Unless it `doubts_points`, 1.234 shows nothing."""
     if has(digits, doubtful(",")).any():
         is_money = has(units, "^[$£¥₹]$").any()  # these are written with a decimal point
-        return "." if is_money or _groups_thousands(digits, ",") else None
-    return "," if doubts_points and _groups_thousands(digits, ".") else None
+        return "." if is_money or _groups_thousands(digits, ",", in_sheet) else None
+    return "," if doubts_points and _groups_thousands(digits, ".", in_sheet) else None
 
 
 def plain(digits: pa.ChunkedArray, units: pa.ChunkedArray, mark: str | None, doubts_points: bool) -> pa.ChunkedArray:
@@ -99,10 +99,13 @@ def _grouped(mark: str | None) -> str:
     return rf"^[-+]?[1-9]\d{{0,2}}{in_lakhs}({_THOUSANDS[mark]}\d{{3}})+([{mark or '.'}]\d*)?$"
 
 
-def _groups_thousands(numbers: pa.ChunkedArray, mark: str) -> bool:
-    """As in 870 beside 2,325, which as a fraction would be far smaller. 999 may only stand for a missing value."""
-    marked, hundreds = (numbers.filter(has(numbers, each)) for each in (doubtful(mark), r"^[-+]?[1-9]\d\d$"))
-    if not len(marked) or has(hundreds, "999").all() or has(numbers, r"^[-+]?\d{4}").any():
+def _groups_thousands(numbers: pa.ChunkedArray, mark: str, in_sheet: bool) -> bool:
+    """As in 870 beside 2,325, which as a fraction would be far smaller. 999 may only stand for a missing value.
+
+    A text file that has 2325 does not group its digits. A sheet's stored numbers show nothing of that.
+    """
+    marked, hundreds = (numbers.filter(has(numbers, each)) for each in (doubtful(mark), r"^[-+]?[1-9]\d\d+$"))
+    if not len(marked) or has(hundreds, "999").all() or (not in_sheet and has(numbers, r"^[-+]?\d{4}").any()):
         return False
     fractions = np.abs(pc.replace_substring(marked, mark, ".").cast(pa.float64()).to_numpy())
     return bool(np.abs(hundreds.cast(pa.float64()).to_numpy()).max() > 10 * np.median(fractions))

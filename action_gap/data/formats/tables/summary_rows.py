@@ -1,7 +1,7 @@
-"""Rows of a text file or sheet that hold no data: units under the header, totals, and the notes after those."""
+"""Rows of a text file or sheet that hold no data: units under the header, totals, and footnotes."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,8 +22,12 @@ _HAS_TOTAL = rf"(?i)^[\s*]*({_WORDS})($|[\s:*.(])|\s({_WORDS})[\s:*.]*$"
 # What stands in for a number in a real row.
 _NO_READING = r"(?i)^(#.*|\?+|\.|unknown|missing|pending|refused|tb[acd]|error|not .*|[-+]?inf(inity)?)$"
 _UNIT = r"^([(\[].*[)\]]|[%\p{Sc}]|[A-Z]{3}|kg|mg|cm|mm|km|ml|mmHg|bpm|min|(year|month|week|day|hour)s|\S+/\S+)$"
-_SAMPLE, _MOST_SUMMED, _MOST_LEVELS = 1000, 64, 64
+_STATISTIC = r"(?i)^\s*(median|min(imum)?|max(imum)?|count|n|s\.?[de]\.?|st(an)?d(ard)?\.? ?(dev.*|err.*)?)[\s:.]*$"
+# It starts with a mark or with a word and a colon, or is a sentence. A name or an id is neither.
+FOOTNOTE = r"^\s*([*†‡©¹²³#]+ ?[A-Za-z]+ |\*+ |[A-Za-z][A-Za-z ]*:( |$)|(\S+ +)+([a-z]\S* +){2}\S+|(\S+ +){2,}\S+\.$)"
+_SAMPLE, _MOST_SUMMED, _MOST_LEVELS, _MANY_TERMS = 1000, 64, 64, 10
 _TOTALS_NOTE = "Passed over {count} of totals, first at {first}. If that is data, pass --totals read."
+_FOOTNOTES_NOTE = "Passed over {count}, first at {first}. If that is data, pass --totals read."
 
 
 def with_summary_rows_marked(blocks: Iterator[TableSource], choice: str | None, notes: Notes) -> Iterator[TableSource]:
@@ -39,7 +43,13 @@ def with_summary_rows_marked(blocks: Iterator[TableSource], choice: str | None, 
                 marked[0] = True
                 notes.append(f"Passed over {block.where(0)}, which holds units. If it is data, pass --totals read.")
         if sums and choice != "read":
-            sums.mark(block, marked, is_first, following is None)
+            end = len(block) if following else _first_footnote(block)
+            marked[end:] = True
+            if end:
+                above = replace(block, columns={n: c[:end] for n, c in block.columns.items()}, rows=block.rows[:end])
+                sums.mark(above, marked[:end], is_first, following is None)
+            if end < len(block):
+                notes.tally(_FOOTNOTES_NOTE, len(block) - end, "footnote", block.where(end))
         yield replace(block, columns=block.columns | {NOT_DATA: pa.chunked_array([marked])})
         block = following
 
@@ -69,14 +79,31 @@ def _starts_with_units(head: TableSource, numeric: list[str]) -> bool:
     return len(columns) > 1 and all(name in numeric or text == "-" for name, text in filled.items())
 
 
+def _first_footnote(block: TableSource) -> int:
+    """Footnotes fill at most two cells on the left, or one merged one, and start unlike any row above them."""
+    tail = [[(cell or "").strip() for cell in column[-100:].to_pylist()] for column in block.columns.values()]
+    rows, width = list(zip(*tail, strict=True)), min(2, len(tail) - 2)
+    start = len(rows)
+    while start and width > 0 and set(rows[start - 1][width:]) <= {"", rows[start - 1][0]}:
+        start -= 1
+    reads_as_note = [bool(re.search(FOOTNOTE, a[:200])) or (" " in a and rest[:2] == [a, a]) for a, *rest in rows]
+    if not start or np.mean(reads_as_note[:start]) > 0.1 or True not in reads_as_note[start:]:
+        return len(block)
+    return len(block) - len(rows) + reads_as_note.index(True, start)
+
+
 def _labels_totals(column: pa.ChunkedArray) -> np.ndarray:
     """Flags [N] for Total and May total. A longer label that recurs, such as Total knee, is a category."""
     if not (flags := has(column, _HAS_TOTAL)).any():
         return flags
-    labels = column.filter(flags)
-    codes = labels.combine_chunks().dictionary_encode().indices.to_numpy()
+    return has(column, f"(?i)^{TOTAL}$") | _unrepeated(column, flags)
+
+
+def _unrepeated(column: pa.ChunkedArray, flags: np.ndarray) -> np.ndarray:
+    """Those of the `flags` [N] whose cells differ from all the other flagged ones."""
+    codes = column.filter(flags).combine_chunks().dictionary_encode().indices.to_numpy()
     flags = flags.copy()
-    flags[flags] = has(labels, f"(?i)^{TOTAL}$") | (np.bincount(codes)[codes] == 1)
+    flags[flags] = np.bincount(codes)[codes] == 1
     return flags
 
 
@@ -97,6 +124,10 @@ class _Row(NamedTuple):
         return bool(re.fullmatch(f"(?i){TOTAL}", self.label))
 
     @property
+    def is_mean(self) -> bool:
+        return bool(re.search(f"(?i){_MEAN}", self.label))
+
+    @property
     def least_terms(self) -> int:
         """How many values a cell must be the sum of. The more the row is like data, the less is left to chance."""
         if self.gaps and self.label and (self.is_plain or not self.is_usual):
@@ -113,6 +144,7 @@ class _Sums:
         self._running = np.zeros((3, len(self._summed)))
         self._earlier: deque[np.ndarray] = deque(maxlen=_MOST_LEVELS)
         self._largest = np.zeros(len(self._summed))
+        self._has_fractions = np.zeros(len(self._summed), bool)
 
     def mark(self, block: TableSource, marked: np.ndarray, is_first: bool, is_last: bool) -> None:
         """Set `marked` [N] for each row of totals."""
@@ -131,6 +163,12 @@ class _Sums:
             return
         is_blank = np.transpose([cells.missing() for cells in columns.values()])
         is_note = (np.sum(~is_blank, axis=1) == 1) & np.isnan(values).all(axis=1) & (len(columns) > 2)
+        if is_last:  # other statistics may follow the totals
+            leftmost = list(block.columns.values())[:2]
+            is_statistic = np.any([_unrepeated(each, has(each, _STATISTIC)) for each in leftmost], axis=0)
+            is_footer = np.logical_and.accumulate((is_note | is_suspect | is_statistic)[::-1])[::-1]
+            is_below = np.logical_or.accumulate(is_footer & is_labelled)
+            is_note, is_suspect = is_note | (is_statistic & is_below), is_suspect & ~(is_statistic & is_below)
         is_ordinary = ~(marked | is_note | is_suspect)
         is_always_filled = ~is_blank[is_ordinary].any(axis=0) & is_ordinary.any()
         usual = {name: set(block.columns[name].filter(is_ordinary).unique().to_pylist()) for name in worded}
@@ -148,11 +186,15 @@ class _Sums:
             is_usual = any(cells[name] in usual[name] for name in words)
             return _Row(cells.get(label, ""), values[row], int(gaps), bool(words), is_usual)
 
+        suspects = {row: described(row) for row in np.flatnonzero(is_suspect).tolist()}
+        full_rows = Counter(found.label for found in suspects.values() if found.label and not found.gaps)
         start, top = 0, int(marked[0])
-        for row in np.flatnonzero(is_suspect).tolist():
+        for row, found in suspects.items():
             self._add(values[start:row][~marked[start:row]])
-            start, found = row, described(row)
-            if is_first and is_last and row == top and found.label:  # totals may also stand above their rows
+            start, is_forced = row, self._choice == "skip" and is_last and row == len(block) - 1
+            if full_rows[found.label] > 2 and not is_forced:  # it may be a category, such as the rating "average"
+                is_totals = self._is_unlike_data(found) and self._agrees(found, self._running)
+            elif is_first and is_last and row == top and found.label:  # totals may also stand above their rows
                 is_totals = self._agrees(found, self._terms(values[is_ordinary]))
             elif is_last and row > end:
                 is_totals = self._closes(found, block, row)
@@ -160,24 +202,22 @@ class _Sums:
                 is_totals = self._agrees(found, self._running)
             if is_totals:
                 marked[row] = True
+                full_rows[found.label] -= 1
                 self._earlier.append(self._running)
                 self._notes.tally(_TOTALS_NOTE, 1, "row", "" if len(self._earlier) > 1 else block.where(row))
+            if is_totals and is_last and row > end:
+                self._notes.tally("Passed over {count} below the totals.", np.sum((is_note & ~marked)[row:]), "row")
+                marked[row:] |= is_note[row:]
         self._add(values[start:][~marked[start:]])
-        if is_last and len(closed := np.flatnonzero(marked[end + 1 :])):
-            after = slice(end + 1 + closed[0], None)
-            self._notes.tally("Passed over {count} below the totals.", np.sum(is_note[after] & ~marked[after]), "note")
-            marked[after] |= is_note[after]
 
     def _stands_out(self, block: TableSource, worded: list[str]) -> bool:
         """Whether the last row has one word at most, and a blank or a value beyond those above. Few need the sums."""
         tail = block.take(np.arange(max(len(block) - _SAMPLE, 0), len(block)))
-        is_filled = dict(
-            zip(tail.columns, (bool((each[-1].as_py() or "").strip()) for each in tail.columns.values()), strict=True)
-        )
-        if sum(is_filled[name] for name in worded) > 1:
+        last = {name: (column[-1].as_py() or "").strip() for name, column in tail.columns.items()}
+        if len({last[name] for name in worded} - {"", "-"}) > 1:
             return False
         sizes = (np.abs(Cells(tail, name).numbers_or_nan()) for name in self._summed)
-        return not all(is_filled.values()) or any(each[-1] > np.fmax.reduce(each[:-1], initial=0) for each in sizes)
+        return not all(last.values()) or any(each[-1] > np.fmax.reduce(each[:-1], initial=0) for each in sizes)
 
     @staticmethod
     def _terms(values: np.ndarray) -> np.ndarray:
@@ -188,6 +228,12 @@ class _Sums:
     def _add(self, values: np.ndarray) -> None:
         self._running = self._running + self._terms(values)
         self._largest = np.fmax(self._largest, np.fmax.reduce(np.abs(values), axis=0, initial=0))
+        self._has_fractions |= (values > np.floor(values)).any(axis=0)
+
+    def _is_unlike_data(self, row: _Row) -> bool:
+        """Whether it has a fraction among whole numbers or, unless it is of means, a value beyond those above."""
+        is_large = not row.is_mean and (np.abs(row.values) > self._largest).any()
+        return bool(is_large or ((row.values % 1 > 0) & ~self._has_fractions).any())
 
     def _matches(self, row: _Row, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Flags [S, C] of the cells that are the sum of their column, and of those that are the mean.
@@ -208,7 +254,9 @@ class _Sums:
         """Whether a labelled row has nothing but sums and means, and enough of them to rule out chance."""
         is_sum, is_mean = self._matches(row, running)
         is_whole = (is_sum | is_mean | np.isnan(row.values) | (row.values == 0)).all(axis=1)
-        count = (is_mean if re.search(f"(?i){_MEAN}", row.label) else is_sum).sum(axis=1)
+        count = (is_mean if row.is_mean else is_sum).sum(axis=1)
+        if row.is_mean and not (row.gaps or (row.values % 1 > 0).any()):
+            return False  # small whole numbers are often their columns' rounded means
         return bool((is_whole & (count >= (1 if row.gaps else 2))).any())
 
     def _closes(self, row: _Row, block: TableSource, place: int) -> bool:
@@ -227,6 +275,8 @@ class _Sums:
             has_large_sums = np.sum(is_sum & is_large) > 1 and not row.is_usual
             is_unlikely = (is_sum & (is_large | (row.values % 1 > 0))).any() and row.gaps + is_sum.sum() > 2
             is_sure = (is_wordless_sum and (is_unlikely or has_large_sums)) or (has_large_sums and row.gaps > 0)
+            signs = np.sum(is_sum & (self._running[2] >= _MANY_TERMS)) + (row.gaps > 1)
+            is_sure |= is_whole and has_large_sum and signs > 1 and not row.is_usual
             is_possible = has_large_sums or (row.gaps > 0 and (is_wordless_sum or (has_large_sum and not row.is_usual)))
         if is_sure or (self._choice == "skip" and (is_possible or place == len(block) - 1)):
             return True

@@ -263,3 +263,64 @@ def test_totals_are_of_all_the_blocks(clean, monkeypatch):
     for kind in ("no label", "subtotals"):
         scored = action_gap.predict(clean[0][2], saved(KINDS[kind], "csv"))
         assert len(scored) == len(KINDS[kind]) - 1 and scored.q_0[scored.best_label.notna()].tolist() == clean[0][3]
+
+
+@pytest.mark.parametrize(
+    ("form", "below"),
+    [
+        ("csv", [[], ["Source: the ward", " 2021"], ["May"]]),
+        ("csv", [totals(ROWS, None), ["* Figures are rounded", *[None] * 7]]),
+        ("csv", [totals(ROWS), totals(ROWS, "Max", np.max), totals(ROWS, "Mean", np.mean), totals(ROWS, "SD", np.std)]),
+        ("csv", [["All", *totals(ROWS)[1:3], "All", "All", CLEAN.bonus.sum(), "-", totals(ROWS)[7]]]),
+        ("xlsx", [["Note:", "as the ward gave them"]]),
+    ],
+)
+def test_what_stands_below_the_rows_is_passed_over(clean, form, below):
+    path = saved([HEADER, *ROWS, *below], form)
+    assert_as_clean(path, clean[:1])
+    action_gap.write_predictions(clean[0][2], path, f"out.{form}")
+    if form == "csv":
+        lines = (Path(each).read_text().splitlines() for each in (path, "out.csv"))
+        assert all(new.startswith(old) for old, new in zip(*lines, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "last"),
+    [("Bo", ["Ann Berg", None, None, None]), ("Bo", ["Cy", 4]), ("Lot: 1", ["Lot: 7", None, None, None])],
+)
+def test_a_row_that_lacks_cells_is_no_footnote(name, last):
+    rows = [[name, 1, number % 2, 2] for number in range(6)]
+    with pytest.raises(DataError, match=r"[Ll]ine 8"):
+        import_dataset(saved([["name", "x", "action", "reward"], *rows, last], "csv"), obs="x", horizon=1)
+
+
+@pytest.mark.parametrize("ratings", [["poor", "good", "average"], ["max", "mean", "sum"], ["basic", "total", "total"]])
+@pytest.mark.parametrize("step", [1, 0.5])
+def test_a_category_that_is_named_as_totals_are_is_data(ratings, step):
+    draws = np.random.default_rng(1).integers(0, [4, 2, 2], (150, 3)).tolist()
+    rows = [[ratings[number % 3], x * step, *rest] for number, (x, *rest) in enumerate(draws)]
+    path = saved([["rating", "x", "action", "reward"], *rows, [ratings[2], 9, 1, 1]], "csv")
+    assert len(import_dataset(path, obs="x", horizon=1, cluster="none")) == 151
+
+
+def test_rows_after_a_subtotal_are_no_statistics_for_being_of_the_region_n():
+    rows = [["S", 1, "a", 2], ["S", 2, "b", 3], ["Subtotal", 3, None, 5], ["N", 4, "a", 1], ["N", 5, "b", 1]]
+    path = saved([["region", "x", "action", "reward"], *rows, ["Total", 12, None, 7]], "csv")
+    assert len(import_dataset(path, obs="x", horizon=1, cluster="none")) == 4
+
+
+def test_an_unused_column_of_choices_sets_no_decimal_mark():
+    rows = [["x", "ticked", "action", "reward"], [1.125, "1,2", 0, 1], [2.375, "3", 1, 2], [3.625, "2,4", 0, 2]]
+    with pytest.raises(DataError, match="Nothing shows what its point means"):
+        import_dataset(saved(rows, "csv"), obs="x", horizon=1)
+
+
+def test_a_sheets_stored_numbers_settle_the_comma_of_its_text():
+    rows = [["x", "action", "reward"], [2100, 0, 1], ["2,325", 1, 2], [3000, 0, 2]]
+    logs = import_dataset(saved(rows, "xlsx"), obs="x", horizon=1)
+    assert logs.observations[:, 0].tolist() == [2100, 2325, 3000]
+
+
+def test_a_blank_reward_of_a_whole_decision_is_not_sought_on_the_next_row():
+    with pytest.raises(DataError, match="Fill it in, or remove the row"):
+        import_dataset(CLEAN.assign(gain=CLEAN.gain.shift()), **ONE_STEP, reward="gain")
