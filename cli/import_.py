@@ -38,9 +38,9 @@ def command(src: str, out: str | None, force: bool, as_json: bool, **options: An
             dataset = action_gap.import_to_file(src, out, force=force, **options)
     except MappingNeeded as error:
         suggested = _command_line(src, out, force, error.suggestion)
+        task = "Check and complete this command" if error.lack else "Check this guess from their names"
         raise UsageError(
-            f"{error.finding}\nCheck this guess from their names, and run it:\n\n  {suggested}\n"
-            + (f"\n{error.lack}" if error.lack else "")
+            f"{error.finding}\n{task}, and run it:\n\n  {suggested}\n" + (f"\n{error.lack}" if error.lack else "")
         ) from None
     except DataError as error:
         if not isinstance(choice := error.__cause__, ChoiceNeeded):

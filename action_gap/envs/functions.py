@@ -20,6 +20,7 @@ from action_gap.errors import DataError, UsageError, brief
 Maker = Callable[..., gym.Env]
 
 EXAMPLE = '`lambda: MyWrapper(gymnasium.make("CartPole-v1"))`'
+_DEFINITION = '`def make(): return MyWrapper(gymnasium.make("CartPole-v1"))`'
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 # The folder in which each top-level module of a user's was found.
 _homes: dict[str, str] = {}
@@ -42,8 +43,10 @@ def imported(name: str, folders: tuple[Path, ...]) -> Maker | None:
     """
     module_name, _, attribute = name.partition(":")
     if not re.fullmatch(_DOTTED, module_name) or module_name.endswith(".py"):
+        meant = f"{module_name.removesuffix('.py').replace('/', '.').lstrip('.')}:{attribute}"
         raise UsageError(
             f"{name!r} must be MODULE:FUNCTION or MODULE:ID, such as my_envs:make for `make` in my_envs.py."
+            + f" Did you mean {meant}?" * (is_importable(meant) and not module_name.startswith(("/", "..")))
         )
     module = imported_module(module_name, folders)
     try:
@@ -54,7 +57,7 @@ def imported(name: str, folders: tuple[Path, ...]) -> Maker | None:
         raise UsageError(
             f"The module {module_name} has no function {attribute!r}, and registers no such id. Check the spelling."
         ) from None
-    return checked_function(function, name)
+    return checked_function(function, name, _DEFINITION)
 
 
 def imported_module(name: str, folders: tuple[Path, ...]) -> ModuleType:
@@ -81,16 +84,16 @@ def imported_module(name: str, folders: tuple[Path, ...]) -> ModuleType:
             sys.path += [home] * (home not in before)
 
 
-def checked_function(given: Any, called: str) -> Maker:
+def checked_function(given: Any, called: str, example: str = EXAMPLE) -> Maker:
     if isinstance(given, gym.Env | gym.vector.VectorEnv):
         raise UsageError(
             f"{called} is an environment, but several are needed, each with its own state. Pass a function that makes "
-            f"a new one each time, such as {EXAMPLE}."
+            f"a new one each time, such as {example}."
         )
     if not callable(given):
         raise UsageError(
             f"{called} is of type {type(given).__name__}. Pass an environment's id, or a function that makes one, "
-            f"such as {EXAMPLE}."
+            f"such as {example}."
         )
     return given
 
@@ -118,7 +121,7 @@ def checked_env(made: Any, name: str) -> gym.Env:
     if not isinstance(made, gym.Env):
         what = "None" if made is None else f"an object of type {type(made).__module__}.{type(made).__name__}"
         raise DataError(
-            f"{name} returned {what}, which is no environment. It must return a `gymnasium.Env`, as {EXAMPLE} does."
+            f"{name} returned {what}, which is no environment. It must return a `gymnasium.Env`, as {_DEFINITION} does."
         )
     if lacking := [space for space in ("observation_space", "action_space") if getattr(made, space, None) is None]:
         raise DataError(f"The environment of {name} has no `{lacking[0]}`. Set it in the constructor.")

@@ -84,7 +84,7 @@ def _draw_details(panel: Any, rows: Rows, column: str) -> dict[str, Any]:
             (drawn[f"not kept: {attempt[0]['phase']}"],) = panel.plot(*points, ".-", **style)
     if column != "eval_return":
         return drawn
-    if interval := _points(kept, "eval_low", "eval_high"):
+    if (interval := _points(kept, "eval_low", "eval_high")) and interval[1] != interval[2]:
         drawn["95% interval of the mean"] = panel.fill_between(*interval, color="C0", alpha=0.2, linewidth=0)
     if training := _points(rows, "train_return"):
         (drawn["training, with exploration"],) = panel.plot(*training, ".-", color="C1", linewidth=0.8, markersize=3)

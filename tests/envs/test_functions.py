@@ -84,7 +84,7 @@ ONE = gym.make("CartPole-v1")
         (gym.Env, "has no `observation_space`"),
         ("no_such_lakes:make", "Put no_such_lakes.py in the current folder"),
         ("json:make", "has no function 'make'"),
-        ("lakes.py:make", "must be MODULE:FUNCTION"),
+        ("lakes.py:make", "must be MODULE:FUNCTION.*Did you mean lakes:make"),
     ],
 )
 def test_what_makes_no_environment_is_refused_before_any_work(env, message, folder):

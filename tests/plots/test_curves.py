@@ -29,3 +29,9 @@ def test_curves_are_drawn_whatever_the_title_holds():
     for figure in (loss_curves(rows, title), learning_curves([(title, agent), ("_b", agent)], title)):
         figure.savefig("curves.png")
         assert imread("curves.png").std() > 0.02
+
+
+def test_the_legend_names_no_interval_where_every_episode_scored_alike():
+    for spread in (0, 1):
+        rows = [{"step": step, "eval_return": 5, "eval_low": 5 - spread, "eval_high": 5 + spread} for step in (1, 2)]
+        assert len(learning_curves([("run", rows)], "run").axes[0].collections) == spread
