@@ -309,6 +309,9 @@ class Cells:
                 return pc.match_substring_regex(text, "(?i)^[ty]")
         return _trimmed(self.column)
 
+    def has_words_like(self, pattern: str) -> bool:
+        return self._floats is None and bool(has(self._texts, pattern).any())
+
     def are_plain_numbers(self) -> bool:
         return _all_match(self._texts, _PLAIN_NUMBER)
 

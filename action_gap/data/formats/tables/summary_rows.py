@@ -92,11 +92,11 @@ def _first_footnote(block: TableSource) -> int:
     return len(block) - len(rows) + reads_as_note.index(True, start)
 
 
-def _labels_totals(column: pa.ChunkedArray) -> np.ndarray:
+def _labels_totals(cells: Cells) -> np.ndarray:
     """Flags [N] for Total and May total. A longer label that recurs, such as Total knee, is a category."""
-    if not (flags := has(column, _HAS_TOTAL)).any():
-        return flags
-    return has(column, f"(?i)^{TOTAL}$") | _unrepeated(column, flags)
+    if not cells.has_words_like(_HAS_TOTAL):
+        return np.zeros(len(cells.column), bool)
+    return has(cells.column, f"(?i)^{TOTAL}$") | _unrepeated(cells.column, has(cells.column, _HAS_TOTAL))
 
 
 def _unrepeated(column: pa.ChunkedArray, flags: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ class _Sums:
         worded = [name for name in columns if name not in self._numeric]
         # A label among numbers stands to the left of the sums.
         searched = list(dict.fromkeys([*worded, *list(columns)[:2]]))
-        is_labelled = np.any([_labels_totals(block.columns[name]) for name in searched], axis=0)
+        is_labelled = np.any([_labels_totals(columns[name]) for name in searched], axis=0)
         is_suspect = is_labelled.copy()
         is_suspect[-1] |= is_last and (self._choice == "skip" or self._stands_out(block, worded))
         if is_last and not is_suspect.any():
