@@ -39,8 +39,9 @@ from action_gap.runs.storage import on_device
 from action_gap.training.supporting import apply_support
 
 FIXED_RULE = (
-    "The logged action is all but a fixed function of the state, so the logs hardly ever show what another action "
-    "would have done, and no gap can be known. Log more decisions that are made at random."
+    "The logged action is all but a fixed function of the state, or action_prob says that it was certain. So the logs "
+    "hardly ever show what another action would have done, and no gap can be known. Log more decisions that are made "
+    "at random."
 )
 _NOISE = (
     "On episodes that they were not fitted to, the members' gaps could not be told from noise, so no state counts as "
