@@ -257,7 +257,7 @@ class CqlConfig(EitherActionsConfig):
     alpha: float | None = option(
         None,
         _NOT_NEGATIVE,
-        "Weight of the penalty, in reward units. [default: a typical reward, or a tenth of one if discrete]",
+        "Weight of the penalty, in reward units. [default: a typical reward; a tenth for discrete tasks of features]",
     )
     action_samples: int = option(
         10, whole(1, 1000), "Continuous actions that the penalty draws for a row from each of its three sources."

@@ -57,7 +57,8 @@ def _penalty(config: CqlConfig, memory: Memory) -> tuple[float, float]:
     if config.alpha is not None:
         return config.alpha, 1.0
     size = float(np.sqrt(np.mean(memory.rewards**2)))
-    share = _WEIGHT_PER_REWARD if memory.spec.discrete else 1.0  # only the penalty keeps an actor to the logs
+    # Where no support is estimated, only the penalty keeps a policy to the logs.
+    share = _WEIGHT_PER_REWARD if memory.spec.discrete and not memory.spec.picture else 1.0
     if not config.guards:
         return share * size, 1.0
     constant_counts = memory.terminated.any() and not memory.terminated.all()
