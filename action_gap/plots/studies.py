@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, StrMethodFormatter
 
 from action_gap.plots.canvas import add_legend, new_figure
 
@@ -34,7 +34,8 @@ def against_irresolution(summary: Any, measures: Mapping[str, str], title: str) 
             panel.vlines(x, rows[f"{measure}_low"], rows[f"{measure}_high"], _style(index)["color"], linewidth=1.2)
         if measure in _SPANS_DECADES and 0 < 10 * known[measure].min() < known[measure].max():
             panel.set_yscale("log")
-            panel.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            ticks = LogLocator(subs=(1, 3))
+            panel.yaxis.set(major_locator=ticks, major_formatter="{x:g}", minor_formatter=NullFormatter())
         levels = sorted(set(points.irresolution))
         panel.set(xscale="log", xlabel="irresolution (steps that an action is held)", ylabel=measures[measure])
         panel.set_xticks(levels, map(str, levels))
