@@ -32,13 +32,13 @@ def beside_cloning(logs, *learners):
 
 def continuous():
     logs = mixed(action_gap.train("sac", ENV, steps=10_000, eval_episodes=0), None, noise=0.2)
-    return beside_cloning(logs, {"algo": "cql", "steps": 3_000}, {"algo": "rebrac"})
+    return beside_cloning(logs, {"algo": "cql", "steps": 3_000}, {"algo": "rebrac", "steps": 3_000})
 
 
 def discrete():
     """The poor policy is a short-sighted one. Among random actions, the good one would still be the likeliest."""
     logs = mixed(*(action_gap.oracle(ENV, bins=3, gamma=gamma, grid=128) for gamma in (0.99, 0.5)), epsilon=0.2)
-    return beside_cloning(logs, {"algo": "iql"}, {"algo": "iql", "n_step": 3})
+    return beside_cloning(logs, {"algo": "iql"})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Discrete conservative Q-learning (Kumar et al. 2020): fitted max-Q with a penalty on rarely logged actions."""
+"""Conservative Q-learning (Kumar et al. 2020). If actions are discrete: fitted max-Q with a penalty on rare ones."""
 
 from dataclasses import replace
 from functools import partial

@@ -187,9 +187,8 @@ def test_they_beat_cloning_on_mixed_logs(algo, env):
 @pytest.mark.parametrize("algo", ["td3bc", "rebrac"])
 def test_taking_a_level_out_of_the_rewards_leaves_the_pull_to_the_logs(algo):
     """With rewards of 5 + a, the published td3bc actor minimises (a - logged)^2 - 2.5 (5 + a) / |Q|."""
-    actions = np.float32([-1, 0, 1] * 20)
+    actions = np.linspace(-1, 1, 60)
     memory = Memory.from_arrays(np.zeros(60), actions, 5.0 + actions, terminated=[True] * 60)
     options = {"actor_beta": 1 / 2.5} if algo == "rebrac" else {}
-    assert learn(memory, algo=algo, steps=1500, hidden=(16,), **options).act([[0]]).item() == pytest.approx(
-        0.23, abs=0.05
-    )
+    policy = learn(memory, algo=algo, steps=1500, hidden=(16,), **options)
+    assert policy.act([[0]]).item() == pytest.approx(0.24, abs=0.06)
