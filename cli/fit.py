@@ -1,5 +1,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ from action_gap.cli.tuning import choose_threads
 from action_gap.data.notes import counted
 from action_gap.keywords import Keyword, config_keywords
 from action_gap.offline import LEARNERS, learner_spelling
+from action_gap.offline.interface import Learner
 from action_gap.results import readable
 from action_gap.training.own_learners import bring_in
 
@@ -26,19 +28,22 @@ _WATCHED = {
 class _WithOwnLearners(LibraryCommand):
     """Another package's learner is imported only when it is named, or for `--help`. Its options then become flags."""
 
-    _others: Sequence[str] = ()
+    _others: Mapping[str, Learner] = MappingProxyType({})
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:  # pressing Tab runs no file of the user's
             bring_in(_named_learner(args))
-        self._others = list(LEARNERS.working()) if {"-h", "--help"} & set(args) else [_named_learner(args)]
+        if {"-h", "--help"} & set(args):
+            self._others = LEARNERS.working()
+        else:
+            self._others = {name: LEARNERS[name] for name in [_named_learner(args)] if name in LEARNERS}
         return super().parse_args(ctx, args)
 
     @property
     def keywords(self) -> Mapping[str, Keyword]:
         # The first to have an option decides how its text is read.
-        learners = {name: LEARNERS[name].config for name in (*self._others, *LEARNERS.built_in) if name in LEARNERS}
-        return {**super().keywords, **config_keywords(learners)}
+        learners = {**self._others, **{name: LEARNERS[name] for name in LEARNERS.built_in}}
+        return {**super().keywords, **config_keywords({name: each.config for name, each in learners.items()})}
 
     def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_help_text(ctx, formatter)

@@ -92,7 +92,7 @@ def _link(text: str, heading: str) -> str:
 def _commands() -> Iterator[str]:
     yield "## Commands"
     yield "`--help` explains a command's options. So does its Python call, which spells them with underscores."
-    root, lines = click.Context(actiongap), []
+    root, lines = click.Context(actiongap, **actiongap.context_settings), []
     for name, guide in COMMANDS.items():
         command: Any = actiongap.get_command(root, name)
         options = [each for each in command.get_params(click.Context(command, root)) if isinstance(each, click.Option)]

@@ -57,7 +57,8 @@ def test_a_finding_is_followed_only_if_the_features_tell_whom_it_is_for(is_featu
     advised = action_gap.load_policy(answer.run).cautious().act(features, usual=np.zeros(300))
     assert [each.action for each in answer.findings] == [1]
     assert (advised == (is_eligible & is_feature)).all()
-    assert ("leaves it out" in printed(answer)) != is_feature
+    assert ("leave it out" in printed(answer)) != is_feature
+    assert (answer.cautious_improvement > 0) == is_feature
 
 
 def test_the_chance_of_treatment_is_not_taken_for_that_of_the_logged_action():

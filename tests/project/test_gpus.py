@@ -48,8 +48,8 @@ def machine(monkeypatch):
     monkeypatch.setattr(loky, "ProcessPoolExecutor", pool)
     monkeypatch.setattr(loky, "cpu_count", lambda: 4)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=64e9))
-    for step in ("generate", "run"):
-        monkeypatch.setattr(f"action_gap.studies.sweeping._Plan.{step}", lambda *_: None)
+    for step in ("datasets.Datasets.generate", "sweeping._Plan.run"):
+        monkeypatch.setattr(f"action_gap.studies.{step}", lambda *_: None)
     return state
 
 

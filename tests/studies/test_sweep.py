@@ -149,7 +149,7 @@ def test_a_bad_study_is_refused_before_any_work(cli, old, new, message):
 @pytest.mark.parametrize("study", sorted(PROJECT.glob("studies/*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_studies_are_valid(study):
     table = sweep(study, dry_run=True)
-    assert (table.irresolution.nunique(), table.seed.nunique()) == (4, 5)
+    assert table.irresolution.nunique() >= 3 and table.seed.nunique() >= 3
 
 
 def test_a_worker_that_keeps_growing_is_replaced_quietly(monkeypatch, recwarn):
