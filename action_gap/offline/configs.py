@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from action_gap.data.binning import BINS
 from action_gap.data.downsampling import MIXED
 from action_gap.data.memory import HORIZON
@@ -34,7 +36,8 @@ MEMBERS = whole(2, 200)
 _LAYERS = several(whole(1, 16_384), 32)
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
 _POLYAK = real(lambda rate: 0 < rate <= 1, "above 0 and at most 1")
-_SLOWER = "Past 10,000 steps the default falls in proportion, to a tenth."
+_LONG_FIT = 50_000
+_SLOWER = f"Past 10,000 steps the default falls, to a tenth at {_LONG_FIT:,}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,7 +209,8 @@ class ActorCriticConfig(BcConfig):
     @classmethod
     def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
         """Our rates suit a brief fit. A long one gets the papers' own, which are a tenth of them."""
-        slower = min(max(COUNT.check("--steps", given.get("steps", cls.steps)) / cls.steps, 1), 10)
+        steps = COUNT.check("--steps", given.get("steps", cls.steps))
+        slower = float(np.interp(steps, (cls.steps, _LONG_FIT), (1, 10)))
         return {"lr": cls.lr / slower, "polyak": cls.polyak / slower}
 
 
