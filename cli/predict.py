@@ -39,7 +39,7 @@ def command(as_json: bool, **options: Any) -> None:
             f"within {readable(written['tolerance'])} of the best."
         )
     else:
-        made = "" if written["operator"] == "none" else f" by {written['operator']}"
+        made = "" if written["operator"] in ("none", "bellman") else f", learned by {written['operator']}"
         say(f"Wrote {written['path']}: {written['rows']:,} rows of values and gaps{made}.")
         if (actions := written["actions"]) != list(range(len(actions))):
             say(f"The q_ columns and best_action number these actions from 0: {listing(actions, 24)}.")

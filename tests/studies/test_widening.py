@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from builders import PROJECT
+from project.manual import COARSE_ORACLE
 
 from action_gap import Memory, Run, UsageError, report, sweep
 from action_gap.offline import LEARNERS
@@ -105,14 +106,15 @@ def test_what_cannot_run_is_refused_before_any_work(study, old, new, message):
 
 
 @pytest.mark.ci
-def test_the_shipped_study_runs_in_a_small_form_with_one_more_learner(study):
+def test_the_shipped_study_runs_in_a_small_form_with_one_more_learner(study, blank_plots):
     text = (PROJECT / "studies/widening.toml").read_text().replace('# "my_learners', '"my_learners')
     smaller = {r", steps = \d+": ", steps = 400", r"episodes = \d+": "episodes = 4", r"\nsteps = \d+": "\nsteps = 20"}
     smaller |= {r"irresolution = \[.*": "irresolution = 2", r"seed = \[.*": "seed = 0"}
     for pattern, replacement in smaller.items():
         text, count = re.subn(pattern, replacement, text)
         assert count
-    table = sweep(study(text), workers=1)
+    with COARSE_ORACLE:
+        table = sweep(study(text), workers=1)
     assert table.error.dropna().tolist() == []
     assert len(table) == 18 and table.return_mean.notna().all()
     assert table.agreement.notna().tolist() == (table.dataset == "gusty").tolist()
