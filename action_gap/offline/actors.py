@@ -9,14 +9,14 @@ from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import CATEGORICAL, TANH, Actor, Critic, action_width, dense_network, embedded_width
 from action_gap.nn.convolution import picture_network
 from action_gap.nn.layers import fit_embedding
-from action_gap.offline.configs import TrainingConfig
+from action_gap.offline.configs import NetworkConfig
 from action_gap.spec import ContinuousActions
 
 # Finite, so that a product with 0 stays 0. Its probability is exactly 0, so no gradient ever moves it.
 _UNSEEN_LOGIT = -1e30
 
 
-def build_actor(config: TrainingConfig, memory: Memory, actions: np.ndarray, head: str = TANH) -> Actor:
+def build_actor(config: NetworkConfig, memory: Memory, actions: np.ndarray, head: str = TANH) -> Actor:
     """`actions` are those of the rows that will be learned from. A discrete actor never chooses another.
 
     `head` is for continuous actions.
@@ -38,7 +38,7 @@ def build_actor(config: TrainingConfig, memory: Memory, actions: np.ndarray, hea
 
 
 def build_critic(
-    config: TrainingConfig,
+    config: NetworkConfig,
     memory: Memory,
     scale: float,
     number: int,
@@ -66,11 +66,13 @@ def logged_range(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(low - room, space.bounds[0]), np.minimum(high + room, space.bounds[1])
 
 
-def decaying_adam(rate: float, steps: int) -> keras.optimizers.Optimizer:
-    return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(float(rate), steps), beta_2=0.99)
+def scheduled_adam(rate: float, steps: int, schedule: str) -> keras.optimizers.Optimizer:
+    decaying = keras.optimizers.schedules.CosineDecay(float(rate), steps)
+    return keras.optimizers.Adam(decaying if schedule == "cosine" else float(rate), beta_2=0.99)
 
 
-def _network(config: TrainingConfig, inputs: int, outputs: int, number: int, **settings: Any) -> keras.Model:
+def _network(config: NetworkConfig, inputs: int, outputs: int, number: int, **settings: Any) -> keras.Model:
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     name = f"critic{number}" if number else "actor"
-    return dense_network(inputs, config.hidden, outputs, seed=seed, wide_start=True, name=name, **settings)
+    is_wide = config.init == "wide"
+    return dense_network(inputs, config.hidden, outputs, seed=seed, wide_start=is_wide, name=name, **settings)

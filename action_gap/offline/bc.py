@@ -16,8 +16,8 @@ from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.compiling import numpy_function
 from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.runtime.loop import CompiledLoop
-from action_gap.offline.actors import build_actor, decaying_adam
-from action_gap.offline.configs import BcConfig, TrainingConfig
+from action_gap.offline.actors import build_actor, scheduled_adam
+from action_gap.offline.configs import BcConfig, NetworkConfig, TrainingConfig
 from action_gap.offline.interface import Fitted, Train
 
 _CLONING_SHARE, _FEWEST_CLONING_STEPS = 4, 300
@@ -30,9 +30,9 @@ def cloning_losses(actor: Actor, states: Tensor, actions: Tensor, allowed: Tenso
     return ops.mean(ops.square((actor(states) - actions) / actor.range.half), axis=1)
 
 
-def cloning_loop(config: TrainingConfig, actor: Actor, *rows: np.ndarray) -> CompiledLoop:
+def cloning_loop(config: NetworkConfig, actor: Actor, *rows: np.ndarray) -> CompiledLoop:
     """`rows` are the states, the actions, and perhaps the masks of allowed actions."""
-    minimizer = Minimizer(decaying_adam(config.lr, config.steps), weights_of(actor))
+    minimizer = Minimizer(scheduled_adam(config.lr, config.steps, config.schedule), weights_of(actor))
 
     def update(batch: tuple[Tensor, ...]) -> Tensor:
         return minimizer.minimize(lambda: ops.mean(cloning_losses(actor, *batch)))
@@ -40,7 +40,7 @@ def cloning_loop(config: TrainingConfig, actor: Actor, *rows: np.ndarray) -> Com
     return CompiledLoop(update, rows, config.batch_size, config.seed)
 
 
-def fit(config: TrainingConfig, memory: Memory, train: Train) -> Fitted:
+def fit(config: BcConfig, memory: Memory, train: Train) -> Fitted:
     actor = build_actor(config, memory, memory.actions)
     fitted = Fitted(ActorPolicy(actor, memory.irresolution), imitates=True)
     loop = cloning_loop(config, actor, *_choices(memory))

@@ -38,6 +38,8 @@ _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
 _POLYAK = real(lambda rate: 0 < rate <= 1, "above 0 and at most 1")
 _LONG_FIT = 50_000
 _SLOWER = f"Past 10,000 steps the default falls, to a tenth at {_LONG_FIT:,}."
+_CONSTANT = f"From {_LONG_FIT:,} steps, td3bc, rebrac and continuous cql get constant."
+_GLOROT = f"From {_LONG_FIT:,} steps, an actor with critics gets glorot."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +107,9 @@ class TrainingConfig(FitConfig):
 class ValueConfig(TrainingConfig):
     embedding: str = option("standard", one_of("soft-hot", "standard", "none"), "How real features enter the network.")
     loss: str = option("l2", one_of("l2", "l1"), "L2 fits the mean target, and L1 the median.")
-    schedule: str = option("cosine", one_of("cosine", "constant"), "How the learning rate changes.")
+    schedule: str = option("cosine", one_of("cosine", "constant"), f"How the learning rate changes. {_CONSTANT}")
     beta2: float = option(0.99, BELOW_ONE, "Adam's decay of squared gradients.")
-    init: str = option("wide", one_of("wide", "glorot"), "The first layer's initial weights.")
+    init: str = option("wide", one_of("wide", "glorot"), f"The first layer's initial weights. {_GLOROT}")
     trace_every: int | None = option(None, COUNT, "Updates between rows of metrics.csv. [default: steps / 40]")
     network: Any = python_option(
         "A Keras model to train a copy of in place of the --hidden layers, or a function of (inputs, outputs) that "
@@ -191,6 +193,11 @@ class BcConfig(TrainingConfig):
     steps: int = with_default("steps", 5_000)
     lr: float = with_default("lr", 3e-3)
     hidden: tuple[int, ...] = with_default("hidden", (64, 64))
+    schedule: str = with_default("schedule", "cosine")
+    init: str = with_default("init", "wide")
+
+
+NetworkConfig = BcConfig | ValueConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,10 +215,11 @@ class ActorCriticConfig(BcConfig):
 
     @classmethod
     def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Our rates suit a brief fit. A long one gets the papers' own, which are a tenth of them."""
+        """Our defaults suit a brief fit. A long one gets the papers' weights and rates, which are a tenth of ours."""
         steps = COUNT.check("--steps", given.get("steps", cls.steps))
         slower = float(np.interp(steps, (cls.steps, _LONG_FIT), (1, 10)))
-        return {"lr": cls.lr / slower, "polyak": cls.polyak / slower}
+        published = {"init": "glorot", "schedule": "constant"} if steps >= _LONG_FIT else {}
+        return {"lr": cls.lr / slower, "polyak": cls.polyak / slower, **published}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,7 +242,7 @@ class RebracConfig(ActorCriticConfig):
 class EitherActionsConfig(BootstrapConfig):
     """For a learner that fits a value network to discrete actions, and an actor and critics to continuous ones."""
 
-    _DISCRETE_ONLY = ("embedding", "loss", "schedule", "beta2", "init", "network", "double")
+    _DISCRETE_ONLY = ("embedding", "loss", "beta2", "network", "double")
     _CONTINUOUS_ONLY: ClassVar[tuple[str, ...]] = ()
 
     steps: int = option(TrainingConfig.steps, COUNT, "Gradient updates. Continuous actions get td3bc's default.")
@@ -293,7 +301,9 @@ class IqlConfig(EitherActionsConfig):
 
     @classmethod
     def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super()._defaults_for_actions(discrete, given) | ({} if discrete else {"beta": 3.0})
+        # The paper's actor has a decaying rate, however long the fit.
+        continuous = {} if discrete else {"beta": 3.0, "schedule": "cosine"}
+        return super()._defaults_for_actions(discrete, given) | continuous
 
 
 PRESETS: dict[str, dict[str, Any]] = {

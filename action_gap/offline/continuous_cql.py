@@ -17,7 +17,7 @@ from action_gap.nn.distributions import squashed_gaussian
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.nn.runtime.randomness import RandomStream
-from action_gap.offline.actors import build_actor, build_critic, decaying_adam
+from action_gap.offline.actors import build_actor, build_critic, scheduled_adam
 from action_gap.offline.bootstrap import next_value_bounds, value_scale
 from action_gap.offline.configs import CqlConfig
 from action_gap.offline.critic_policy import CriticPolicy, fit_critic_policy
@@ -38,9 +38,12 @@ class ConservativeActorCritic:
         self.critics = [build_critic(config, memory, self._scale, number) for number in (1, 2)]
         self.target_critics = [critic.copy() for critic in self.critics]
         self.log_entropy_weight = keras.Variable(math.log(temperature), dtype="float32", name="log_entropy_weight")
-        self._critic_minimizer = Minimizer(decaying_adam(config.lr, config.steps), weights_of(*self.critics))
+        self._critic_minimizer = Minimizer(
+            scheduled_adam(config.lr, config.steps, config.schedule), weights_of(*self.critics)
+        )
         self._actor_minimizer = Minimizer(
-            decaying_adam(_ACTOR_RATE * config.lr, config.steps), [*weights_of(self.actor), self.log_entropy_weight]
+            scheduled_adam(_ACTOR_RATE * config.lr, config.steps, config.schedule),
+            [*weights_of(self.actor), self.log_entropy_weight],
         )
         self.random = RandomStream(config.seed)
 

@@ -11,7 +11,7 @@ from action_gap.nn.descent import expectile_loss, polyak_average
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
 from action_gap.offline import discrete_iql
-from action_gap.offline.actors import build_actor, build_critic, decaying_adam
+from action_gap.offline.actors import build_actor, build_critic, scheduled_adam
 from action_gap.offline.bc import cloning_losses
 from action_gap.offline.bootstrap import next_value_bounds, value_scale
 from action_gap.offline.configs import IqlConfig
@@ -34,7 +34,7 @@ class ImplicitLearner:
         self._targets = [critic.copy() for critic in self.critics]
         # Each loss reaches only its own network, and Adam treats each weight apart, so one optimizer serves all.
         weights = weights_of(self.actor, self.value, *self.critics)
-        self._minimizer = Minimizer(decaying_adam(config.lr, config.steps), weights)
+        self._minimizer = Minimizer(scheduled_adam(config.lr, config.steps, config.schedule), weights)
 
     def update(self, batch: Transitions) -> Tensor:
         loss = self._minimizer.minimize(lambda: self._loss(batch))

@@ -4,7 +4,7 @@ from typing import Any
 
 from action_gap.data.memory import Memory
 from action_gap.nn.deterministic import DeterministicActorCritic
-from action_gap.offline.actors import build_actor, build_critic, decaying_adam
+from action_gap.offline.actors import build_actor, build_critic, scheduled_adam
 from action_gap.offline.bootstrap import value_scale
 from action_gap.offline.configs import ActorCriticConfig, Td3BcConfig
 from action_gap.offline.critic_policy import CriticPolicy, fit_critic_policy
@@ -25,8 +25,8 @@ def td3_settings(config: ActorCriticConfig, memory: Memory, offset: float, layer
     return {
         "actor": build_actor(config, memory, data.action),
         "critics": [build_critic(config, memory, value_scale(data), n, layer_norm=layer_norm) for n in (1, 2)],
-        "actor_optimizer": decaying_adam(config.lr, config.steps // _DELAY + 1),
-        "critic_optimizer": decaying_adam(config.lr, config.steps),
+        "actor_optimizer": scheduled_adam(config.lr, config.steps // _DELAY + 1, config.schedule),
+        "critic_optimizer": scheduled_adam(config.lr, config.steps, config.schedule),
         "polyak": config.polyak,
         "delay": _DELAY,
         "target_noise": _TARGET_NOISE,

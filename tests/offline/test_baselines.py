@@ -18,6 +18,7 @@ from action_gap.offline.masking import masked_rows, unpacked
 from action_gap.offline.rebrac import Rebrac, sarsa_rows
 from action_gap.offline.td3bc import td3_settings
 from action_gap.offline.value_networks import build_model
+from action_gap.training.choices import learner_config
 
 ROWS, SMALL = 6, {"hidden": (5, 4), "gamma": 0.9}
 TERMINATED, TRUNCATED = np.arange(ROWS) == 2, np.arange(ROWS) == 5
@@ -158,6 +159,23 @@ def test_discrete_iql_takes_the_likeliest_action_of_weighted_cloning(beta, actio
 def test_an_option_that_would_do_nothing_is_refused(actions, options, message):
     with pytest.raises(UsageError, match=message):
         learn(logs(actions), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "last_rate", "is_wide"),
+    [
+        ({}, 0, True),
+        ({"steps": 50_000}, 3e-4, False),
+        ({"steps": 50_000, "schedule": "cosine", "init": "wide"}, 0, True),
+    ],
+)
+def test_a_long_fit_starts_and_learns_as_published_unless_told_otherwise(options, last_rate, is_wide):
+    config = learner_config("td3bc", SMALL | options, logs().spec)
+    settings = td3_settings(config, logs(), 0.0)
+    settings["critic_optimizer"].iterations.assign(config.steps)
+    assert float(settings["critic_optimizer"].learning_rate) == pytest.approx(last_rate, abs=1e-8)
+    first_biases = [model.network.layers[0].bias.numpy() for model in (settings["actor"], *settings["critics"])]
+    assert [bias.any() for bias in first_biases] == [is_wide] * 3
 
 
 @pytest.mark.slow
