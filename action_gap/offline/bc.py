@@ -57,7 +57,7 @@ def cloned_behaviour(
     steps = min(config.steps // _CLONING_SHARE + 1, by_epochs, BcConfig.steps)
     settings: dict[str, Any] = {
         "hidden": hidden,
-        **BcConfig._defaults_for(memory.spec),
+        **BcConfig._defaults_for(memory.spec, {}),
         "batch_size": config.batch_size,
     }
     cloning = BcConfig(steps=steps, seed=config.seed, **settings)

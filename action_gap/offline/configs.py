@@ -36,7 +36,8 @@ MEMBERS = whole(2, 200)
 _LAYERS = several(whole(1, 16_384), 32)
 _NOT_NEGATIVE = real(lambda value: value >= 0, "of 0 or above")
 _POLYAK = real(lambda rate: 0 < rate <= 1, "above 0 and at most 1")
-_LONG_FIT = 50_000
+_LONG_FIT, _PICTURE_BACKUPS = 50_000, 100
+_STEADIER = f"Pictures get {_PICTURE_BACKUPS} / steps, from 0.005 to 0.05."
 _SLOWER = f"Past 10,000 steps the default falls, to a tenth at {_LONG_FIT:,}."
 _CONSTANT = f"From {_LONG_FIT:,} steps, td3bc, rebrac and continuous cql get constant."
 _GLOROT = f"From {_LONG_FIT:,} steps, an actor with critics gets glorot."
@@ -81,8 +82,8 @@ class FitConfig(Options):
     seed: int = option(0, SEED, "The same seed gives the same weights on a CPU.")
 
     @classmethod
-    def _defaults_for(cls, spec: Spec) -> dict[str, Any]:
-        """Those that differ from the fields' own."""
+    def _defaults_for(cls, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that differ from the fields' own, beside the options that are `given`."""
         return {}
 
     @classmethod
@@ -99,7 +100,7 @@ class TrainingConfig(FitConfig):
     hidden: tuple[int, ...] = option((64, 64, 64), _LAYERS, "Units in each hidden layer.")
 
     @classmethod
-    def _defaults_for(cls, spec: Spec) -> dict[str, Any]:
+    def _defaults_for(cls, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:
         return {"hidden": usual_hidden(spec), "batch_size": 32, "lr": 1e-3} if spec.picture else {}
 
 
@@ -133,9 +134,18 @@ class BootstrapConfig(ValueConfig):
     hidden: Any = option(
         None, _LAYERS, "Units in each hidden layer. [default: 64,64,64, and a fourth layer where rows are plentiful]"
     )
-    polyak: float = option(0.05, _POLYAK, "Step of the target network per update.")
+    polyak: float = option(0.05, _POLYAK, f"Step of the target network per update. {_STEADIER}")
     double: bool = option(False, FLAG, "Double Q: the online network picks the next action.")
     n_step: int = option(1, whole(1, 1000), "Logged rewards that a target sums before it turns to a state's value.")
+
+    @classmethod
+    def _defaults_for(cls, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Pictures come in small batches, whose noise a quick target network turns into values that run away."""
+        defaults = super()._defaults_for(spec, given)
+        if spec.picture:
+            steps = COUNT.check("--steps", given.get("steps", cls.steps))
+            defaults["polyak"] = float(np.clip(_PICTURE_BACKUPS / steps, cls.polyak / 10, cls.polyak))
+        return defaults
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,7 +257,7 @@ class EitherActionsConfig(BootstrapConfig):
 
     steps: int = option(TrainingConfig.steps, COUNT, "Gradient updates. Continuous actions get td3bc's default.")
     lr: float = option(TrainingConfig.lr, POSITIVE, "Adam's first rate. Continuous actions get td3bc's default.")
-    polyak: float = option(0.05, _POLYAK, "Step of the target networks. Continuous actions get td3bc's default.")
+    polyak: float = option(0.05, _POLYAK, f"Step of the target networks. {_STEADIER} Continuous actions get td3bc's.")
     hidden: Any = option(None, _LAYERS, "Units in each hidden layer. [default: fqi's, or td3bc's if continuous]")
 
     @classmethod

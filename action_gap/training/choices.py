@@ -38,7 +38,7 @@ def learner_config(algo: str, options: dict[str, Any], spec: Spec | None = None)
     learner.config.refuse_unknown(list(options), f"--algo {algo}")
     if spec:
         by_actions = learner.config._defaults_for_actions(spec.discrete or bool(options.get("bins")), options)
-        options = by_actions | learner.config._defaults_for(spec) | options
+        options = by_actions | learner.config._defaults_for(spec, options) | options
     config = learner.config(**options)
     if config.irresolution == "auto" and not learner.chooses_irresolution:
         able = " or ".join(learners_that(lambda other: other.chooses_irresolution))

@@ -5,6 +5,7 @@ from picture_tasks import STEPS, Drift, drift
 
 import action_gap
 from action_gap.offline import learners_that
+from action_gap.training.choices import learner_config
 
 pytestmark = pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
 QUICK = {"frames": 2, "gamma": 0.5, "steps": 300, "hidden": (16,), "lr": 3e-3}
@@ -114,3 +115,11 @@ def test_exports_take_the_pictures_as_they_are(logs):
     for found in (saved.serve(stacks)["q_values"], converted):
         np.testing.assert_allclose(found, run.policy().q_values(stacks), atol=1e-4)
     assert np.isneginf(run.policy().q_values(stacks, allowed=[True, False])[:, 1]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "polyak"), [({}, 0.005), ({"steps": 10_000}, 0.01), ({"steps": 500}, 0.05), ({"polyak": 0.2}, 0.2)]
+)
+def test_the_target_network_is_as_slow_as_the_length_of_a_fit_allows(options, polyak):
+    pictures = action_gap.Memory.from_arrays(np.zeros((2, 4, 4, 1), np.uint8), [0, 1], [0, 1], terminated=[True, True])
+    assert learner_config("cql", options, pictures.spec).polyak == pytest.approx(polyak)
