@@ -18,6 +18,7 @@ from action_gap.evaluation.references.interface import NoTruth
 from action_gap.evaluation.references.oracles import find_oracle
 from action_gap.evaluation.result import Drawable, Evaluation
 from action_gap.evaluation.subject import Subject
+from action_gap.evaluation.validating import UNCHECKED
 from action_gap.files import PathLike
 from action_gap.options import one_of
 from action_gap.plots.calibration import by_fifths
@@ -123,6 +124,7 @@ def plot_calibration(judged: Judged | Answer, **options: Any) -> Figure:
         return _required(fifths and by_fifths(fifths, "", judged.level), "These gaps were not checked by outcomes.")
     found = _evaluated(_one(judged), options, validate=True)
     fifths, lack = found["calibration_fifths"], "These gaps were not checked by outcomes. See `evaluate`'s --validate."
+    lack = next((note for note in found["notes"] if note.startswith(UNCHECKED)), lack)
     return _required(fifths and by_fifths(fifths, found._drawable.title), lack)
 
 

@@ -13,6 +13,7 @@ from action_gap.options import USUAL_LEVEL
 from action_gap.runs.alignment import decision_windows
 
 _FEWEST_CLUSTERS = 5
+UNCHECKED = "The gaps cannot be validated"
 
 
 def validate(subject: Subject, memory: Memory, overlap_of: Callable[[Memory], Overlap]) -> dict[str, Any]:
@@ -46,4 +47,4 @@ def validate(subject: Subject, memory: Memory, overlap_of: Callable[[Memory], Ov
 
 
 def unchecked(reason: str) -> dict[str, Any]:
-    return {"notes": [f"The gaps cannot be validated: {reason}."], "warnings": []}
+    return {"notes": [f"{UNCHECKED}: {reason}."], "warnings": []}

@@ -82,6 +82,14 @@ def test_what_cannot_be_drawn_gets_a_sentence(run, plot, words):
         plot(run)
 
 
+@pytest.mark.filterwarnings("ignore::action_gap.ActionGapWarning")
+def test_logs_that_cannot_check_the_gaps_are_named_as_the_reason():
+    states = np.arange(2000) % 2
+    logs = ag.Memory.from_arrays(states, states, states, terminated=np.ones(2000, bool))
+    with pytest.raises(ag.DataError, match="cannot be validated"):
+        ag.plot_calibration(ag.learn(logs, algo="tabular"), dataset=logs)
+
+
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((5, 7), "uint8"), ((3, 5, 7), "uint8"), ((5, 7, 3), "float32"), ((5, 7, 4), "bool")]
 )
