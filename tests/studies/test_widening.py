@@ -106,7 +106,7 @@ def test_what_cannot_run_is_refused_before_any_work(study, old, new, message):
 
 
 @pytest.mark.ci
-def test_the_shipped_study_runs_in_a_small_form_with_one_more_learner(study, blank_plots):
+def test_the_shipped_study_runs_in_a_small_form_with_one_more_learner(study):
     text = (PROJECT / "studies/widening.toml").read_text().replace('# "my_learners', '"my_learners')
     smaller = {r", steps = \d+": ", steps = 400", r"episodes = \d+": "episodes = 4", r"\nsteps = \d+": "\nsteps = 20"}
     smaller |= {r"irresolution = \[.*": "irresolution = 2", r"seed = \[.*": "seed = 0"}
