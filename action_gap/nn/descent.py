@@ -25,20 +25,27 @@ def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
     return ops.mean(ops.where(errors > 0, expectile, 1 - expectile) * ops.square(errors))
 
 
-class Descent(Minimizer):
-    """Adam on a model's weights. With `decay_steps`, the rate falls to 0 along a cosine.
+def adam(
+    rate: float, decay_steps: int | None, beta2: float = 0.99, weight_decay: float = 0.0
+) -> keras.optimizers.Optimizer:
+    """With `decay_steps`, the rate falls to 0 along a cosine.
 
     Each step also shrinks every weight but the biases by the share `weight_decay` times the current rate
     (Loshchilov and Hutter 2019).
     """
+    schedule = keras.optimizers.schedules.CosineDecay(float(rate), decay_steps) if decay_steps else float(rate)
+    optimizer = keras.optimizers.Adam(schedule, beta_2=beta2, weight_decay=weight_decay or None)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    return optimizer
+
+
+class Descent(Minimizer):
+    """`adam` on a model's weights."""
 
     def __init__(
         self, model: keras.Model, rate: float, decay_steps: int | None, beta2: float, weight_decay: float = 0.0
     ) -> None:
-        schedule = keras.optimizers.schedules.CosineDecay(float(rate), decay_steps) if decay_steps else float(rate)
-        optimizer = keras.optimizers.Adam(schedule, beta_2=beta2, weight_decay=weight_decay or None)
-        optimizer.exclude_from_weight_decay(var_names=["bias"])
-        super().__init__(optimizer, model.trainable_variables)
+        super().__init__(adam(rate, decay_steps, beta2, weight_decay), model.trainable_variables)
 
 
 def polyak_average(target: keras.Model, source: keras.Model, rate: float) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from action_gap.data.memory import Memory
 from action_gap.nn.actor_critic import CATEGORICAL, TANH, Actor, Critic, action_width, dense_network, embedded_width
 from action_gap.nn.convolution import picture_network
+from action_gap.nn.descent import adam
 from action_gap.nn.layers import fit_embedding
 from action_gap.offline.configs import NetworkConfig
 from action_gap.spec import ContinuousActions
@@ -67,8 +68,7 @@ def logged_range(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
 
 
 def scheduled_adam(rate: float, steps: int, schedule: str) -> keras.optimizers.Optimizer:
-    decaying = keras.optimizers.schedules.CosineDecay(float(rate), steps)
-    return keras.optimizers.Adam(decaying if schedule == "cosine" else float(rate), beta_2=0.99)
+    return adam(rate, steps if schedule == "cosine" else None)
 
 
 def _network(config: NetworkConfig, inputs: int, outputs: int, number: int, **settings: Any) -> keras.Model:

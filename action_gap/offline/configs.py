@@ -103,6 +103,11 @@ class TrainingConfig(FitConfig):
     def _defaults_for(cls, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:
         return {"hidden": usual_hidden(spec), "batch_size": 32, "lr": 1e-3} if spec.picture else {}
 
+    @classmethod
+    def _steps_of(cls, given: Mapping[str, Any]) -> int:
+        """For defaults that follow the length of a fit, which are settled before the options are checked."""
+        return COUNT.check("--steps", given.get("steps", cls.steps))
+
 
 @dataclass(frozen=True, kw_only=True)
 class ValueConfig(TrainingConfig):
@@ -143,7 +148,7 @@ class BootstrapConfig(ValueConfig):
         """Pictures come in small batches, whose noise a quick target network turns into values that run away."""
         defaults = super()._defaults_for(spec, given)
         if spec.picture:
-            steps = COUNT.check("--steps", given.get("steps", cls.steps))
+            steps = cls._steps_of(given)
             defaults["polyak"] = float(np.clip(_PICTURE_BACKUPS / steps, cls.polyak / 10, cls.polyak))
         return defaults
 
@@ -226,7 +231,7 @@ class ActorCriticConfig(BcConfig):
     @classmethod
     def _defaults_for_actions(cls, discrete: bool, given: Mapping[str, Any]) -> dict[str, Any]:
         """Our defaults suit a brief fit. A long one gets the papers' weights and rates, which are a tenth of ours."""
-        steps = COUNT.check("--steps", given.get("steps", cls.steps))
+        steps = cls._steps_of(given)
         slower = float(np.interp(steps, (cls.steps, _LONG_FIT), (1, 10)))
         published = {"init": "glorot", "schedule": "constant"} if steps >= _LONG_FIT else {}
         return {"lr": cls.lr / slower, "polyak": cls.polyak / slower, **published}

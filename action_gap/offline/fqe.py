@@ -17,7 +17,7 @@ from action_gap.data.memory import Memory
 from action_gap.data.value_range import value_level, value_range
 from action_gap.inference.folds import resampled
 from action_gap.nn.actor_critic import ActionRange, action_width, embedded_width
-from action_gap.nn.descent import polyak_average
+from action_gap.nn.descent import adam, polyak_average
 from action_gap.nn.layers import embed, fit_embedding
 from action_gap.nn.optimizing import Minimizer, weights_of
 from action_gap.nn.runtime import Tensor
@@ -25,7 +25,7 @@ from action_gap.nn.runtime.compiling import numpy_function
 from action_gap.nn.runtime.devices import device_of
 from action_gap.nn.runtime.loop import CompiledLoop
 from action_gap.nn.runtime.randomness import RandomStream
-from action_gap.offline.actors import logged_range, scheduled_adam
+from action_gap.offline.actors import logged_range
 from action_gap.offline.value_networks import scale_for
 from action_gap.policy import Policy
 
@@ -130,7 +130,7 @@ class FittedEvaluation:
         inputs = embedded_width(spec) + bool(problem.policy) * action_width(spec) + problem.stages - 1
         inputs += problem.has_clock
         self._networks, self._targets = (Ensemble(resamples + 1, inputs, seed) for _ in range(2))
-        self._minimizer = Minimizer(scheduled_adam(_RATE, steps, "cosine"), weights_of(self._networks))
+        self._minimizer = Minimizer(adam(_RATE, steps), weights_of(self._networks))
         self._random = RandomStream(seed)
 
         episode = np.unique(memory.episode_ids, return_inverse=True)[1][memory.usable]
